@@ -1,0 +1,169 @@
+//! The table that describes an architecture.
+
+/// A register, by its DWARF number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Register(pub u16);
+
+/// The size of a pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Width {
+    /// Four bytes.
+    Bits32,
+    /// Eight bytes.
+    Bits64,
+}
+
+impl Width {
+    /// The size in bytes.
+    pub const fn bytes(self) -> u8 {
+        match self {
+            Self::Bits32 => 4,
+            Self::Bits64 => 8,
+        }
+    }
+
+    /// Cuts a value down to this width.
+    pub const fn truncate(self, value: u64) -> u64 {
+        match self {
+            Self::Bits32 => value & 0xffff_ffff,
+            Self::Bits64 => value,
+        }
+    }
+}
+
+/// The names and numbers of one register.
+#[derive(Clone, Copy, Debug)]
+pub struct RegisterInfo {
+    /// Its DWARF number.
+    pub register: Register,
+    /// Its name in a tracefs fetch argument, without the `%`.
+    pub tracefs: &'static str,
+    /// Its bit in perf's `sample_regs_user`.
+    pub perf_bit: u8,
+    /// Its names in assembly, which tracefs may not know.
+    pub assembly: &'static [&'static str],
+}
+
+/// Where the return address is at a function's first instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReturnAddress {
+    /// On top of the stack.
+    Stack,
+    /// In a link register. Each frame starts with a pointer to its caller's frame, into which
+    /// the callee saves the register at `save_slot`.
+    Link {
+        /// The link register.
+        register: Register,
+        /// The offset of the saved value from the caller's stack pointer.
+        save_slot: u8,
+    },
+}
+
+/// How integers and pointers are passed.
+#[derive(Clone, Copy, Debug)]
+pub struct CallingConvention {
+    /// The registers of the first parameters.
+    pub registers: &'static [Register],
+    /// The offset of the first parameter on the stack, from the canonical frame address.
+    pub first_stack_slot: u8,
+}
+
+/// What sets this architecture's Linux kernel apart.
+#[derive(Clone, Copy, Debug)]
+pub struct KernelTraits {
+    /// Symbols that only this architecture's kernel has. They identify a symbol list.
+    pub telltale_symbols: &'static [&'static str],
+    /// The first and last address at which its text is usually found.
+    pub text_addresses: (u64, u64),
+    /// Pairs of symbols that bound code which must not be probed, beside the generic ranges.
+    pub forbidden_ranges: &'static [(&'static str, &'static str)],
+    /// The local entry to assume where only a symbol list is at hand. Where there is one, the
+    /// kernel also moves a probe that names a function with no offset.
+    pub assumed_local_entry: Option<u8>,
+    /// The prefixes of a system call's entry function, the likeliest first.
+    pub syscall_prefixes: &'static [&'static str],
+    /// Whether every supported kernel version has `$argN`.
+    pub has_argument_fetch: bool,
+    /// Whether it replaces instructions at boot by ones of other lengths.
+    pub has_alternatives: bool,
+    /// The registers that ORC's numbers 1 to 7 stand for. Empty without ORC.
+    pub orc_registers: &'static [Option<Register>],
+    /// The calling convention inside the kernel.
+    pub convention: CallingConvention,
+}
+
+/// Everything about an architecture that fits in a table.
+#[derive(Debug)]
+pub struct Facts {
+    /// The name in `--arch` and in output.
+    pub name: &'static str,
+    /// Other names: Debian's, and those of `uname -m`.
+    pub aliases: &'static [&'static str],
+    /// The directory under `/usr/lib` that Debian keeps its libraries in.
+    pub multiarch: &'static str,
+    /// ELF's `e_machine`.
+    pub elf_machine: u16,
+    /// The size of a pointer.
+    pub width: Width,
+    /// Every instruction starts at a multiple of this.
+    pub instruction_alignment: u8,
+    /// The registers that unwinding and fetch arguments use.
+    pub registers: &'static [RegisterInfo],
+    /// Further names that tracefs accepts after `%`.
+    pub other_tracefs_registers: &'static [&'static str],
+    /// The program counter.
+    pub program_counter: Register,
+    /// The stack pointer.
+    pub stack_pointer: Register,
+    /// The frame pointer, in code that has one.
+    pub frame_pointer: Register,
+    /// Where a call leaves the return address.
+    pub return_address: ReturnAddress,
+    /// The calling convention of programs.
+    pub convention: CallingConvention,
+    /// The lowest address that belongs to the kernel.
+    pub first_kernel_address: u64,
+    /// The addresses at which the kernel may map the page that return probes return to.
+    pub uretprobe_trampolines: &'static [u64],
+    /// The size of an entry in the procedure linkage table, where its entries are code.
+    pub plt_entry_size: Option<u8>,
+    /// Facts about its kernel.
+    pub kernel: KernelTraits,
+}
+
+impl Facts {
+    /// The name that tracefs has for a register.
+    pub fn tracefs_name(&self, register: Register) -> Option<&'static str> {
+        self.registers.iter().find(|info| info.register == register).map(|info| info.tracefs)
+    }
+
+    /// Whether tracefs accepts `%name`.
+    pub fn is_tracefs_register(&self, name: &str) -> bool {
+        self.registers.iter().any(|info| info.tracefs == name) || self.other_tracefs_registers.contains(&name)
+    }
+
+    /// Finds a register by one of its names in assembly.
+    pub fn assembly_register(&self, name: &str) -> Option<&'static RegisterInfo> {
+        self.registers.iter().find(|info| info.assembly.contains(&name))
+    }
+}
+
+/// What a relocation writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Relocation {
+    /// The symbol's address.
+    Absolute(Width),
+    /// The distance from the relocated place to the symbol.
+    Relative(Width),
+    /// That distance, in the masked bits of a 32-bit branch instruction.
+    Branch {
+        /// The bits of the instruction that hold the distance.
+        mask: u32,
+    },
+    /// The loader stores the symbol's address in a table of pointers.
+    GlobalData,
+    /// The loader stores a function's address in the slot that a PLT stub jumps through.
+    JumpSlot,
+    /// The loader adds the load address to the addend.
+    Rebase,
+}

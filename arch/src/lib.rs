@@ -1,0 +1,129 @@
+//! Facts about the architectures that probeaddr supports. This crate does no I/O and holds no policy.
+//!
+//! To add an architecture, write one module that implements [`Arch`] and add it to [`ALL`]. The
+//! documentation of [`Facts`] and [`Arch`] is the checklist.
+
+mod disassemble;
+mod facts;
+mod instruction;
+mod ppc64le;
+mod x86;
+
+pub use disassemble::Disassembler;
+pub use facts::{
+    CallingConvention, Facts, KernelTraits, Register, RegisterInfo, Relocation, ReturnAddress, Width,
+};
+pub use instruction::{Content, Flow, Hazard, Instruction};
+
+/// Every supported architecture.
+pub static ALL: [&dyn Arch; 3] = [&ppc64le::Ppc64le, &x86::X86_64, &x86::I386];
+
+/// Finds an architecture by its name or by a usual alias, such as `amd64` or `i686`.
+pub fn by_name(name: &str) -> Option<&'static dyn Arch> {
+    ALL.into_iter().find(|arch| arch.facts().name == name || arch.facts().aliases.contains(&name))
+}
+
+/// Finds the architecture of a little-endian ELF file from its header.
+pub fn by_elf_header(machine: u16, width: Width, flags: u32) -> Option<&'static dyn Arch> {
+    ALL.into_iter().find(|arch| {
+        arch.facts().elf_machine == machine && arch.facts().width == width && arch.accepts_elf_flags(flags)
+    })
+}
+
+/// What a symbol's `st_other` says about a second entry point, which direct calls use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LocalEntry {
+    /// The function has one entry.
+    None,
+    /// Direct calls enter this many bytes after the symbol's value.
+    At(u8),
+    /// The ABI gives the encoding no meaning.
+    Reserved,
+}
+
+/// Where the kernel regards a function as being entered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EntryWindow {
+    /// The last offset at which the kernel takes a return probe.
+    pub last: u32,
+    /// The offset at which the kernel plants a probe that names the function with no offset.
+    pub landing: u32,
+    /// Whether the kernel moves a probe on the first byte even if it is spelt `other+N`.
+    pub moves_any_spelling: bool,
+}
+
+/// Where an SDT marker keeps one of its arguments.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Operand<'a> {
+    /// In a register, at its low end.
+    Register(Register),
+    /// A constant.
+    Constant(i64),
+    /// In memory, relative to a register.
+    Memory(Register, i64),
+    /// In memory, relative to a symbol.
+    Symbol(&'a str, i64),
+}
+
+/// One architecture. Offsets count from the first byte of the code that is passed in.
+pub trait Arch: Send + Sync + std::fmt::Debug {
+    /// The facts that fit in a table.
+    fn facts(&self) -> &'static Facts;
+
+    /// Whether an ELF header's `e_flags` name the ABI that this plug-in knows.
+    fn accepts_elf_flags(&self, _flags: u32) -> bool {
+        true
+    }
+
+    /// Decodes a function symbol's `st_other`.
+    fn local_entry(&self, _st_other: u8) -> LocalEntry {
+        LocalEntry::None
+    }
+
+    /// Recognises the code that precedes a local entry, for a function that has no symbol.
+    fn local_entry_in_code(&self, _code: &[u8]) -> LocalEntry {
+        LocalEntry::None
+    }
+
+    /// Splits one function into instructions and embedded data. The result covers every byte.
+    fn scan(&self, code: &[u8]) -> Vec<Instruction>;
+
+    /// The entry window of a kernel function. `ftrace_site` is the offset of its ftrace call.
+    fn entry_window(&self, code: &[u8], ftrace_site: Option<u32>) -> EntryWindow;
+
+    /// How many bytes at a function's start are a landing pad that changes no state.
+    fn landing_pad(&self, _code: &[u8]) -> u32 {
+        0
+    }
+
+    /// Whether the straight-line code that ends `before` has popped the stack frame. Some
+    /// compilers describe no epilogue in their unwind tables.
+    fn frame_was_popped(&self, _before: &[u8]) -> bool {
+        false
+    }
+
+    /// Whether the function will return through a copy of its return address that it made before
+    /// `offset`. Unwind tables omit the copy that is made for the call to the profiler.
+    fn return_address_was_copied(&self, _code: &[u8], _offset: u32) -> bool {
+        false
+    }
+
+    /// What an ELF relocation type does, for the types that modules need.
+    fn relocation(&self, r_type: u32) -> Option<Relocation>;
+
+    /// Parses the assembler operand of an SDT marker's argument.
+    fn sdt_operand<'a>(&self, text: &'a str) -> Option<Operand<'a>>;
+
+    /// A disassembler for text that people read. It must decide nothing.
+    fn disassembler(&self) -> Disassembler;
+}
+
+/// Parses an assembler's integer: decimal or `0x` hexadecimal, with an optional minus sign.
+fn parse_integer(text: &str) -> Option<i64> {
+    let (sign, digits) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
+    let magnitude = match digits.strip_prefix("0x") {
+        Some(hex) => u64::from_str_radix(hex, 16),
+        None => digits.parse(),
+    };
+    Some((magnitude.ok()? as i64).wrapping_mul(sign))
+}

@@ -1,0 +1,99 @@
+//! The table for ppc64le.
+
+use crate::{CallingConvention, Facts, KernelTraits, Register, RegisterInfo, ReturnAddress, Width};
+
+const LINK: Register = Register(65);
+/// The column that the vdso's signal frames keep the interrupted address in.
+const NIP: Register = Register(67);
+
+const fn register(
+    dwarf: u16,
+    tracefs: &'static str,
+    perf_bit: u8,
+    assembly: &'static [&'static str],
+) -> RegisterInfo {
+    RegisterInfo { register: Register(dwarf), tracefs, perf_bit, assembly }
+}
+
+const REGISTERS: &[RegisterInfo] = &[
+    register(0, "gpr0", 0, &["r0"]),
+    register(1, "gpr1", 1, &["r1"]),
+    register(2, "gpr2", 2, &["r2"]),
+    register(3, "gpr3", 3, &["r3"]),
+    register(4, "gpr4", 4, &["r4"]),
+    register(5, "gpr5", 5, &["r5"]),
+    register(6, "gpr6", 6, &["r6"]),
+    register(7, "gpr7", 7, &["r7"]),
+    register(8, "gpr8", 8, &["r8"]),
+    register(9, "gpr9", 9, &["r9"]),
+    register(10, "gpr10", 10, &["r10"]),
+    register(11, "gpr11", 11, &["r11"]),
+    register(12, "gpr12", 12, &["r12"]),
+    register(13, "gpr13", 13, &["r13"]),
+    register(14, "gpr14", 14, &["r14"]),
+    register(15, "gpr15", 15, &["r15"]),
+    register(16, "gpr16", 16, &["r16"]),
+    register(17, "gpr17", 17, &["r17"]),
+    register(18, "gpr18", 18, &["r18"]),
+    register(19, "gpr19", 19, &["r19"]),
+    register(20, "gpr20", 20, &["r20"]),
+    register(21, "gpr21", 21, &["r21"]),
+    register(22, "gpr22", 22, &["r22"]),
+    register(23, "gpr23", 23, &["r23"]),
+    register(24, "gpr24", 24, &["r24"]),
+    register(25, "gpr25", 25, &["r25"]),
+    register(26, "gpr26", 26, &["r26"]),
+    register(27, "gpr27", 27, &["r27"]),
+    register(28, "gpr28", 28, &["r28"]),
+    register(29, "gpr29", 29, &["r29"]),
+    register(30, "gpr30", 30, &["r30"]),
+    register(31, "gpr31", 31, &["r31"]),
+    register(LINK.0, "link", 36, &["lr"]),
+    register(66, "ctr", 35, &["ctr"]),
+    register(NIP.0, "nip", 32, &["pc"]),
+];
+
+#[rustfmt::skip]
+const OTHER_TRACEFS_REGISTERS: &[&str] = &[
+    "r0", "r1", "r2", "r3", "r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15",
+    "r16", "r17", "r18", "r19", "r20", "r21", "r22", "r23", "r24", "r25", "r26", "r27", "r28", "r29", "r30",
+    "r31", "msr", "xer", "ccr", "softe", "trap", "dar", "dsisr",
+];
+
+const CONVENTION: CallingConvention = CallingConvention {
+    registers: &[
+        Register(3), Register(4), Register(5), Register(6), Register(7), Register(8), Register(9), Register(10),
+    ],
+    // A 32-byte frame header, then a home for each of the eight registers.
+    first_stack_slot: 96,
+};
+
+pub(super) static FACTS: Facts = Facts {
+    name: "ppc64le",
+    aliases: &["ppc64el", "powerpc64le"],
+    multiarch: "powerpc64le-linux-gnu",
+    elf_machine: 21,
+    width: Width::Bits64,
+    instruction_alignment: 4,
+    registers: REGISTERS,
+    other_tracefs_registers: OTHER_TRACEFS_REGISTERS,
+    program_counter: NIP,
+    stack_pointer: Register(1),
+    frame_pointer: Register(31),
+    return_address: ReturnAddress::Link { register: LINK, save_slot: 16 },
+    convention: CONVENTION,
+    first_kernel_address: 0xc000_0000_0000_0000,
+    uretprobe_trampolines: &[0x7fff_ffff_0000, 0x7fff_ffff_f000, 0xf_ffff_ffff_0000, 0x3fff_ffff_f000],
+    plt_entry_size: None,
+    kernel: KernelTraits {
+        telltale_symbols: &["system_call_common", "__start_interrupts", "start_here_multiplatform"],
+        text_addresses: (0xc000_0000_0000_0000, 0xdfff_ffff_ffff_ffff),
+        forbidden_ranges: &[("_stext", "__head_end")],
+        assumed_local_entry: Some(8),
+        syscall_prefixes: &["sys_", "__se_sys_"],
+        has_argument_fetch: false,
+        has_alternatives: false,
+        orc_registers: &[],
+        convention: CONVENTION,
+    },
+};

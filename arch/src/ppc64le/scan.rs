@@ -1,0 +1,180 @@
+//! Classifies ppc64le code by opcode masks.
+
+use crate::instruction::mark_padding;
+use crate::{Content, Flow, Hazard, Instruction};
+
+const PREFIX: u32 = 1;
+/// `nop`, and the two forms that end a dispatch group.
+const NOPS: [u32; 3] = [0x6000_0000, 0x6021_0000, 0x6042_0000];
+const BCTR: u32 = 0x4e80_0420;
+
+fn primary(word: u32) -> u32 {
+    word >> 26
+}
+
+fn extended(word: u32) -> u32 {
+    (word >> 1) & 0x3ff
+}
+
+pub(super) fn flow(word: u32, offset: i32) -> Flow {
+    let links = word & 1 != 0;
+    // The BO field's two "ignore" bits, for the condition and for the counter.
+    let conditional = (word >> 21) & 0x14 != 0x14;
+    let jump = |distance: i32, conditional| Flow::Jump { target: offset.wrapping_add(distance & !3), conditional };
+    match (primary(word), extended(word)) {
+        (16 | 18, _) | (19, 16 | 528 | 560) if links => Flow::Call,
+        (16 | 18, _) if word & 2 != 0 => Flow::IndirectJump { conditional: primary(word) == 16 && conditional },
+        (16, _) => jump((word as i16).into(), conditional),
+        (18, _) => jump((word << 6) as i32 >> 6, false),
+        (19, 16) => Flow::Return { conditional },
+        (19, 528 | 560) => Flow::IndirectJump { conditional },
+        (19, 18 | 82 | 274 | 306) => Flow::Stop,
+        _ => Flow::Next,
+    }
+}
+
+/// Kprobes and uprobes refuse the same instructions.
+fn hazard(word: u32) -> Option<Hazard> {
+    match (primary(word), extended(word)) {
+        (2 | 3, _) | (31, 4 | 68) => Some(Hazard::Trap),
+        (17, _) => Some(Hazard::SystemCall),
+        // The returns from interrupts, the power-saving instructions, mtmsr and mtmsrd.
+        (19, 18 | 38 | 39 | 50 | 51 | 82 | 274 | 306 | 370 | 402 | 434 | 466 | 498) | (31, 146 | 178) => {
+            Some(Hazard::Privileged)
+        }
+        _ => None,
+    }
+}
+
+fn is_load_and_reserve(word: u32) -> bool {
+    primary(word) == 31 && matches!(extended(word), 20 | 52 | 84 | 116 | 276)
+}
+
+fn is_store_conditional(word: u32) -> bool {
+    primary(word) == 31 && matches!(extended(word), 150 | 182 | 214 | 694 | 726)
+}
+
+pub(super) fn scan(code: &[u8]) -> Vec<Instruction> {
+    let words: Vec<u32> = super::words(code).collect();
+    let mut scanned: Vec<Instruction> = Vec::with_capacity(words.len() + 1);
+    let mut table_targets = Vec::new();
+    // The furthest place that the code so far branches to. No traceback table starts before it.
+    let mut furthest = 0;
+    let mut index = 0;
+    while let Some(&word) = words.get(index) {
+        let offset = index * 4;
+        if word == 0 && furthest <= offset && is_traceback(&words[index..]) {
+            scanned.extend((index..words.len()).map(|at| Instruction::new(at * 4, 4, Content::Traceback)));
+            break;
+        }
+        let mut instruction = decode(&words[index..], offset);
+        index += usize::from(instruction.length / 4);
+        if let Flow::Jump { target, .. } = instruction.flow {
+            furthest = furthest.max(usize::try_from(target).ok().filter(|&at| at < code.len()).unwrap_or(0));
+        }
+        let (start, targets) = if word == BCTR { jump_table(&words, index) } else { (index, Vec::new()) };
+        if !targets.is_empty() || (word == BCTR && adds_table_entry(&words[..index])) {
+            instruction.flow = Flow::Switch;
+        }
+        scanned.push(instruction);
+        if !targets.is_empty() {
+            scanned.extend((index..start).map(|at| Instruction::new(at * 4, 4, Content::Padding)));
+            index = start + targets.len();
+            scanned.extend((start..index).map(|at| Instruction::new(at * 4, 4, Content::JumpTable)));
+            table_targets.extend(targets);
+        }
+    }
+    if !code.len().is_multiple_of(4) {
+        scanned.push(Instruction::new(words.len() * 4, code.len() % 4, Content::Data));
+    }
+    mark_padding(&mut scanned, table_targets, 4);
+    mark_atomic_sequences(&mut scanned, &words);
+    scanned
+}
+
+fn decode(words: &[u32], offset: usize) -> Instruction {
+    let word = words[0];
+    match primary(word) {
+        0 => Instruction::new(offset, 4, Content::Data),
+        PREFIX if words.len() < 2 => Instruction::new(offset, 4, Content::Data),
+        PREFIX => Instruction::new(offset, 8, Content::Code),
+        _ if NOPS.contains(&word) => Instruction::new(offset, 4, Content::Nop),
+        _ => Instruction {
+            flow: flow(word, offset as i32),
+            kprobe_hazard: hazard(word),
+            uprobe_hazard: hazard(word),
+            ..Instruction::new(offset, 4, Content::Code)
+        },
+    }
+}
+
+/// A traceback table is a zero word, then two words whose first byte is a zero version number,
+/// then optional fields. Assembly may go on after a zero word, so the rest must hold no return.
+fn is_traceback(words: &[u32]) -> bool {
+    words.get(1).is_none_or(|word| word & 0xff == 0)
+        && !words.iter().take(64).any(|&word| flow(word, 0) == Flow::Return { conditional: false })
+}
+
+/// Reads the table that gcc puts after a `bctr`: each entry is a distance from the table's start.
+/// Returns the index of the first entry and the offsets that the entries name.
+fn jump_table(words: &[u32], after_branch: usize) -> (usize, Vec<i32>) {
+    let start = after_branch + words[after_branch..].iter().take_while(|word| NOPS.contains(word)).count();
+    let (base, size) = (start as i64 * 4, words.len() as i64 * 4);
+    let targets = words[start..].iter().map_while(|&word| {
+        let target = base + i64::from(word as i32);
+        let is_entry = word != 0 && word % 4 == 0 && (primary(word) == 0 || (0..=size).contains(&target));
+        is_entry.then_some(target as i32)
+    });
+    (start, targets.collect())
+}
+
+/// Whether the code before a `bctr` computed its target by an addition, as it does for a table
+/// that is kept with the read-only data. A tail call goes through r12 and adds nothing.
+fn adds_table_entry(words: &[u32]) -> bool {
+    const MTCTR: u32 = 0x7c09_03a6;
+    let destination = |word: u32| (word >> 21) & 31;
+    let mut recent = words.iter().rev().take(12);
+    let Some(&mtctr) = recent.find(|&&word| word & !(31 << 21) == MTCTR) else { return false };
+    recent
+        .find(|&&word| destination(word) == destination(mtctr))
+        .is_some_and(|&word| primary(word) == 31 && extended(word) == 266)
+}
+
+/// Marks what lies on a path from a load-and-reserve to a store-conditional. The paths are
+/// followed because a compiler may move part of the sequence out of line.
+fn mark_atomic_sequences(scanned: &mut [Instruction], words: &[u32]) {
+    const LONGEST_SEQUENCE: usize = 256;
+    let word_at = |scanned: &[Instruction], index: usize| {
+        let each = scanned[index];
+        words.get(each.offset as usize / 4).copied().filter(|_| each.content.is_code()).unwrap_or(0)
+    };
+    for load in 0..scanned.len() {
+        if !is_load_and_reserve(word_at(scanned, load)) {
+            continue;
+        }
+        let mut reached = vec![load];
+        let mut cursor = 0;
+        while let Some(&index) = reached.get(cursor).filter(|_| cursor < LONGEST_SEQUENCE) {
+            cursor += 1;
+            if is_store_conditional(word_at(scanned, index)) {
+                continue;
+            }
+            for next in Instruction::successors(scanned, index) {
+                if !reached.contains(&next) && !is_load_and_reserve(word_at(scanned, next)) {
+                    reached.push(next);
+                }
+            }
+        }
+        let (mut inside, mut rest): (Vec<_>, Vec<_>) =
+            reached.into_iter().partition(|&index| is_store_conditional(word_at(scanned, index)));
+        let leads_inside = |index: usize, inside: &[usize]| {
+            Instruction::successors(scanned, index).any(|next| next != load && inside.contains(&next))
+        };
+        while let Some(position) = rest.iter().rposition(|&index| leads_inside(index, &inside)) {
+            inside.push(rest.remove(position));
+        }
+        for index in inside.into_iter().chain([load]) {
+            scanned[index].in_atomic_sequence = true;
+        }
+    }
+}

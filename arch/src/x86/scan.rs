@@ -1,0 +1,105 @@
+//! Finds x86 instruction lengths and control flow, through iced-x86.
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction as Decoded, Mnemonic, OpKind, Register};
+
+use super::hazards::Encoding;
+use crate::instruction::mark_padding;
+use crate::{Content, Flow, Hazard, Instruction, Width};
+
+pub(super) fn scan(code: &[u8], width: Width) -> Vec<Instruction> {
+    let mut decoder = Decoder::new(u32::from(width.bytes()) * 8, code, DecoderOptions::NONE);
+    let mut scanned: Vec<Instruction> = Vec::with_capacity(code.len() / 3);
+    let mut decoded = Decoded::default();
+    // The register that was last given a value in the way that a `switch` computes its target.
+    let mut case_register = Register::None;
+    let mut follows_syscall = false;
+    while decoder.can_decode() {
+        let offset = decoder.position();
+        decoder.set_ip(offset as u64);
+        decoder.decode_out(&mut decoded);
+        if decoded.is_invalid() {
+            scanned.push(Instruction::new(offset, 1, Content::Data));
+            if decoder.set_position(offset + 1).is_err() {
+                break;
+            }
+            continue;
+        }
+        let encoding = Encoding::parse(&code[offset..offset + decoded.len()], width);
+        let after_barrier = scanned.last().is_some_and(|last| !last.flow.falls_through());
+        let content = content(&decoded, after_barrier);
+        let instruction = Instruction {
+            flow: if content.is_code() { flow(&decoded, case_register) } else { Flow::Stop },
+            kprobe_hazard: encoding.kprobe_hazard(),
+            uprobe_hazard: encoding.uprobe_hazard(),
+            refers_to: decoded.is_ip_rel_memory_operand().then(|| decoded.ip_rel_memory_address() as i32),
+            ..Instruction::new(offset, decoded.len(), content)
+        };
+        // The single-step trap comes one instruction late after `syscall`, so the kernel runs the
+        // next one out of line as well, without the corrections that it may need.
+        if let Some(syscall) = scanned.last_mut().filter(|_| follows_syscall)
+            && (instruction.flow != Flow::Next || instruction.refers_to.is_some())
+        {
+            syscall.uprobe_hazard = Some(Hazard::SystemCall);
+        }
+        follows_syscall = decoded.mnemonic() == Mnemonic::Syscall;
+        case_register = next_case_register(&decoded, case_register);
+        scanned.push(instruction);
+    }
+    mark_padding(&mut scanned, Vec::new(), 8);
+    scanned
+}
+
+fn content(decoded: &Decoded, after_barrier: bool) -> Content {
+    let destination = decoded.op0_register();
+    match decoded.mnemonic() {
+        Mnemonic::Nop => Content::Nop,
+        Mnemonic::Int3 if after_barrier => Content::Padding,
+        // The 32-bit assembler fills with `lea 0(%esi),%esi`.
+        Mnemonic::Lea
+            if destination == Register::ESI
+                && decoded.memory_base() == destination
+                && decoded.memory_index() == Register::None
+                && decoded.memory_displacement64() == 0 =>
+        {
+            Content::Nop
+        }
+        _ => Content::Code,
+    }
+}
+
+fn flow(decoded: &Decoded, case_register: Register) -> Flow {
+    let jump = |conditional| Flow::Jump { target: decoded.near_branch_target() as i32, conditional };
+    match decoded.flow_control() {
+        FlowControl::UnconditionalBranch if decoded.is_jmp_far() => Flow::Stop,
+        FlowControl::UnconditionalBranch => jump(false),
+        FlowControl::ConditionalBranch => jump(true),
+        FlowControl::IndirectBranch => {
+            let is_notrack = decoded.segment_prefix() == Register::DS;
+            let is_computed = decoded.op0_kind() == OpKind::Register && decoded.op0_register() == case_register;
+            if is_notrack || is_computed || indexes_table(decoded) {
+                Flow::Switch
+            } else {
+                Flow::IndirectJump { conditional: false }
+            }
+        }
+        FlowControl::Return if decoded.mnemonic() == Mnemonic::Ret => Flow::Return { conditional: false },
+        FlowControl::Return => Flow::Stop,
+        FlowControl::Call | FlowControl::IndirectCall => Flow::Call,
+        // The kernel resumes after the `ud2` of a warning, so that does not stop the flow.
+        _ => Flow::Next,
+    }
+}
+
+fn indexes_table(decoded: &Decoded) -> bool {
+    decoded.memory_base() == Register::None && decoded.memory_index_scale() >= 4
+}
+
+fn next_case_register(decoded: &Decoded, current: Register) -> Register {
+    let destination = decoded.op0_register();
+    match decoded.mnemonic() {
+        Mnemonic::Add if decoded.op1_kind() == OpKind::Register || decoded.memory_index_scale() == 4 => destination,
+        Mnemonic::Mov if indexes_table(decoded) => destination,
+        _ if destination == current || decoded.flow_control() != FlowControl::Next => Register::None,
+        _ => current,
+    }
+}

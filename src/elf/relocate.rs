@@ -1,0 +1,75 @@
+//! Applies a relocatable file's relocations to a copy of a section.
+//!
+//! A linked file is never relocated: a vmlinux can keep `.rela.debug_*` that are applied already.
+
+use object::read::elf::Rela;
+use object::{LittleEndian as LE, Pod, elf, pod};
+use probeaddr_arch::{Relocation, Width};
+
+use super::{Elf, Section};
+use crate::bytes::{u32_at, word_at};
+
+/// One relocation. Without an addend, the relocated place holds it.
+struct Entry {
+    offset: u64,
+    symbol: u32,
+    kind: u32,
+    addend: Option<i64>,
+}
+
+fn all<T: Pod>(bytes: &[u8]) -> &[T] {
+    pod::slice_from_all_bytes(bytes).unwrap_or_default()
+}
+
+fn with_addend<R: Rela<Endian = LE>>(rela: &R) -> Entry {
+    Entry {
+        offset: rela.r_offset(LE).into(),
+        symbol: rela.r_sym(LE, false),
+        kind: rela.r_type(LE, false).0,
+        addend: Some(rela.r_addend(LE).into()),
+    }
+}
+
+impl<'a> Elf<'a> {
+    pub(super) fn relocated(&self, section: &Section<'a>, bytes: &'a [u8]) -> &'a [u8] {
+        let applies = |table: &&Section<'a>| {
+            self.is_relocatable && matches!(table.kind, elf::SHT_REL | elf::SHT_RELA) && table.info == section.index
+        };
+        let Some(table) = self.sections.iter().find(applies) else { return bytes };
+        let mut copy = bytes.to_vec();
+        let symtab = self.symtab();
+        let apply = |entry: Entry| {
+            if let (Some(symbol), Some(kind)) = (symtab.get(entry.symbol as usize), self.arch.relocation(entry.kind)) {
+                write(&mut copy, &entry, kind, symbol.address.0, section.address.plus(entry.offset).0);
+            }
+        };
+        match (self.width(), table.kind) {
+            (Width::Bits64, elf::SHT_RELA) => all::<elf::Rela64<LE>>(table.stored).iter().map(with_addend).for_each(apply),
+            (Width::Bits32, elf::SHT_REL) => all::<elf::Rel32<LE>>(table.stored)
+                .iter()
+                .map(|rel| Entry { addend: None, ..with_addend(&elf::Rela32::from(*rel)) })
+                .for_each(apply),
+            // The supported architectures use no other combination.
+            _ => {}
+        }
+        self.store.keep(copy)
+    }
+}
+
+fn write(bytes: &mut [u8], entry: &Entry, kind: Relocation, symbol: u64, place: u64) -> Option<()> {
+    let at = usize::try_from(entry.offset).ok()?;
+    let target = match entry.addend {
+        Some(addend) => symbol.wrapping_add_signed(addend),
+        None => symbol.wrapping_add(word_at(bytes, at, Width::Bits32)?),
+    };
+    let distance = target.wrapping_sub(place);
+    let (value, width) = match kind {
+        Relocation::Absolute(width) => (target, width),
+        Relocation::Relative(width) => (distance, width),
+        Relocation::Branch { mask } => ((u32_at(bytes, at)? & !mask | distance as u32 & mask).into(), Width::Bits32),
+        Relocation::GlobalData | Relocation::JumpSlot | Relocation::Rebase => return None,
+    };
+    let size = usize::from(width.bytes());
+    bytes.get_mut(at..)?.get_mut(..size)?.copy_from_slice(&value.to_le_bytes()[..size]);
+    Some(())
+}

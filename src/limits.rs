@@ -1,0 +1,14 @@
+//! Limits on input, far above real use. `docs/files.md` states them for users.
+
+/// The largest binary that is opened. Recordings have no limit.
+pub(crate) const FILE_SIZE: u64 = 64 << 30;
+/// The most that one compressed file or section may expand to.
+pub(crate) const DECOMPRESSED_SIZE: u64 = 1 << 30;
+/// The largest symbol list, spec list or source file.
+pub(crate) const TEXT_SIZE: u64 = 256 << 20;
+/// The longest spec, in bytes.
+pub(crate) const SPEC_LENGTH: usize = 16 << 10;
+/// The longest chain of links, types, scopes or references that is followed.
+pub(crate) const NESTING: usize = 64;
+/// The largest function that is decoded.
+pub(crate) const FUNCTION_SIZE: u64 = 16 << 20;

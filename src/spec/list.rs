@@ -1,0 +1,26 @@
+//! Files of specs, one a line.
+
+use std::path::Path;
+
+use crate::error::{Error, Result};
+use crate::{store, text};
+
+/// Reads specs from a file, or from standard input if `path` is `-`. Blank lines, comments and
+/// pasted shell prompts are skipped.
+pub fn read_spec_list(path: &Path) -> Result<Vec<String>> {
+    let bytes = if path == Path::new("-") {
+        store::read_limited(std::io::stdin().lock(), path)?
+    } else {
+        store::read_stream(path)?
+    };
+    let content = text::decode(&bytes);
+    if content.contains('\0') {
+        return Err(Error::file(path, "is not text; a spec list has one spec on each line"));
+    }
+    let lines = text::content_lines(&content).map(|(_, line)| line);
+    let specs: Vec<_> = lines.filter(|line| !text::is_prompt(line)).map(String::from).collect();
+    if specs.is_empty() {
+        return Err(Error::file(path, "holds no spec; write one on each line"));
+    }
+    Ok(specs)
+}

@@ -1,0 +1,101 @@
+//! Text that comes from people and from files, and text that goes to a terminal.
+
+use std::borrow::Cow;
+
+/// Makes text safe to show: control characters, and those that reorder or break a line, become
+/// visible escapes such as `\x1b`.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_hostile = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) || !text.contains(is_hostile) {
+        return Cow::Borrowed(text);
+    }
+    let escape = |c: char| match c {
+        _ if !is_hostile(c) => c.to_string(),
+        '\0'..='\u{ff}' => format!("\\x{:02x}", u32::from(c)),
+        _ => c.escape_unicode().to_string(),
+    };
+    Cow::Owned(text.chars().map(escape).collect())
+}
+
+/// Decodes a file that an editor or a shell saved: UTF-8, unless a byte-order mark says otherwise.
+pub(crate) fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
+
+/// The trimmed lines that are neither blank nor comments, each with its number.
+pub(crate) fn content_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let separator = if text.contains('\n') { '\n' } else { '\r' };
+    // A byte-order mark can be on any line of files that were concatenated.
+    let lines = text.split(separator).map(|line| line.trim_start_matches('\u{feff}').trim());
+    (1..).zip(lines).filter(|(_, line)| !line.is_empty() && !line.starts_with('#') && *line != "\x1a")
+}
+
+/// Whether a line was copied from a terminal along with its shell prompt.
+pub(crate) fn is_prompt(line: &str) -> bool {
+    let mut words = line.split_whitespace().skip_while(|word| word.starts_with('(') && word.ends_with(')'));
+    let (first, second) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    let ends_prompt = |word: &str| word.ends_with(['$', '#', '%']);
+    ends_prompt(first)
+        || matches!(first, ">" | "PS" | "❯" | "➜")
+        || (first.contains('@') && ends_prompt(second) && (first.starts_with('[') || second != "#"))
+}
+
+/// Parses a number as C does: `0x` for hexadecimal, a leading zero for octal.
+pub(crate) fn parse_number(text: &str) -> Option<u64> {
+    let (digits, radix) = match text.as_bytes() {
+        [b'0', b'x' | b'X', ..] => (&text[2..], 16),
+        [b'0', _, ..] => (&text[1..], 8),
+        _ => (text, 10),
+    };
+    u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))
+}
+
+/// Parses a number that may have a sign.
+pub(crate) fn parse_signed(text: &str) -> Option<i64> {
+    match text.strip_prefix('-') {
+        Some(digits) => 0i64.checked_sub_unsigned(parse_number(digits)?),
+        None => parse_number(text.strip_prefix('+').unwrap_or(text))?.try_into().ok(),
+    }
+}
+
+pub(crate) fn is_identifier_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
+}
+
+pub(crate) fn is_identifier(text: &str) -> bool {
+    text.starts_with(|c: char| !c.is_ascii_digit()) && text.chars().all(is_identifier_char)
+}
+
+/// The few candidates that `wanted` is most likely a misspelling of.
+pub(crate) fn near_misses<'a>(wanted: &str, candidates: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let tolerance = (wanted.len() / 3).clamp(1, 3);
+    let wanted = wanted.to_ascii_lowercase();
+    let mut scored: Vec<_> = candidates
+        .filter(|candidate| candidate.len().abs_diff(wanted.len()) <= tolerance && candidate.len() <= 256)
+        .map(|candidate| (strsim::osa_distance(&wanted, &candidate.to_ascii_lowercase()), candidate))
+        .filter(|&(distance, _)| distance <= tolerance)
+        .collect();
+    scored.sort_unstable();
+    scored.dedup();
+    let best = scored.first().map_or(0, |&(distance, _)| distance);
+    scored.into_iter().take(3).filter(|&(distance, _)| distance == best).map(|(_, name)| name).collect()
+}
+
+/// "a", "a or b", "a, b or c"; past a handful, the rest are counted.
+pub(crate) fn list<T: ToString>(items: impl IntoIterator<Item = T>, conjunction: &str) -> String {
+    const SHOWN: usize = 12;
+    let mut items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.len() > SHOWN + 1 {
+        let more = items.split_off(SHOWN).len();
+        items.push(format!("{more} more"));
+    }
+    match items.pop() {
+        Some(last) if !items.is_empty() => format!("{} {conjunction} {last}", items.join(", ")),
+        last => last.unwrap_or_default(),
+    }
+}
+
+/// "1 site", "2 sites".
+pub(crate) fn count(number: usize, singular: &str, plural: &str) -> String {
+    format!("{number} {}", if number == 1 { singular } else { plural })
+}
