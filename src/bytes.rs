@@ -2,6 +2,13 @@
 
 use probeaddr_arch::Width;
 
+/// What gimli reads from.
+pub(crate) type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
+
+pub(crate) fn reader(bytes: &[u8]) -> Reader<'_> {
+    Reader::new(bytes, gimli::LittleEndian)
+}
+
 fn array_at<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
     bytes.get(at..)?.first_chunk().copied()
 }

@@ -1,0 +1,50 @@
+//! The DWARF expressions of unwind rules.
+
+use gimli::{EvaluationResult, Location, Operation, Value};
+use probeaddr_arch::{Register, Width};
+
+use super::End;
+use crate::address::RuntimeAddress;
+use crate::bytes::{Reader, reader};
+
+fn encoding(width: Width) -> gimli::Encoding {
+    gimli::Encoding { address_size: width.bytes(), format: gimli::Format::Dwarf32, version: 4 }
+}
+
+pub(super) fn operations(bytes: &[u8], width: Width) -> Vec<Operation<Reader<'_>>> {
+    gimli::Expression(reader(bytes)).operations(encoding(width)).map_while(Result::ok).collect()
+}
+
+/// Runs an expression, with `initial` on its stack.
+pub(super) fn evaluate(
+    bytes: &[u8],
+    width: Width,
+    initial: Option<u64>,
+    register: impl Fn(Register) -> Result<u64, End>,
+    load: impl Fn(RuntimeAddress) -> Result<u64, End>,
+) -> Result<u64, End> {
+    const MAX_OPERATIONS: u32 = 1000;
+    let mut evaluation = gimli::Expression(reader(bytes)).evaluation(encoding(width));
+    evaluation.set_max_iterations(MAX_OPERATIONS);
+    if let Some(value) = initial {
+        evaluation.set_initial_value(value);
+    }
+    let mut state = evaluation.evaluate();
+    loop {
+        state = match state.or(Err(End::BadUnwindInfo))? {
+            EvaluationResult::Complete => break,
+            EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. } => {
+                let word = load(RuntimeAddress(address))?;
+                evaluation.resume_with_memory(Value::Generic(word & (u64::MAX >> (64 - 8 * size))))
+            }
+            EvaluationResult::RequiresRegister { register: wanted, .. } => {
+                evaluation.resume_with_register(Value::Generic(register(Register(wanted.0))?))
+            }
+            _ => return Err(End::BadUnwindInfo),
+        };
+    }
+    match evaluation.as_result().first().map(|piece| &piece.location) {
+        Some(Location::Address { address }) => Ok(*address),
+        _ => Err(End::BadUnwindInfo),
+    }
+}

@@ -1,0 +1,63 @@
+//! The unwinding core. Checks, argument locations and the stack walk all get their rules here.
+
+mod expression;
+mod frames;
+mod orc;
+mod rule;
+mod walk;
+
+use std::ops::Range;
+
+use elsa::sync::FrozenMap;
+use frames::FrameTable;
+pub(crate) use orc::OrcTable;
+use probeaddr_arch::Arch;
+pub(crate) use rule::{Cfa, RuleSource, Saved, UnwindRule};
+pub use walk::End;
+pub(crate) use walk::{Memory, Place, Registers, Step, Walker};
+
+use crate::address::LinkAddress;
+use crate::elf::Elf;
+
+/// The unwind tables of one binary.
+pub(crate) struct UnwindTables<'a> {
+    arch: &'static dyn Arch,
+    frames: Vec<FrameTable<'a>>,
+    orc: Option<OrcTable<'a>>,
+    cache: FrozenMap<LinkAddress, Box<Option<UnwindRule<'a>>>>,
+}
+
+impl<'a> UnwindTables<'a> {
+    /// `debug` is the file that holds `.debug_frame`, which may be `elf` itself.
+    pub(crate) fn new(elf: &Elf<'a>, debug: &Elf<'a>, orc: Option<OrcTable<'a>>) -> Self {
+        let frames = [FrameTable::eh_frame(elf), FrameTable::debug_frame(debug)].into_iter().flatten().collect();
+        Self { arch: elf.arch, frames, orc, cache: FrozenMap::new() }
+    }
+
+    /// How to find the caller's registers before the instruction at `address` runs.
+    /// `code_from` gives the binary's bytes.
+    pub(crate) fn rule_at(
+        &self,
+        address: LinkAddress,
+        code_from: impl Fn(LinkAddress) -> Option<&'a [u8]>,
+    ) -> Option<&UnwindRule<'a>> {
+        let cached = self.cache.get(&address);
+        cached.unwrap_or_else(|| self.cache.insert(address, Box::new(self.find_rule(address, code_from)))).as_ref()
+    }
+
+    fn find_rule(&self, address: LinkAddress, code_from: impl Fn(LinkAddress) -> Option<&'a [u8]>) -> Option<UnwindRule<'a>> {
+        // ORC comes from the final code, so it is right where inline assembly moves the stack.
+        // It tracks few registers, but only the stack and the return address matter in a kernel.
+        if let Some(rule) = self.orc.as_ref().and_then(|orc| orc.rule_at(self.arch.facts(), address)) {
+            return Some(rule);
+        }
+        let (rule, since) = self.frames.iter().find_map(|table| table.rule_at(self.arch.facts(), address))?;
+        let before = code_from(since).and_then(|code| code.get(..usize::try_from(address.since(since)).ok()?));
+        Some(rule.corrected_for_epilogue(self.arch, before.unwrap_or_default()))
+    }
+
+    /// The bounds of the function, or cold part, that holds an address.
+    pub(crate) fn function_at(&self, address: LinkAddress) -> Option<Range<LinkAddress>> {
+        self.frames.iter().find_map(|table| table.range_at(address))
+    }
+}

@@ -1,0 +1,104 @@
+//! What an unwind table says about one address.
+
+use probeaddr_arch::{Arch, Facts, Register, ReturnAddress};
+
+/// The canonical frame address: the stack pointer that the caller had at the call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cfa<'a> {
+    At(Register, i64),
+    /// The word in memory at the register plus `at`, plus `then`.
+    Stored { register: Register, at: i64, then: i64 },
+    Expression(&'a [u8]),
+}
+
+/// Where the caller's value of a register is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Saved<'a> {
+    /// Nowhere. For the return address, it marks the outermost frame.
+    Undefined,
+    In(Register),
+    /// In memory, this far from the canonical frame address.
+    AtCfa(i64),
+    /// It is the canonical frame address plus this.
+    IsCfa(i64),
+    /// In memory, relative to a register.
+    At(Register, i64),
+    AtExpression(&'a [u8]),
+    IsExpression(&'a [u8]),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RuleSource {
+    EhFrame,
+    DebugFrame,
+    Orc,
+    /// The calling convention, for a place that is known to have no frame.
+    Convention,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct UnwindRule<'a> {
+    pub(crate) cfa: Cfa<'a>,
+    pub(crate) return_address: Saved<'a>,
+    /// The other registers that are not where the caller left them.
+    pub(crate) saved: Vec<(Register, Saved<'a>)>,
+    /// Whether the caller was interrupted, so that its address is no return address.
+    pub(crate) is_signal_frame: bool,
+    pub(crate) source: RuleSource,
+}
+
+impl UnwindRule<'_> {
+    /// The rule at a function's first instruction.
+    pub(crate) fn at_entry(facts: &Facts) -> Self {
+        let word = i64::from(facts.width.bytes());
+        let (pushed, return_address) = match facts.return_address {
+            ReturnAddress::Stack => (word, Saved::AtCfa(-word)),
+            ReturnAddress::Link { register, .. } => (0, Saved::In(register)),
+        };
+        let cfa = Cfa::At(facts.stack_pointer, pushed);
+        Self { cfa, return_address, saved: Vec::new(), is_signal_frame: false, source: RuleSource::Convention }
+    }
+
+    /// Whether the stack pointer is where the call left it.
+    pub(crate) fn has_no_frame(&self, facts: &Facts) -> bool {
+        self.cfa == Self::at_entry(facts).cfa
+    }
+
+    /// Whether the return address is where a return probe replaces it.
+    pub(crate) fn is_entry_state(&self, facts: &Facts) -> bool {
+        self.has_no_frame(facts) && self.return_address == Self::at_entry(facts).return_address && !self.is_signal_frame
+    }
+
+    /// Mends the rule of a compiler that describes no epilogue. `before` is the code since the
+    /// rule took effect.
+    pub(super) fn corrected_for_epilogue(mut self, arch: &dyn Arch, before: &[u8]) -> Self {
+        if matches!(self.cfa, Cfa::At(..)) && !self.has_no_frame(arch.facts()) && arch.frame_was_popped(before) {
+            self.cfa = Self::at_entry(arch.facts()).cfa;
+        }
+        self
+    }
+
+    /// The rule in words.
+    pub(crate) fn describe(&self, facts: &Facts) -> String {
+        let name = |register| facts.tracefs_name(register).map_or_else(|| format!("register {}", register.0), |name| format!("%{name}"));
+        let cfa = match self.cfa {
+            Cfa::At(register, offset) => format!("is {}{offset:+}", name(register)),
+            Cfa::Stored { register, at, then } => format!("is the word at {}{at:+}, {then:+}", name(register)),
+            Cfa::Expression(_) => "comes from an expression".into(),
+        };
+        let return_address = match self.return_address {
+            Saved::Undefined => "there is no return address: this is an outermost frame".into(),
+            Saved::In(register) => format!("the return address is in {}", name(register)),
+            Saved::AtCfa(offset) => format!("the return address is on the stack, at CFA{offset:+}"),
+            Saved::At(register, offset) => format!("the return address is in memory, at {}{offset:+}", name(register)),
+            Saved::IsCfa(_) | Saved::AtExpression(_) | Saved::IsExpression(_) => "the return address comes from an expression".into(),
+        };
+        let source = match self.source {
+            RuleSource::EhFrame => ".eh_frame",
+            RuleSource::DebugFrame => ".debug_frame",
+            RuleSource::Orc => "ORC",
+            RuleSource::Convention => "the calling convention",
+        };
+        format!("the caller's stack pointer (CFA) {cfa}; {return_address} (from {source})")
+    }
+}

@@ -1,0 +1,242 @@
+//! Steps from a frame to its caller, over any registers and memory.
+
+use std::fmt;
+
+use probeaddr_arch::{Facts, Register, ReturnAddress};
+
+use super::expression::evaluate;
+use super::{Cfa, Saved, UnwindRule};
+use crate::address::RuntimeAddress;
+
+/// Why a stack walk stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum End {
+    /// It reached the outermost frame.
+    Complete,
+    /// The next frame lies beyond the copy of the stack.
+    StackExhausted,
+    /// No unwind table covers the address.
+    NoUnwindInfo,
+    /// The unwind table cannot be followed, or leads nowhere.
+    BadUnwindInfo,
+    /// The file that holds the address was not found.
+    MissingFile,
+    /// The file that was found is another build.
+    WrongBuild,
+    /// No file was mapped at the address.
+    Unmapped,
+    /// A pending return probe has replaced the return address.
+    Uretprobe,
+    /// The sample holds no registers or no call chain.
+    NotRecorded,
+    /// The recorded chain is as long as the kernel or the hardware allows.
+    Truncated,
+}
+
+impl End {
+    /// Its name in JSON and in the summary.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Complete => "complete",
+            Self::StackExhausted => "stack-exhausted",
+            Self::NoUnwindInfo => "no-unwind-info",
+            Self::BadUnwindInfo => "bad-unwind-info",
+            Self::MissingFile => "missing-file",
+            Self::WrongBuild => "wrong-build",
+            Self::Unmapped => "unmapped",
+            Self::Uretprobe => "uretprobe",
+            Self::NotRecorded => "not-recorded",
+            Self::Truncated => "truncated",
+        }
+    }
+
+    /// What to do to get longer chains.
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::Complete => "",
+            Self::StackExhausted => "record a larger copy of the stack, as with --call-graph dwarf,65528",
+            Self::NoUnwindInfo => "build that code with -fasynchronous-unwind-tables, or install its debug file",
+            Self::BadUnwindInfo => "the unwind table is wrong there, which is common in assembly; try perf record -g",
+            Self::MissingFile => "give --sysroot, or unpack what `perf archive` makes into ~/.debug",
+            Self::WrongBuild => "a file has changed since the recording; give --sysroot with the old one",
+            Self::Unmapped => "for -g, build with -fno-omit-frame-pointer, or record with --call-graph dwarf",
+            Self::Uretprobe => "remove the return probe while recording, or use %exit in its place",
+            Self::NotRecorded => "record with -g or --call-graph dwarf",
+            Self::Truncated => "raise the sysctl kernel.perf_event_max_stack, or record with --call-graph dwarf",
+        }
+    }
+}
+
+impl fmt::Display for End {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// The known registers of one frame, by DWARF number.
+#[derive(Clone)]
+pub(crate) struct Registers {
+    values: [u64; Self::COUNT],
+    known: u128,
+}
+
+impl Default for Registers {
+    fn default() -> Self {
+        Self { values: [0; Self::COUNT], known: 0 }
+    }
+}
+
+impl Registers {
+    const COUNT: usize = 68;
+
+    pub(crate) fn get(&self, register: Register) -> Option<u64> {
+        self.values.get(usize::from(register.0)).copied().filter(|_| self.known >> register.0 & 1 == 1)
+    }
+
+    pub(crate) fn set(&mut self, register: Register, value: Option<u64>) {
+        if let Some(slot) = self.values.get_mut(usize::from(register.0)) {
+            *slot = value.unwrap_or(0);
+            self.known = self.known & !(1 << register.0) | u128::from(value.is_some()) << register.0;
+        }
+    }
+}
+
+pub(crate) trait Memory {
+    fn word(&self, address: RuntimeAddress) -> Option<u64>;
+}
+
+/// Where a frame is in its code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Place {
+    /// About to run the instruction at this address.
+    Interrupted(RuntimeAddress),
+    /// Inside the call before this address, which may be in the next function or line.
+    Returning(RuntimeAddress),
+}
+
+impl Place {
+    pub(crate) fn address(self) -> RuntimeAddress {
+        let (Self::Interrupted(address) | Self::Returning(address)) = self;
+        address
+    }
+
+    /// An address inside the instruction that the frame is at.
+    pub(crate) fn instruction(self) -> RuntimeAddress {
+        self.address().shifted(-i64::from(matches!(self, Self::Returning(_))))
+    }
+}
+
+/// The caller that a step arrived at.
+#[derive(Clone, Copy)]
+pub(crate) struct Step {
+    pub(crate) place: Place,
+    /// Whether it rests on a convention, where the tables could not be followed.
+    pub(crate) is_guess: bool,
+}
+
+pub(crate) struct Walker<'m, M> {
+    facts: &'static Facts,
+    registers: Registers,
+    memory: &'m M,
+    pub(crate) place: Place,
+    /// How many steps in a row have left the stack pointer where it was.
+    stalls: u8,
+    restored: Vec<(Register, Option<u64>)>,
+}
+
+impl<'m, M: Memory> Walker<'m, M> {
+    pub(crate) fn new(facts: &'static Facts, registers: Registers, memory: &'m M) -> Option<Self> {
+        let place = Place::Interrupted(RuntimeAddress(registers.get(facts.program_counter)?));
+        Some(Self { facts, registers, memory, place, stalls: 0, restored: Vec::with_capacity(8) })
+    }
+
+    fn register(&self, register: Register) -> Result<u64, End> {
+        self.registers.get(register).ok_or(End::StackExhausted)
+    }
+
+    fn load(&self, base: u64, offset: i64) -> Result<u64, End> {
+        self.memory.word(RuntimeAddress(self.facts.width.truncate(base.wrapping_add_signed(offset)))).ok_or(End::StackExhausted)
+    }
+
+    fn evaluate(&self, expression: &[u8], cfa: Option<u64>) -> Result<u64, End> {
+        evaluate(expression, self.facts.width, cfa, |register| self.register(register), |address| self.load(address.0, 0))
+    }
+
+    fn cfa(&self, rule: &UnwindRule<'_>) -> Result<u64, End> {
+        let value = match rule.cfa {
+            Cfa::At(register, offset) => self.register(register)?.wrapping_add_signed(offset),
+            Cfa::Stored { register, at, then } => self.load(self.register(register)?, at)?.wrapping_add_signed(then),
+            Cfa::Expression(expression) => self.evaluate(expression, None)?,
+        };
+        Ok(self.facts.width.truncate(value))
+    }
+
+    fn value(&self, saved: Saved<'_>, cfa: u64) -> Result<u64, End> {
+        match saved {
+            Saved::Undefined => Err(End::Complete),
+            Saved::In(register) => self.registers.get(register).ok_or(End::BadUnwindInfo),
+            Saved::AtCfa(offset) => self.load(cfa, offset),
+            Saved::IsCfa(offset) => Ok(cfa.wrapping_add_signed(offset)),
+            Saved::At(register, offset) => self.load(self.register(register)?, offset),
+            Saved::AtExpression(expression) => self.load(self.evaluate(expression, Some(cfa))?, 0),
+            Saved::IsExpression(expression) => self.evaluate(expression, Some(cfa)),
+        }
+    }
+
+    /// Moves to the caller by a rule.
+    pub(crate) fn step(&mut self, rule: &UnwindRule<'_>) -> Result<Step, End> {
+        if rule.return_address == Saved::Undefined {
+            return Err(End::Complete);
+        }
+        let stack_pointer = self.register(self.facts.stack_pointer)?;
+        let (cfa, is_guess) = match (self.cfa(rule), self.facts.return_address) {
+            // A leaf may keep the frame pointer below the stack pointer, which no sample holds.
+            (Err(End::StackExhausted), ReturnAddress::Link { .. }) => (self.load(stack_pointer, 0)?, true),
+            (cfa, _) => (cfa?, false),
+        };
+        let return_address = self.value(rule.return_address, cfa)?;
+        let mut restored = std::mem::take(&mut self.restored);
+        restored.extend(rule.saved.iter().map(|&(register, saved)| {
+            // Compilers leave a rule in force after the pop. Then the register is right already.
+            let was_popped = matches!(saved, Saved::AtCfa(offset) if cfa.wrapping_add_signed(offset) < stack_pointer)
+                && self.facts.return_address == ReturnAddress::Stack;
+            (register, if was_popped { self.registers.get(register) } else { self.value(saved, cfa).ok() })
+        }));
+        self.arrive(cfa, return_address, rule.is_signal_frame)?;
+        restored.drain(..).for_each(|(register, value)| self.registers.set(register, value));
+        self.restored = restored;
+        Ok(Step { place: self.place, is_guess })
+    }
+
+    /// Moves to the caller along the chain of frames, where the ABI demands that there be one.
+    pub(crate) fn step_by_back_chain(&mut self) -> Result<Step, End> {
+        let ReturnAddress::Link { save_slot, .. } = self.facts.return_address else { return Err(End::NoUnwindInfo) };
+        let cfa = self.load(self.register(self.facts.stack_pointer)?, 0)?;
+        if cfa == 0 {
+            return Err(End::Complete);
+        }
+        self.arrive(cfa, self.load(cfa, save_slot.into())?, false)?;
+        self.registers.set(self.facts.frame_pointer, None);
+        Ok(Step { place: self.place, is_guess: true })
+    }
+
+    fn arrive(&mut self, cfa: u64, address: u64, was_interrupted: bool) -> Result<(), End> {
+        const MAX_STALLS: u8 = 4;
+        // A signal handler may run on another stack; any other caller's frame is higher up.
+        self.stalls = if cfa > self.register(self.facts.stack_pointer)? && !was_interrupted { 0 } else { self.stalls + 1 };
+        if address == 0 {
+            return Err(End::Complete);
+        }
+        if self.stalls > MAX_STALLS {
+            return Err(End::BadUnwindInfo);
+        }
+        if let ReturnAddress::Link { register, .. } = self.facts.return_address {
+            self.registers.set(register, None);
+        }
+        self.registers.set(self.facts.stack_pointer, Some(cfa));
+        self.registers.set(self.facts.program_counter, Some(address));
+        self.place = if was_interrupted { Place::Interrupted } else { Place::Returning }(RuntimeAddress(address));
+        Ok(())
+    }
+}

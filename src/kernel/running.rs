@@ -1,0 +1,94 @@
+//! What the running kernel says about itself.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use probeaddr_arch::Arch;
+use rustc_hash::FxHashSet;
+
+use crate::address::LinkAddress;
+use crate::elf::build_id_in;
+use crate::error::{Error, Result};
+use crate::store::{Store, read_regular};
+use crate::symbols::SymbolList;
+
+pub(crate) struct Running<'a> {
+    store: &'a Store,
+    pub(crate) release: String,
+    pub(crate) machine: String,
+    tracefs: Vec<PathBuf>,
+    symbols: OnceLock<Result<SymbolList<'a>>>,
+    traceable: OnceLock<Option<FxHashSet<&'a str>>>,
+    blacklist: OnceLock<Option<Vec<(Range<LinkAddress>, &'a str)>>>,
+}
+
+impl<'a> Running<'a> {
+    pub(crate) const KALLSYMS: &'static str = "/proc/kallsyms";
+    pub(crate) const TRACEFS_MOUNTS: [&'static str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
+
+    pub(crate) fn new(store: &'a Store, tracefs: Option<&Path>) -> Self {
+        let system = rustix::system::uname();
+        Self {
+            store,
+            release: system.release().to_string_lossy().into(),
+            machine: system.machine().to_string_lossy().into(),
+            tracefs: tracefs.map_or_else(|| Self::TRACEFS_MOUNTS.map(PathBuf::from).into(), |given| vec![given.into()]),
+            symbols: OnceLock::new(),
+            traceable: OnceLock::new(),
+            blacklist: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn arch(&self) -> Option<&'static dyn Arch> {
+        probeaddr_arch::by_name(&self.machine)
+    }
+
+    /// The build id of the kernel, or of a loaded module.
+    pub(crate) fn build_id(&self, module: Option<&str>) -> Option<Vec<u8>> {
+        let path = module.map_or_else(|| "/sys/kernel/notes".into(), |name| format!("/sys/module/{name}/notes/.note.gnu.build-id"));
+        build_id_in(&read_regular(path.as_ref()).ok()?).map(Vec::from)
+    }
+
+    pub(crate) fn is_loaded(&self, module: &str) -> bool {
+        Path::new("/sys/module").join(module).join("initstate").exists()
+    }
+
+    pub(crate) fn has_modules(&self) -> bool {
+        read_regular("/proc/modules".as_ref()).is_ok_and(|list| !list.is_empty())
+    }
+
+    fn text(&self, path: &Path) -> Result<&'a str> {
+        Ok(self.store.text(self.store.load(path)?))
+    }
+
+    pub(crate) fn read_symbols(&self) -> Result<SymbolList<'a>> {
+        let path = Path::new(Self::KALLSYMS);
+        SymbolList::parse(self.text(path)?).map_err(|problem| Error::file(path, problem))
+    }
+
+    pub(crate) fn symbols(&self) -> Option<&SymbolList<'a>> {
+        self.symbols.get_or_init(|| self.read_symbols()).as_ref().ok()
+    }
+
+    /// The names of the functions that have an ftrace site, if the kernel shows them.
+    pub(crate) fn traceable(&self) -> Option<&FxHashSet<&'a str>> {
+        let read = || {
+            let list = self.tracefs.iter().find_map(|directory| self.text(&directory.join("available_filter_functions")).ok())?;
+            Some(list.lines().filter_map(|line| line.split(' ').next()).collect()).filter(|_| !list.is_empty())
+        };
+        self.traceable.get_or_init(read).as_ref()
+    }
+
+    /// The functions that take no kprobes, if the kernel shows them. Hidden addresses read as zero.
+    pub(crate) fn blacklist(&self) -> Option<&[(Range<LinkAddress>, &'a str)]> {
+        let parse = |line: &'a str| {
+            let mut words = line.split_whitespace();
+            let (start, end) = words.next()?.split_once('-')?;
+            let address = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok().map(LinkAddress);
+            Some((address(start)?..address(end)?, words.next()?))
+        };
+        let read = || Some(self.text("/sys/kernel/debug/kprobes/blacklist".as_ref()).ok()?.lines().filter_map(parse).collect());
+        self.blacklist.get_or_init(read).as_deref()
+    }
+}

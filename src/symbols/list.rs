@@ -1,0 +1,97 @@
+//! Symbol lists: `System.map`, `/proc/kallsyms` and the output of `nm`.
+
+use probeaddr_arch::Arch;
+
+use super::{Origin, Symbol, SymbolTable};
+use crate::address::LinkAddress;
+use crate::limits::FUNCTION_SIZE;
+use crate::text::{content_lines, is_prompt, printable};
+
+pub(crate) struct SymbolList<'a> {
+    pub(crate) table: SymbolTable<'a>,
+    /// Whether every address was zero. Then the table has made-up ones, which keep the order.
+    pub(crate) addresses_are_hidden: bool,
+}
+
+/// Symbols that only the kernels of unsupported architectures have.
+const FOREIGN: &[(&str, &str)] = &[
+    ("__arm64_sys_read", "aarch64"),
+    ("__s390x_sys_read", "s390x"),
+    ("__riscv_sys_read", "RISC-V"),
+    (".start_kernel", "big-endian ppc64"),
+    ("vector_swi", "32-bit Arm"),
+];
+
+impl<'a> SymbolList<'a> {
+    /// An error is a phrase that follows the file's name.
+    pub(crate) fn parse(text: &'a str) -> Result<Self, String> {
+        if text.len() < 512 && text.contains("The real System.map is in") {
+            return Err("is Debian's stub, not a symbol list; the real one is /usr/lib/debug/boot/System.map-VERSION, \
+                        in the package linux-image-VERSION-dbg. The boot image beside it works too"
+                .into());
+        }
+        let mut symbols = Vec::new();
+        let mut stray = None;
+        for (number, line) in content_lines(text) {
+            match parse_line(line) {
+                // What is above or below the list is harmless, but a hole in it could hide a duplicate.
+                Some(symbol) if stray.is_none() => symbols.push(symbol),
+                Some(_) => return Err(stray.unwrap_or_default()),
+                None if symbols.is_empty() || is_prompt(line) || is_undefined(line) => {}
+                None => {
+                    let shown: String = printable(line).chars().take(60).collect();
+                    stray.get_or_insert(format!("line {number} is not `ADDRESS TYPE NAME`: `{shown}`; save the list again"));
+                }
+            }
+        }
+        if symbols.is_empty() {
+            return Err("is not an ELF file, a kernel image or a symbol list; name a vmlinux, a module, a program, \
+                        a library, or a System.map"
+                .into());
+        }
+        // BPF programs and trampolines are listed as modules, but take no kprobes.
+        symbols.retain(|symbol| symbol.module().is_none_or(|name| name != "bpf" && !name.starts_with("__builtin__")));
+        let addresses_are_hidden = symbols.iter().all(|symbol| symbol.address.0 == 0);
+        if addresses_are_hidden {
+            (1..).zip(&mut symbols).for_each(|(rank, symbol)| symbol.address = LinkAddress(rank * FUNCTION_SIZE));
+        }
+        Ok(Self { table: SymbolTable::new(symbols), addresses_are_hidden })
+    }
+
+    /// The architecture that the list shows, if it shows one.
+    pub(crate) fn architecture(&self) -> Result<Option<&'static dyn Arch>, String> {
+        let has = |name: &str| self.table.code().iter().any(|symbol| symbol.name == name);
+        if let Some((_, name)) = FOREIGN.iter().find(|(symbol, _)| has(symbol)) {
+            return Err(format!("is a symbol list of a {name} kernel; probeaddr supports ppc64le, x86-64 and i386"));
+        }
+        let by_symbol = |arch: &&'static dyn Arch| arch.facts().kernel.telltale_symbols.iter().any(|name| has(name));
+        let by_address = |arch: &&'static dyn Arch| {
+            let (first, last) = arch.facts().kernel.text_addresses;
+            let middle = self.table.code().get(self.table.code().len() / 2);
+            !self.addresses_are_hidden && middle.is_some_and(|symbol| (first..=last).contains(&symbol.address.0))
+        };
+        let all = probeaddr_arch::ALL.into_iter();
+        Ok(all.clone().find(by_symbol).or_else(|| all.clone().find(by_address)))
+    }
+}
+
+fn is_undefined(line: &str) -> bool {
+    ["U ", "w ", "v "].iter().any(|start| line.starts_with(start))
+}
+
+fn parse_line(line: &str) -> Option<Symbol<'_>> {
+    let mut words = line.split_ascii_whitespace().peekable();
+    let hex = |word: &str| u64::from_str_radix(word.trim_start_matches("0x").trim_start_matches("0X"), 16).ok();
+    let address = hex(words.next().filter(|word| word.len() >= 8)?)?;
+    // `nm -S` puts the size second.
+    let size = words.next_if(|word| word.len() > 1).map_or(Some(0), hex)?;
+    let &[letter] = words.next()?.as_bytes() else { return None };
+    let mut symbol = Symbol::from_letter(words.next()?, LinkAddress(address), letter);
+    symbol.size = size.try_into().ok()?;
+    match words.next() {
+        Some(comment) if comment.starts_with('#') => {}
+        Some(module) => symbol.origin = Origin::Module(module.strip_prefix('[')?.strip_suffix(']')?),
+        None => {}
+    }
+    (letter.is_ascii_alphabetic() || letter == b'?').then_some(symbol)
+}

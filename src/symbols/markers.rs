@@ -1,0 +1,35 @@
+//! SDT markers, from the notes that `<sys/sdt.h>` emits.
+
+use crate::address::LinkAddress;
+use crate::bytes::word_at;
+use crate::elf::Elf;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Marker<'a> {
+    pub(crate) provider: &'a str,
+    pub(crate) name: &'a str,
+    pub(crate) address: LinkAddress,
+    /// The counter that tells the program to reach the marker at all.
+    pub(crate) semaphore: Option<LinkAddress>,
+    /// Operands in assembly, each after its size: `-4@%edi 8@16(%rsp)`.
+    pub(crate) arguments: &'a str,
+}
+
+pub(crate) fn markers<'a>(elf: &Elf<'a>) -> Vec<Marker<'a>> {
+    const NT_STAPSDT: u32 = 3;
+    let word_size = usize::from(elf.width().bytes());
+    let parse = |note: &'a [u8]| {
+        let word = |index| word_at(note, index * word_size, elf.width()).map(LinkAddress);
+        // Prelinking moves the code and the base section, but leaves the notes as they were.
+        let moved = elf.section(".stapsdt.base").map_or(Some(0), |base| Some(base.address.since(word(1)?)))?;
+        let mut strings = note.get(3 * word_size..)?.split(|&byte| byte == 0).map(|text| elf.store.text(text));
+        Some(Marker {
+            address: word(0)?.plus(moved),
+            semaphore: word(2).filter(|address| address.0 != 0).map(|address| address.plus(moved)),
+            provider: strings.next()?,
+            name: strings.next()?,
+            arguments: strings.next().unwrap_or_default(),
+        })
+    };
+    elf.notes("stapsdt", NT_STAPSDT).filter_map(parse).collect()
+}

@@ -1,0 +1,137 @@
+//! C's types, whether DWARF or BTF describes them.
+
+use crate::limits::NESTING;
+
+/// Names a type to the [`Types`] that it came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TypeId(pub(crate) u64);
+
+/// One link of a type. `None` stands for `void`.
+#[derive(Clone, Debug)]
+pub(crate) enum Type<'a> {
+    Integer { name: &'a str, size: u64, is_signed: bool, is_character: bool },
+    Float { name: &'a str, size: u64 },
+    Pointer(Option<TypeId>),
+    Array { element: Option<TypeId>, length: Option<u64> },
+    /// A struct, a union or a class. It has no size where it is only declared.
+    Record { keyword: &'static str, name: &'a str, size: Option<u64> },
+    Typedef(&'a str, Option<TypeId>),
+    Qualified(&'static str, Option<TypeId>),
+    /// BTF's mark on what a `__user` pointer points to.
+    InUserSpace(Option<TypeId>),
+    Function,
+    Void,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Member<'a> {
+    /// Empty for an anonymous member or a base class.
+    pub(crate) name: &'a str,
+    pub(crate) ty: Option<TypeId>,
+    pub(crate) bit_offset: u64,
+    /// The width of a bitfield.
+    pub(crate) bits: Option<u64>,
+}
+
+/// What a function takes and returns.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Signature<'a> {
+    pub(crate) parameters: Vec<(&'a str, Option<TypeId>)>,
+    pub(crate) returns: Option<TypeId>,
+    pub(crate) is_variadic: bool,
+}
+
+pub(crate) trait Types<'a> {
+    fn link(&self, id: TypeId) -> Option<Type<'a>>;
+
+    fn members(&self, record: TypeId) -> Vec<Member<'a>>;
+
+    /// The definition of a record that is only declared.
+    fn definition(&self, declared: TypeId) -> Option<TypeId>;
+
+    fn pointer_size(&self) -> u64;
+
+    /// The type under any typedefs and qualifiers.
+    fn underlying(&self, mut id: Option<TypeId>) -> (Option<TypeId>, Type<'a>) {
+        for _ in 0..NESTING {
+            match id.and_then(|id| self.link(id)) {
+                Some(Type::Typedef(_, inner) | Type::Qualified(_, inner) | Type::InUserSpace(inner)) => id = inner,
+                link => return (id, link.unwrap_or(Type::Void)),
+            }
+        }
+        (None, Type::Void)
+    }
+
+    /// The same, with a record's definition in place of its declaration.
+    fn complete(&self, id: Option<TypeId>) -> (Option<TypeId>, Type<'a>) {
+        match self.underlying(id) {
+            (Some(declared), Type::Record { size: None, .. }) => self.underlying(self.definition(declared).or(id)),
+            complete => complete,
+        }
+    }
+
+    fn size(&self, mut id: Option<TypeId>) -> Option<u64> {
+        let mut count = 1u64;
+        for _ in 0..NESTING {
+            match self.complete(id).1 {
+                Type::Integer { size, .. } | Type::Float { size, .. } => return size.checked_mul(count),
+                Type::Record { size, .. } => return size?.checked_mul(count),
+                Type::Pointer(_) => return self.pointer_size().checked_mul(count),
+                Type::Array { element, length } => (id, count) = (element, count.checked_mul(length?)?),
+                _ => return None,
+            }
+        }
+        None
+    }
+
+    /// The type as C writes it, near enough.
+    fn name(&self, mut id: Option<TypeId>) -> String {
+        let (mut before, mut after) = (String::new(), String::new());
+        for _ in 0..NESTING {
+            let base = match id.and_then(|id| self.link(id)).unwrap_or(Type::Void) {
+                Type::Integer { name, .. } | Type::Float { name, .. } | Type::Typedef(name, _) => name.into(),
+                Type::Record { keyword, name, .. } => format!("{keyword} {}", if name.is_empty() { "{...}" } else { name }),
+                Type::Function => "function".into(),
+                Type::Void => "void".into(),
+                Type::Pointer(inner) => {
+                    (id, after) = (inner, format!("*{after}"));
+                    // A qualifier of the pointer itself says nothing about what can be fetched.
+                    before.clear();
+                    continue;
+                }
+                Type::Array { element, length } => {
+                    (id, after) = (element, format!("{after}[{}]", length.map(|n| n.to_string()).unwrap_or_default()));
+                    continue;
+                }
+                Type::Qualified(word, inner) => {
+                    (id, before) = (inner, format!("{before}{word} "));
+                    continue;
+                }
+                Type::InUserSpace(inner) => {
+                    (id, before) = (inner, format!("{before}__user "));
+                    continue;
+                }
+            };
+            return format!("{before}{base}{}{after}", if after.starts_with('*') { " " } else { "" });
+        }
+        "?".into()
+    }
+
+    /// The named members of a record, with those of its anonymous members and base classes.
+    fn flat_members(&self, record: TypeId) -> Vec<Member<'a>> {
+        const MAX_ANONYMOUS: usize = 4096;
+        let (mut named, mut pending, mut next) = (Vec::new(), vec![(record, 0u64)], 0);
+        while let Some(&(record, base)) = pending.get(next).filter(|_| next < MAX_ANONYMOUS) {
+            next += 1;
+            for member in self.members(record) {
+                let bit_offset = base.wrapping_add(member.bit_offset);
+                if !member.name.is_empty() {
+                    named.push(Member { bit_offset, ..member });
+                } else if let (Some(inner), Type::Record { .. }) = self.complete(member.ty) {
+                    pending.push((inner, bit_offset));
+                }
+            }
+        }
+        named
+    }
+}
