@@ -96,7 +96,7 @@ impl<'a> Image<'a> {
     /// One name's token codes, and where the next name starts. A long name has two length bytes.
     fn name_at(&self, at: usize) -> Option<(&'a [u8], usize)> {
         let (length, start) = match *self.bytes.get(at..)? {
-            [0, ..] | [] | [0x80..] => return None,
+            [0, ..] | [] | [0x80..=0xff] => return None,
             [low @ 0x80..=0xff, high, ..] => (usize::from(low & 0x7f) | usize::from(high) << 7, at + 2),
             [length, ..] => (usize::from(length), at + 1),
         };

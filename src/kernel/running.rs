@@ -18,6 +18,7 @@ pub(crate) struct Running<'a> {
     pub(crate) release: String,
     pub(crate) machine: String,
     tracefs: Vec<PathBuf>,
+    has_modules: OnceLock<bool>,
     symbols: OnceLock<Result<SymbolList<'a>>>,
     traceable: OnceLock<Option<FxHashSet<&'a str>>>,
     blacklist: OnceLock<Option<Vec<(Range<LinkAddress>, &'a str)>>>,
@@ -34,6 +35,7 @@ impl<'a> Running<'a> {
             release: system.release().to_string_lossy().into(),
             machine: system.machine().to_string_lossy().into(),
             tracefs: tracefs.map_or_else(|| Self::TRACEFS_MOUNTS.map(PathBuf::from).into(), |given| vec![given.into()]),
+            has_modules: OnceLock::new(),
             symbols: OnceLock::new(),
             traceable: OnceLock::new(),
             blacklist: OnceLock::new(),
@@ -55,7 +57,7 @@ impl<'a> Running<'a> {
     }
 
     pub(crate) fn has_modules(&self) -> bool {
-        read_regular("/proc/modules".as_ref()).is_ok_and(|list| !list.is_empty())
+        *self.has_modules.get_or_init(|| read_regular("/proc/modules".as_ref()).is_ok_and(|list| !list.is_empty()))
     }
 
     fn text(&self, path: &Path) -> Result<&'a str> {

@@ -47,6 +47,12 @@ pub(crate) fn module_paths(locator: &Locator, file: &Path, release: &str, name: 
     trees.into_iter().filter_map(move |tree| find_module(&tree, name, limits::NESTING))
 }
 
+/// Where a debug package may have put a module's debug file.
+pub(crate) fn module_debug_paths(locator: &Locator, module: &Path, release: &str, name: &str) -> Vec<PathBuf> {
+    let trees = installed_paths(locator, module, &format!("usr/lib/debug/lib/modules/{release}"));
+    trees.iter().filter_map(|tree| find_module(tree, name, limits::NESTING)).collect()
+}
+
 fn find_module(directory: &Path, name: &str, depth: usize) -> Option<PathBuf> {
     let mut names = entries(directory);
     // The loader prefers a module that was installed later to the kernel's own.
@@ -54,7 +60,7 @@ fn find_module(directory: &Path, name: &str, depth: usize) -> Option<PathBuf> {
     names.into_iter().find_map(|entry| {
         let path = directory.join(&entry);
         match entry.split_once(".ko") {
-            Some((stem, "" | ".xz" | ".zst" | ".gz")) => (stem.replace('-', "_") == name).then_some(path),
+            Some((stem, "" | ".debug" | ".xz" | ".zst" | ".gz")) => (stem.replace('-', "_") == name).then_some(path),
             _ if depth > 0 && path.symlink_metadata().ok()?.is_dir() => find_module(&path, name, depth - 1),
             _ => None,
         }

@@ -8,7 +8,7 @@ mod root;
 use std::path::{Path, PathBuf};
 
 pub(crate) use debug::{DebugFile, DebugSearch, cached_by_perf};
-pub(crate) use kernel::{config_paths, image_paths, module_paths};
+pub(crate) use kernel::{config_paths, image_paths, module_debug_paths, module_paths};
 pub(crate) use programs::{find_library, find_program};
 pub(crate) use root::Root;
 

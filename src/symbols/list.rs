@@ -9,6 +9,8 @@ use crate::text::{content_lines, is_prompt, printable};
 
 pub(crate) struct SymbolList<'a> {
     pub(crate) table: SymbolTable<'a>,
+    /// The symbols of the modules that were loaded.
+    pub(crate) modules: SymbolTable<'a>,
     /// Whether every address was zero. Then the table has made-up ones, which keep the order.
     pub(crate) addresses_are_hidden: bool,
 }
@@ -55,7 +57,8 @@ impl<'a> SymbolList<'a> {
         if addresses_are_hidden {
             (1..).zip(&mut symbols).for_each(|(rank, symbol)| symbol.address = LinkAddress(rank * FUNCTION_SIZE));
         }
-        Ok(Self { table: SymbolTable::new(symbols), addresses_are_hidden })
+        let (own, modules): (Vec<_>, _) = symbols.into_iter().partition(|symbol| symbol.module().is_none());
+        Ok(Self { table: SymbolTable::new(own), modules: SymbolTable::new(modules), addresses_are_hidden })
     }
 
     /// The architecture that the list shows, if it shows one.
@@ -67,7 +70,7 @@ impl<'a> SymbolList<'a> {
         let by_symbol = |arch: &&'static dyn Arch| arch.facts().kernel.telltale_symbols.iter().any(|name| has(name));
         let by_address = |arch: &&'static dyn Arch| {
             let (first, last) = arch.facts().kernel.text_addresses;
-            let middle = self.table.code().get(self.table.code().len() / 2);
+            let middle = [&self.table, &self.modules].into_iter().find_map(|table| table.code().get(table.code().len() / 2));
             !self.addresses_are_hidden && middle.is_some_and(|symbol| (first..=last).contains(&symbol.address.0))
         };
         let all = probeaddr_arch::ALL.into_iter();

@@ -147,9 +147,8 @@ impl<'a> SymbolTable<'a> {
         family
     }
 
-    /// The address of a symbol of the binary itself, as against one of a module in a list.
     pub(crate) fn address_of(&self, name: &str) -> Option<LinkAddress> {
-        self.named(name).into_iter().find(|symbol| symbol.module().is_none()).map(|symbol| symbol.address)
+        self.named(name).first().map(|symbol| symbol.address)
     }
 
     /// The code symbols at or before an address, the nearest first.

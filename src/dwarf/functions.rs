@@ -1,0 +1,150 @@
+//! Finds functions and their inlined copies by name.
+
+use super::die::Die;
+use super::scopes::{FunctionEntry, function_entries};
+use super::units::{Home, Unit};
+use super::{DieRef, Dwarf, SourceLine};
+use crate::address::LinkAddress;
+use crate::limits::NESTING;
+use crate::symbols::{NameQuery, demangle, is_mangled, last_component, source_name};
+
+/// The code of a function, or one inlined copy of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Instance<'a> {
+    /// Without namespaces or template arguments.
+    pub(crate) name: &'a str,
+    pub(crate) die: DieRef,
+    pub(crate) entry: LinkAddress,
+    pub(crate) is_inlined: bool,
+    /// Whether its language has namespaces, so that the name alone does not identify it.
+    is_scoped: bool,
+}
+
+fn without_arguments(name: &str) -> &str {
+    if name.starts_with("operator") { name.split(" <").next() } else { name.split('<').next() }.unwrap_or(name)
+}
+
+impl<'a> Dwarf<'a> {
+    /// Scans every unit once, which beats a search for each name where there are many. It runs
+    /// outside the lock, since a worker thread that waited for it could be waiting for itself.
+    pub(crate) fn index_all_names(&self) -> &[Instance<'a>] {
+        if self.all_instances.get().is_none() {
+            let mut all = self.visit_units(self.unit_ids(Home::Main), |unit| self.instances_in(unit, None));
+            all.shrink_to_fit();
+            // By length first, which spares most comparisons a look at the text.
+            rayon::slice::ParallelSliceMut::par_sort_unstable_by_key(&mut all[..], |each| (each.name.len(), each.name.as_ptr() as usize, each.die));
+            self.all_instances.get_or_init(|| all);
+        }
+        self.all_instances.get().map_or(&[], Vec::as_slice)
+    }
+
+    /// Every instance that a name or a glob matches, in the order of the debug info.
+    pub(crate) fn instances(&self, text: &str) -> Vec<Instance<'a>> {
+        let demangled = demangle(text);
+        let query = NameQuery::new(&demangled);
+        let name = last_component(&demangled);
+        let last = NameQuery::new(&name);
+        let units = (!last.is_glob() && self.all_instances.get().is_none()).then(|| self.units_naming(&name)).flatten();
+        let mut found = match units {
+            Some(units) => self.visit_units(&units, |unit| self.instances_in(unit, Some(&name))),
+            None => {
+                let all = self.index_all_names();
+                let by_length = |length| all.partition_point(|each| each.name.len() < length);
+                let candidates = if last.is_glob() { all } else { &all[by_length(name.len())..by_length(name.len() + 1)] };
+                let same_string = candidates.chunk_by(|a, b| std::ptr::eq(a.name, b.name));
+                // A glob's `*` may stand for namespaces too.
+                let may_match = |first: &Instance<'_>| last.matches_symbol(first.name) || (last.is_glob() && first.is_scoped);
+                same_string.filter(|run| may_match(&run[0])).flatten().copied().collect()
+            }
+        };
+        found.retain(|instance| match instance.is_scoped {
+            true => query.matches_source_name(&self.full_name(instance)),
+            false => query.matches_symbol(instance.name),
+        });
+        found.sort_by_key(|instance| instance.die);
+        found
+    }
+
+    pub(super) fn instances_in(&self, unit: &Unit<'a>, wanted: Option<&str>) -> Vec<Instance<'a>> {
+        let entries = function_entries(unit);
+        let language = self.die_in(unit, unit.inner.header.header_size() as u32).and_then(|root| root.number(gimli::DW_AT_language));
+        let is_scoped = language.is_some_and(|language| {
+            let name = gimli::DwLang(language as u16).static_string().unwrap_or_default();
+            name.contains("plus_plus") || name.ends_with("Rust")
+        });
+        let mut names = vec![None; entries.len()];
+        let mut instances = Vec::new();
+        for (index, entry) in entries.iter().enumerate().filter(|(_, entry)| entry.has_code()) {
+            let Some(name) = self.name_of(unit, &entries, &mut names, index) else { continue };
+            if wanted.is_some_and(|wanted| wanted != name) {
+                continue;
+            }
+            let is_inside_itself = entry.is_inlined && entry.parent.is_some_and(|parent| names[parent] == Some(name));
+            if is_inside_itself && self.die_in(unit, entry.offset).is_some_and(|die| die.is_rejoined_tail()) {
+                continue;
+            }
+            let die = DieRef { unit: unit.id, offset: entry.offset };
+            let address = entry.entry_address(unit).filter(|&address| self.is_code(address));
+            instances.extend(address.map(|address| Instance { name, die, entry: address, is_inlined: entry.is_inlined, is_scoped }));
+        }
+        instances
+    }
+
+    fn name_of(&self, unit: &Unit<'a>, entries: &[FunctionEntry<'a>], names: &mut [Option<&'a str>], first: usize) -> Option<&'a str> {
+        let mut index = first;
+        for _ in 0..NESTING {
+            let name = match (names[index], entries[index].name) {
+                (Some(known), _) => known,
+                (None, Some(name)) => source_name(without_arguments(self.string(unit, name)?)),
+                (None, None) => {
+                    let origin = self.reference(unit, entries[index].origin?)?;
+                    if origin.unit == unit.id {
+                        index = entries.binary_search_by_key(&origin.offset, |entry| entry.offset).ok()?;
+                        continue;
+                    }
+                    source_name(without_arguments(self.die(origin)?.name()?))
+                }
+            };
+            (names[index], names[first]) = (Some(name), Some(name));
+            return Some(name);
+        }
+        None
+    }
+
+    /// The name with its namespaces, and with its parameters where DWARF has the mangled name.
+    pub(crate) fn full_name(&self, instance: &Instance<'a>) -> String {
+        let die = Some(instance).filter(|instance| instance.is_scoped).and_then(|instance| self.die(instance.die));
+        let full = die.and_then(|die| match die.linkage_name().filter(|name| is_mangled(name)) {
+            Some(mangled) => Some(demangle(mangled).into_owned()),
+            None => Some(die.owner_of(gimli::DW_AT_name)?.qualified_name()),
+        });
+        full.unwrap_or_else(|| instance.name.into())
+    }
+
+    /// Where a function is declared.
+    pub(crate) fn declaration(&self, function: DieRef) -> Option<SourceLine> {
+        self.die(function)?.declaration()
+    }
+
+    /// The file that was compiled to make the unit that holds an entry.
+    pub(crate) fn unit_name(&self, die: DieRef) -> Option<&'a str> {
+        Some(self.store.text(self.unit(die.unit)?.inner.name?.slice()))
+    }
+}
+
+impl Die<'_, '_> {
+    /// GCC splits a function in two, and may then inline the tail back into the head. Such a copy
+    /// claims to be called from the function's own declaration, unlike a recursive call.
+    fn is_rejoined_tail(&self) -> bool {
+        let declared = |name| self.owner_of(name).and_then(|owner| owner.number(name));
+        let call_line = self.number(gimli::DW_AT_call_line);
+        let same_column = self.number(gimli::DW_AT_call_column).is_none_or(|column| Some(column) == declared(gimli::DW_AT_decl_column));
+        call_line.is_none() || (call_line == declared(gimli::DW_AT_decl_line) && same_column)
+    }
+
+    /// The names of the namespaces and types around this entry, then its own.
+    fn qualified_name(&self) -> String {
+        let path: Vec<_> = self.ancestors().iter().chain([self]).filter_map(|die| die.string(gimli::DW_AT_name)).collect();
+        path.join("::")
+    }
+}

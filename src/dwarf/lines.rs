@@ -1,0 +1,164 @@
+//! Line tables: from an address to a line of source.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use super::Dwarf;
+use super::die::Die;
+use super::units::Unit;
+use crate::address::LinkAddress;
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct SourceFile {
+    /// Where the compiler found it.
+    pub(crate) path: PathBuf,
+    /// The same, from the directory that it was compiled in if it is below that.
+    pub(crate) shown: String,
+}
+
+/// A line of a source file.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SourceLine {
+    pub(crate) file: Arc<SourceFile>,
+    pub(crate) number: u32,
+}
+
+impl SourceLine {
+    /// The file, relative to the directory that it was compiled in if it is below that.
+    pub fn file(&self) -> &str {
+        &self.file.shown
+    }
+
+    /// The line's number, counted from 1.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+}
+
+impl fmt::Display for SourceLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file(), self.number)
+    }
+}
+
+impl SourceFile {
+    /// Whether `text` is the file's path, or a tail of it.
+    pub(crate) fn is_named(&self, text: &str) -> bool {
+        self.path.ends_with(tidy(text.as_ref())) || self.shown == text
+    }
+}
+
+/// Removes `.` and `..` without asking the file system, which may not have the source.
+fn tidy(path: &Path) -> PathBuf {
+    let mut tidied = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if tidied.file_name().is_some() => drop(tidied.pop()),
+            _ => tidied.push(part),
+        }
+    }
+    tidied
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Row {
+    pub(super) address: LinkAddress,
+    pub(super) file: u32,
+    /// Zero for code that belongs to no line.
+    pub(super) line: u32,
+    pub(super) is_statement: bool,
+    ends_prologue: bool,
+    ends_sequence: bool,
+}
+
+/// One unit's rows, in order of address.
+#[derive(Default)]
+pub(super) struct LineTable {
+    pub(super) rows: Vec<Row>,
+    files: Vec<std::sync::OnceLock<Option<Arc<SourceFile>>>>,
+}
+
+impl<'a> Unit<'a> {
+    /// The unit that has the line program.
+    pub(super) fn with_lines(&self) -> &Self {
+        self.skeleton.as_deref().unwrap_or(self)
+    }
+}
+
+impl<'a> Dwarf<'a> {
+    pub(super) fn line_table<'u>(&self, unit: &'u Unit<'a>) -> &'u LineTable {
+        unit.lines.get_or_init(|| self.run_line_program(unit.with_lines()).unwrap_or_default())
+    }
+
+    fn run_line_program(&self, unit: &Unit<'a>) -> Option<LineTable> {
+        let mut program = unit.inner.line_program.clone()?.rows();
+        let mut rows = Vec::new();
+        while let Ok(Some((_, row))) = program.next_row() {
+            rows.push(Row {
+                address: LinkAddress(row.address()),
+                file: row.file_index() as u32,
+                line: row.line().map_or(0, |line| line.get() as u32),
+                is_statement: row.is_stmt() && !row.end_sequence(),
+                ends_prologue: row.prologue_end(),
+                ends_sequence: row.end_sequence(),
+            });
+        }
+        let mut sequences: Vec<_> = rows.split_inclusive(|row| row.ends_sequence).collect();
+        sequences.retain(|rows| self.is_code(rows[0].address) && rows[0].address < rows[rows.len() - 1].address);
+        sequences.sort_by_key(|rows| rows[0].address);
+        Some(LineTable { rows: sequences.concat(), files: vec![Default::default(); program.header().file_names().len() + 1] })
+    }
+
+    /// The file with an index in a unit's line table.
+    pub(super) fn source_file(&self, unit: &Unit<'a>, index: u64) -> Option<Arc<SourceFile>> {
+        let read = || {
+            let unit = unit.with_lines();
+            let header = unit.inner.line_program.as_ref()?.header();
+            let file = header.file(index)?;
+            let text = |value| Path::new(self.string(unit, value).unwrap_or_default());
+            let base = tidy(self.store.text(unit.inner.comp_dir.map_or(&[], |directory| directory.slice())).as_ref());
+            let directory = file.directory(header).filter(|_| file.directory_index() != 0).map_or(Path::new(""), text);
+            let relative = tidy(&directory.join(text(file.path_name())));
+            let shown = relative.strip_prefix(&base).unwrap_or(&relative).display().to_string();
+            Some(Arc::new(SourceFile { path: tidy(&base.join(relative)), shown }))
+        };
+        match unit.lines.get().and_then(|table| table.files.get(index as usize)) {
+            Some(cached) => cached.get_or_init(read).clone(),
+            None => read(),
+        }
+    }
+
+    pub(super) fn line_in(&self, unit: &Unit<'a>, address: LinkAddress) -> Option<SourceLine> {
+        let rows = &self.line_table(unit).rows;
+        let row = rows[..rows.partition_point(|row| row.address <= address)].last().filter(|row| !row.ends_sequence && row.line != 0)?;
+        Some(SourceLine { file: self.source_file(unit, row.file.into())?, number: row.line })
+    }
+
+    /// Where the code starts that follows a function's prologue: at the row that says so, or else
+    /// at the second row, as debuggers have it. `entry` is past any code that direct calls skip.
+    pub(crate) fn prologue_end(&self, function: &Range<LinkAddress>, entry: LinkAddress) -> Option<LinkAddress> {
+        let rows = &self.line_table(self.unit_at(entry)?).rows;
+        let inside = rows[rows.partition_point(|row| row.address < function.start)..].iter().take_while(|row| row.address < function.end);
+        let marked = inside.clone().find(|row| row.ends_prologue);
+        marked.or_else(|| inside.clone().find(|row| row.address > entry && row.is_statement)).map(|row| row.address.max(entry))
+    }
+}
+
+impl Die<'_, '_> {
+    fn source_line(&self, file: gimli::DwAt, line: gimli::DwAt) -> Option<SourceLine> {
+        let (with_file, with_line) = (self.owner_of(file)?, self.owner_of(line)?);
+        let file = self.dwarf.source_file(with_file.unit, with_file.number(file)?)?;
+        Some(SourceLine { file, number: with_line.number(line)?.try_into().ok()? })
+    }
+
+    pub(super) fn declaration(&self) -> Option<SourceLine> {
+        self.source_line(gimli::DW_AT_decl_file, gimli::DW_AT_decl_line)
+    }
+
+    pub(super) fn call_line(&self) -> Option<SourceLine> {
+        self.value(gimli::DW_AT_call_line).and_then(|_| self.source_line(gimli::DW_AT_call_file, gimli::DW_AT_call_line))
+    }
+}

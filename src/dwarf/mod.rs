@@ -1,0 +1,110 @@
+//! DWARF, through gimli: functions and their inlined copies, lines, variables and types.
+//!
+//! Nothing is parsed until it is asked for, and then only the units that can hold the answer.
+
+mod die;
+mod functions;
+mod line_sites;
+mod lines;
+mod location;
+mod scopes;
+mod search;
+mod split;
+mod types;
+mod units;
+mod variables;
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+pub(crate) use die::DieRef;
+use elsa::sync::FrozenMap;
+pub(crate) use functions::Instance;
+pub(crate) use line_sites::{FileLines, LineSite};
+pub use lines::SourceLine;
+pub(crate) use lines::SourceFile;
+pub(crate) use location::{Base, Location, Sum};
+use probeaddr_arch::Width;
+use rustc_hash::FxHashMap;
+pub(crate) use scopes::SourceFrame;
+use units::{Unit, UnitId};
+pub(crate) use variables::{FunctionFacts, Variable, Whereabouts};
+
+use crate::address::LinkAddress;
+use crate::bytes::{Reader, reader};
+use crate::elf::Elf;
+use crate::locate::{DebugFile, Locator};
+use crate::store::Store;
+
+type Sections<'a> = gimli::Dwarf<Reader<'a>>;
+
+pub(crate) struct Dwarf<'a> {
+    store: &'a Store,
+    locator: Arc<Locator>,
+    /// The binary's path on the host, beside which split DWARF may be.
+    path: PathBuf,
+    width: Width,
+    /// The addresses that hold code. The linker leaves discarded functions outside them.
+    code: Vec<Range<LinkAddress>>,
+    sections: Arc<Sections<'a>>,
+    units: FrozenMap<UnitId, Box<Option<Unit<'a>>>>,
+    unit_offsets: [OnceLock<Vec<UnitId>>; 2],
+    /// From `.debug_aranges`, and from the units that it leaves out.
+    unit_ranges: [OnceLock<Vec<(Range<LinkAddress>, UnitId)>>; 2],
+    type_units: OnceLock<FxHashMap<u64, DieRef>>,
+    package: OnceLock<Option<gimli::DwarfPackage<Reader<'a>>>>,
+    /// The first split DWARF file that could not be found.
+    missing_split_file: OnceLock<String>,
+    all_instances: OnceLock<Vec<Instance<'a>>>,
+}
+
+impl<'a> Dwarf<'a> {
+    /// Reads the DWARF in `elf`, whose path is `debug_path`, for the binary at `path`.
+    pub(crate) fn load(locator: Arc<Locator>, elf: &Elf<'a>, debug_path: &Path, path: &Path) -> Result<Self, String> {
+        let mut sections = load_sections(elf)?;
+        if let Some(supplement) = DebugFile::supplement(&locator, elf, debug_path)? {
+            sections.set_sup(load_sections(&supplement.elf)?);
+        }
+        Ok(Self {
+            store: elf.store,
+            locator,
+            path: path.into(),
+            width: elf.width(),
+            code: elf.sections.iter().filter(|section| section.is_executable()).map(|section| section.range()).collect(),
+            sections: Arc::new(sections),
+            units: FrozenMap::new(),
+            unit_offsets: Default::default(),
+            unit_ranges: Default::default(),
+            type_units: OnceLock::new(),
+            package: OnceLock::new(),
+            missing_split_file: OnceLock::new(),
+            all_instances: OnceLock::new(),
+        })
+    }
+
+    fn is_code(&self, address: LinkAddress) -> bool {
+        self.code.iter().any(|range| range.contains(&address))
+    }
+
+    /// A `.dwo` file that was needed so far and not found.
+    pub(crate) fn missing_split_file(&self) -> Option<&str> {
+        self.missing_split_file.get().map(String::as_str)
+    }
+}
+
+fn load_sections<'a>(elf: &Elf<'a>) -> Result<Sections<'a>, String> {
+    use gimli::SectionId::{DebugMacinfo, DebugMacro, DebugNames};
+    let sections = Sections::load(|id| match id {
+        DebugMacinfo | DebugMacro | DebugNames => Ok(reader(&[])),
+        _ => elf.section_data(id.name()).map(reader),
+    })?;
+    if u32::try_from(bytes_of(&sections.debug_info).len()).is_err() {
+        return Err("its .debug_info is larger than the limit of 4 GiB".into());
+    }
+    Ok(sections)
+}
+
+fn bytes_of<'a>(section: &impl gimli::Section<Reader<'a>>) -> &'a [u8] {
+    section.reader().slice()
+}

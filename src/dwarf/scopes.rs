@@ -1,0 +1,202 @@
+//! Which functions, real and inlined, cover an address.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use gimli::UnitOffset;
+
+use super::die::{Die, Value};
+use super::units::Unit;
+use super::{DieRef, Dwarf, SourceLine};
+use crate::address::LinkAddress;
+use crate::limits::NESTING;
+use crate::symbols::demangle;
+
+/// The attributes of a function's entry that say what and where it is.
+#[derive(Default)]
+pub(super) struct FunctionEntry<'a> {
+    pub(super) offset: u32,
+    /// The index of the function that it is inside.
+    pub(super) parent: Option<usize>,
+    pub(super) is_inlined: bool,
+    pub(super) name: Option<Value<'a>>,
+    pub(super) origin: Option<Value<'a>>,
+    low: Option<Value<'a>>,
+    high: Option<Value<'a>>,
+    ranges: Option<Value<'a>>,
+    entry: Option<Value<'a>>,
+}
+
+impl<'a> FunctionEntry<'a> {
+    pub(super) fn has_code(&self) -> bool {
+        self.low.is_some() || self.ranges.is_some() || self.entry.is_some()
+    }
+
+    fn address(unit: &Unit<'a>, value: Option<Value<'a>>) -> Option<LinkAddress> {
+        unit.gimli().attr_address(value?).ok()?.map(LinkAddress)
+    }
+
+    fn ranges(&self, unit: &Unit<'a>) -> impl Iterator<Item = Range<LinkAddress>> + use<'a> {
+        let single = Self::address(unit, self.low).map(|low| {
+            let length = || Some(low.plus(self.high?.udata_value()?));
+            low..Self::address(unit, self.high).or_else(length).unwrap_or(low)
+        });
+        let list = self.ranges.and_then(|list| unit.gimli().attr_ranges(list).ok()?);
+        let listed = list.into_iter().flat_map(|list| list.map_while(Result::ok));
+        single.filter(|_| self.ranges.is_none()).into_iter().chain(listed.map(|range| LinkAddress(range.begin)..LinkAddress(range.end)))
+    }
+
+    /// `DW_AT_entry_pc`. Without it, an inlined copy is entered at its lowest address, and a real
+    /// function at its first range, since its cold part may lie lower.
+    pub(super) fn entry_address(&self, unit: &Unit<'a>) -> Option<LinkAddress> {
+        let mut starts = std::iter::once_with(|| self.ranges(unit)).flatten().map(|range| range.start);
+        Self::address(unit, self.entry).or_else(|| match self.entry.and_then(|offset| offset.udata_value()) {
+            Some(offset) => Some(starts.next()?.plus(offset)),
+            None if self.is_inlined => starts.min(),
+            None => starts.next(),
+        })
+    }
+}
+
+/// Every function entry of a unit, in order. This loop is where a full scan spends its time.
+pub(super) fn function_entries<'a>(unit: &Unit<'a>) -> Vec<FunctionEntry<'a>> {
+    let mut found = Vec::new();
+    let mut open: Vec<(isize, usize)> = Vec::new();
+    let mut read = || -> gimli::Result<()> {
+        let mut entries = unit.inner.entries_raw(None)?;
+        while !entries.is_empty() {
+            let (depth, UnitOffset(offset)) = (entries.next_depth(), entries.next_offset());
+            let Some(abbreviation) = entries.read_abbreviation()? else { continue };
+            while open.pop_if(|&mut (open_depth, _)| open_depth >= depth).is_some() {}
+            let is_inlined = abbreviation.tag() == gimli::DW_TAG_inlined_subroutine;
+            if !is_inlined && abbreviation.tag() != gimli::DW_TAG_subprogram {
+                entries.skip_attributes(abbreviation.attributes())?;
+                continue;
+            }
+            let parent = open.last().map(|&(_, index)| index);
+            let mut function = FunctionEntry { offset: offset as u32, parent, is_inlined, ..Default::default() };
+            for specification in abbreviation.attributes() {
+                let field = match specification.name() {
+                    gimli::DW_AT_name => &mut function.name,
+                    gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => &mut function.origin,
+                    gimli::DW_AT_low_pc => &mut function.low,
+                    gimli::DW_AT_high_pc => &mut function.high,
+                    gimli::DW_AT_ranges => &mut function.ranges,
+                    gimli::DW_AT_entry_pc => &mut function.entry,
+                    _ => {
+                        entries.skip_attributes(std::slice::from_ref(specification))?;
+                        continue;
+                    }
+                };
+                *field = Some(entries.read_attribute(*specification)?.value());
+            }
+            open.push((depth, found.len()));
+            found.push(function);
+        }
+        Ok(())
+    };
+    // A damaged unit gives the functions before the damage.
+    let _ = read();
+    found
+}
+
+/// The functions of one unit that have code.
+#[derive(Default)]
+pub(super) struct ScopeTree {
+    scopes: Vec<Scope>,
+    ranges: Vec<Range<LinkAddress>>,
+    /// The ranges of the real functions, in order, each with the index of its scope.
+    real: Vec<(Range<LinkAddress>, u32)>,
+}
+
+struct Scope {
+    offset: u32,
+    ranges: Range<u32>,
+    /// The index after the last scope inside this one.
+    end: u32,
+    is_inlined: bool,
+}
+
+impl ScopeTree {
+    fn new<'a>(dwarf: &Dwarf<'a>, unit: &Unit<'a>) -> Self {
+        let entries = function_entries(unit);
+        let mut tree = Self::default();
+        for (index, entry) in (0..).zip(&entries) {
+            let first = tree.ranges.len();
+            tree.ranges.extend(entry.ranges(unit));
+            if !entry.is_inlined {
+                tree.real.extend(tree.ranges[first..].iter().filter(|range| dwarf.is_code(range.start)).map(|range| (range.clone(), index)));
+            }
+            let ranges = first as u32..tree.ranges.len() as u32;
+            tree.scopes.push(Scope { offset: entry.offset, ranges, end: index + 1, is_inlined: entry.is_inlined });
+        }
+        for (index, entry) in entries.iter().enumerate().rev() {
+            if let Some(parent) = entry.parent {
+                tree.scopes[parent].end = tree.scopes[parent].end.max(tree.scopes[index].end);
+            }
+        }
+        tree.real.sort_by_key(|(range, _)| range.start);
+        tree
+    }
+
+    /// The offsets of the entries that cover an address, the real function first.
+    fn covering(&self, address: LinkAddress) -> Vec<u32> {
+        let started = &self.real[..self.real.partition_point(|(range, _)| range.start <= address)];
+        let Some(&(_, real)) = started.iter().rev().take(NESTING).find(|(range, _)| range.contains(&address)) else { return Vec::new() };
+        let mut stack = vec![self.scopes[real as usize].offset];
+        let (mut next, mut end) = (real + 1, self.scopes[real as usize].end);
+        while next < end {
+            let scope = &self.scopes[next as usize];
+            let ranges = &self.ranges[scope.ranges.start as usize..scope.ranges.end as usize];
+            if scope.is_inlined && ranges.iter().any(|range| range.contains(&address)) {
+                stack.push(scope.offset);
+                (next, end) = (next + 1, scope.end);
+            } else {
+                next = scope.end;
+            }
+        }
+        stack
+    }
+}
+
+/// One function of an inline stack.
+#[derive(Clone, Debug)]
+pub(crate) struct SourceFrame<'a> {
+    pub(crate) function: Option<Cow<'a, str>>,
+    pub(crate) line: Option<SourceLine>,
+    pub(crate) is_inlined: bool,
+}
+
+impl<'a> Dwarf<'a> {
+    pub(super) fn functions_in<'d>(&'d self, unit: &'d Unit<'a>, address: LinkAddress) -> Vec<Die<'d, 'a>> {
+        let offsets = unit.scopes.get_or_init(|| ScopeTree::new(self, unit)).covering(address);
+        offsets.into_iter().filter_map(|offset| self.die_in(unit, offset)).collect()
+    }
+
+    /// The functions that cover an address: the real one, then each that is inlined into the last.
+    pub(crate) fn functions_at(&self, address: LinkAddress) -> Vec<DieRef> {
+        self.unit_at(address).map_or_else(Vec::new, |unit| self.functions_in(unit, address).iter().map(Die::id).collect())
+    }
+
+    /// The inline stack at an address, the innermost function first.
+    pub(crate) fn source_frames(&self, address: LinkAddress) -> Vec<SourceFrame<'a>> {
+        let Some(unit) = self.unit_at(address) else { return Vec::new() };
+        let mut line = self.line_in(unit, address);
+        let mut frames = Vec::new();
+        for die in self.functions_in(unit, address).iter().rev() {
+            let function = die.linkage_name().filter(|name| crate::symbols::is_mangled(name)).or_else(|| die.name()).map(demangle);
+            let is_inlined = die.tag() == gimli::DW_TAG_inlined_subroutine;
+            frames.push(SourceFrame { function, line: std::mem::replace(&mut line, die.call_line()), is_inlined });
+        }
+        // Assembly has lines but no functions.
+        if frames.last().is_none_or(|last| last.is_inlined) {
+            frames.push(SourceFrame { function: None, line, is_inlined: false });
+        }
+        frames
+    }
+
+    /// The line from which an inlined copy was called.
+    pub(crate) fn call_line(&self, copy: DieRef) -> Option<SourceLine> {
+        self.die(copy)?.call_line()
+    }
+}

@@ -1,0 +1,126 @@
+//! Tells which units can mention a name, by searching bytes and parsing nothing.
+//!
+//! Every answer is a superset. Where that cannot be promised, it is all the units.
+
+use memchr::memmem::{self, Finder};
+use rayon::prelude::*;
+
+use super::die::Die;
+use super::units::{Home, Unit, UnitId};
+use super::{DieRef, Dwarf, bytes_of};
+use crate::bytes::u32_at;
+
+/// With more byte strings than this to look for, it is as quick to parse.
+const MAX_NEEDLES: usize = 12;
+
+/// The positions of any of the needles, in order.
+fn find_all(haystack: &[u8], needles: &[Vec<u8>]) -> Vec<usize> {
+    // Small enough to stay in the cache from one needle to the next.
+    const CHUNK: usize = 128 << 10;
+    let finders: Vec<_> = needles.iter().map(Finder::new).collect();
+    let in_chunk = |index: usize| {
+        let start = index * CHUNK;
+        let each = finders.iter().flat_map(move |finder| {
+            let chunk = &haystack[start..haystack.len().min(start + CHUNK + finder.needle().len())];
+            // One hit can overlap the next, so the search resumes a byte after each.
+            let next = move |from: usize| Some(from + finder.find(chunk.get(from..)?)?);
+            std::iter::successors(next(0), move |&at| next(at + 1)).map(move |at| start + at)
+        });
+        each.collect::<Vec<_>>()
+    };
+    let mut hits: Vec<_> = (0..haystack.len().div_ceil(CHUNK)).into_par_iter().with_min_len(16).flat_map_iter(in_chunk).collect();
+    hits.sort_unstable();
+    hits
+}
+
+fn offset_needle(offset: usize) -> Vec<u8> {
+    (offset as u32).to_le_bytes().into()
+}
+
+impl<'a> Dwarf<'a> {
+    /// The units in which something may be called `name`, or `name<...>`. `None` means any.
+    pub(super) fn units_naming(&self, name: &str) -> Option<Vec<UnitId>> {
+        if name.len() < 3 || self.names_are_indirect() {
+            return None;
+        }
+        // The linker lets a string share the tail of a longer one, so each occurrence may be used.
+        let strings = bytes_of(&self.sections.debug_str);
+        let ends_name = |&at: &usize| matches!(strings.get(at + name.len()), Some(0 | b'<'));
+        let mut needles: Vec<_> = find_all(strings, &[name.into()]).into_iter().filter(ends_name).map(offset_needle).collect();
+        needles.push(name.into());
+        if needles.len() > MAX_NEEDLES {
+            return None;
+        }
+        let hits = find_all(bytes_of(&self.sections.debug_info), &needles);
+        let mut units: Vec<_> = hits.into_iter().filter_map(|at| self.unit_holding(Home::Main, at)).collect();
+        units.dedup();
+        Some(units)
+    }
+
+    /// Whether a unit can have a copy of a function and not hold the name or its offset itself.
+    fn names_are_indirect(&self) -> bool {
+        use gimli::{DW_AT_GNU_dwo_name, DW_AT_abstract_origin, DW_AT_specification, DW_FORM_ref_addr, DW_FORM_strp};
+        let across_units = [DW_AT_abstract_origin, DW_AT_specification].map(|name| vec![name.0 as u8, DW_FORM_ref_addr.0 as u8]);
+        let gnu_split = vec![DW_AT_GNU_dwo_name.0 as u8 | 0x80, (DW_AT_GNU_dwo_name.0 >> 7) as u8, DW_FORM_strp.0 as u8];
+        self.sections.sup.is_some()
+            || !bytes_of(&self.sections.debug_str_offsets).is_empty()
+            || !bytes_of(&self.sections.debug_addr).is_empty()
+            || !find_all(bytes_of(&self.sections.debug_abbrev), &[&across_units[..], &[gnu_split]].concat()).is_empty()
+    }
+
+    /// The units whose line table may list a file with this base name.
+    pub(super) fn units_listing(&self, base_name: &str) -> Vec<UnitId> {
+        let all = self.unit_ids(Home::Main);
+        let name = [base_name.as_bytes(), b"\0"].concat();
+        let tables = [bytes_of(&self.sections.debug_line_str), bytes_of(&self.sections.debug_str)];
+        let mut needles: Vec<_> = tables.iter().flat_map(|table| memmem::find_iter(table, &name)).map(offset_needle).collect();
+        needles.push(name);
+        if needles.len() > 4 * MAX_NEEDLES || self.sections.sup.is_some() {
+            return all.into();
+        }
+        let programs = bytes_of(&self.sections.debug_line);
+        let hits = find_all(programs, &needles);
+        let lists_it = |&id: &UnitId| {
+            let Some(start) = self.line_program_offset(id) else { return false };
+            // In 64-bit DWARF this length is all ones, which errs on the safe side.
+            let end = start + 4 + u32_at(programs, start).unwrap_or(0) as usize;
+            hits.get(hits.partition_point(|&at| at < start)).is_some_and(|&at| at < end)
+        };
+        if hits.is_empty() { Vec::new() } else { all.par_iter().copied().filter(lists_it).collect() }
+    }
+
+    /// The entries outside any function or type that have this name and one of these tags.
+    pub(super) fn top_level_entries(&self, unit: &Unit<'a>, tags: &[gimli::DwTag], name: &str) -> Vec<DieRef> {
+        let mut found = Vec::new();
+        let Ok(mut entries) = unit.inner.entries_raw(None) else { return found };
+        // Only the children of the unit and of its namespaces count.
+        let mut open_depth = 1;
+        while !entries.is_empty() {
+            let (depth, offset) = (entries.next_depth(), entries.next_offset().0 as u32);
+            open_depth = open_depth.min(depth.max(1));
+            let Ok(abbreviation) = entries.read_abbreviation() else { break };
+            let Some(abbreviation) = abbreviation else { continue };
+            if entries.skip_attributes(abbreviation.attributes()).is_err() {
+                break;
+            }
+            if depth == open_depth && abbreviation.tag() == gimli::DW_TAG_namespace {
+                open_depth += 1;
+            } else if depth == open_depth && tags.contains(&abbreviation.tag()) {
+                found.extend(self.die_in(unit, offset).filter(|die| die.name() == Some(name)).as_ref().map(Die::id));
+            }
+        }
+        found
+    }
+
+    /// Such entries in other units, as far as the first units that have one for which `accept` holds.
+    pub(super) fn find_top_level(&self, tags: &[gimli::DwTag], name: &str, accept: impl Fn(&Die<'_, 'a>) -> bool + Sync) -> Vec<DieRef> {
+        let all = || [self.unit_ids(Home::Main), self.unit_ids(Home::Supplement)].concat();
+        let in_unit = |unit: &Unit<'a>| {
+            let mut found = self.top_level_entries(unit, tags, name);
+            found.retain(|id| self.die_in(unit, id.offset).is_some_and(|die| accept(&die)));
+            found
+        };
+        let candidates = self.units_naming(name).unwrap_or_else(all);
+        candidates.chunks(32).map(|ids| self.visit_units(ids, in_unit)).find(|found| !found.is_empty()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,122 @@
+//! DWARF's types.
+
+use gimli::Operation;
+
+use super::die::{Die, Value};
+use super::units::{Home, UnitId};
+use super::{DieRef, Dwarf};
+use crate::types::{Member, Type, TypeId, Types};
+
+const HOMES: [Home; 3] = [Home::Main, Home::Supplement, Home::Types];
+
+/// Packs a unit's offset (32 bits), an entry's offset (30) and the unit's home (2).
+fn pack(die: DieRef) -> Option<TypeId> {
+    (die.offset < 1 << 30).then(|| TypeId(u64::from(die.unit.offset) << 32 | u64::from(die.offset) << 2 | die.unit.home as u64))
+}
+
+fn unpack(id: TypeId) -> Option<DieRef> {
+    Some(DieRef { unit: UnitId { home: *HOMES.get(id.0 as usize & 3)?, offset: (id.0 >> 32) as u32 }, offset: id.0 as u32 >> 2 })
+}
+
+impl<'d, 'a> Die<'d, 'a> {
+    pub(super) fn type_id(&self) -> Option<TypeId> {
+        pack(self.owner_of(gimli::DW_AT_type)?.reference(gimli::DW_AT_type)?)
+    }
+
+    /// The dimensions of an array are the children of its entry. The id of a dimension stands for
+    /// the array that starts there, which is how `a[1]` of an `int a[2][3]` gets a type.
+    fn array_from(&self, dimension: Option<DieRef>) -> Type<'a> {
+        let dimensions = self.children();
+        let index = dimensions.iter().position(|each| Some(each.id()) == dimension).unwrap_or(0);
+        let length = dimensions.get(index).and_then(|each| {
+            each.number(gimli::DW_AT_count).or_else(|| each.number(gimli::DW_AT_upper_bound)?.checked_add(1))
+        });
+        Type::Array { element: dimensions.get(index + 1).map_or_else(|| self.type_id(), |inner| pack(inner.id())), length }
+    }
+
+    fn member(&self) -> Option<Member<'a>> {
+        let byte_offset = match self.value(gimli::DW_AT_data_member_location) {
+            None => 0,
+            Some(Value::Exprloc(expression)) => match expression.operations(self.unit.inner.encoding()).map_while(Result::ok).collect::<Vec<_>>()[..] {
+                [Operation::PlusConstant { value }] => value,
+                // A virtual base class is found through the object's table.
+                _ => return None,
+            },
+            Some(_) => self.number(gimli::DW_AT_data_member_location)?,
+        };
+        let (ty, bits) = (self.type_id(), self.number(gimli::DW_AT_bit_size));
+        let in_container = match self.value(gimli::DW_AT_bit_offset) {
+            // DWARF 4 counts from the container's most significant bit, and may go below zero.
+            Some(from_top) => {
+                let container = self.number(gimli::DW_AT_byte_size).or_else(|| self.dwarf.size(ty))?;
+                let from_top = from_top.udata_value().or_else(|| Some(from_top.sdata_value()? as u64))?;
+                container.wrapping_mul(8).wrapping_sub(from_top).wrapping_sub(bits?)
+            }
+            None => self.number(gimli::DW_AT_data_bit_offset).unwrap_or(0),
+        };
+        Some(Member { name: self.string(gimli::DW_AT_name).unwrap_or_default(), ty, bit_offset: byte_offset.wrapping_mul(8).wrapping_add(in_container), bits })
+    }
+}
+
+impl<'a> Dwarf<'a> {
+    fn type_entry(&self, id: TypeId) -> Option<Die<'_, 'a>> {
+        let die = self.die(unpack(id)?)?;
+        Some(die.follow(gimli::DW_AT_signature).unwrap_or(die))
+    }
+}
+
+impl<'a> Types<'a> for Dwarf<'a> {
+    fn link(&self, id: TypeId) -> Option<Type<'a>> {
+        use gimli::{DW_ATE_complex_float, DW_ATE_decimal_float, DW_ATE_float, DW_ATE_signed, DW_ATE_signed_char, DW_ATE_unsigned_char};
+        let die = self.type_entry(id)?;
+        let (name, size, inner) = (die.name().unwrap_or_default(), die.number(gimli::DW_AT_byte_size), die.type_id());
+        let record = |keyword| Type::Record { keyword, name, size: size.filter(|_| !die.has(gimli::DW_AT_declaration)) };
+        Some(match die.tag() {
+            gimli::DW_TAG_enumeration_type if inner.is_some() => Type::Typedef(if name.is_empty() { "enum" } else { name }, inner),
+            gimli::DW_TAG_enumeration_type => {
+                let is_negative = |each: &Die<'_, '_>| matches!(each.value(gimli::DW_AT_const_value), Some(Value::Sdata(..0)));
+                Type::Integer { name, size: size?, is_signed: die.children().iter().any(is_negative), is_character: false }
+            }
+            gimli::DW_TAG_base_type => match gimli::DwAte(die.number(gimli::DW_AT_encoding)? as u8) {
+                encoding if [DW_ATE_float, DW_ATE_complex_float, DW_ATE_decimal_float].contains(&encoding) => Type::Float { name, size: size? },
+                encoding => Type::Integer {
+                    name,
+                    size: size?,
+                    is_signed: [DW_ATE_signed, DW_ATE_signed_char].contains(&encoding),
+                    is_character: [DW_ATE_signed_char, DW_ATE_unsigned_char].contains(&encoding),
+                },
+            },
+            gimli::DW_TAG_pointer_type | gimli::DW_TAG_reference_type | gimli::DW_TAG_rvalue_reference_type => Type::Pointer(inner),
+            gimli::DW_TAG_array_type => die.array_from(None),
+            gimli::DW_TAG_subrange_type => die.ancestors().pop()?.array_from(Some(die.id())),
+            gimli::DW_TAG_structure_type => record("struct"),
+            gimli::DW_TAG_class_type => record("class"),
+            gimli::DW_TAG_union_type => record("union"),
+            gimli::DW_TAG_typedef => Type::Typedef(name, inner),
+            gimli::DW_TAG_const_type => Type::Qualified("const", inner),
+            gimli::DW_TAG_volatile_type => Type::Qualified("volatile", inner),
+            gimli::DW_TAG_restrict_type => Type::Qualified("restrict", inner),
+            gimli::DW_TAG_atomic_type => Type::Qualified("_Atomic", inner),
+            gimli::DW_TAG_subroutine_type => Type::Function,
+            _ => Type::Void,
+        })
+    }
+
+    fn members(&self, record: TypeId) -> Vec<Member<'a>> {
+        let children = self.type_entry(record).map_or_else(Vec::new, |die| die.children());
+        let is_stored = |die: &&Die<'_, 'a>| matches!(die.tag(), gimli::DW_TAG_member | gimli::DW_TAG_inheritance) && !die.has(gimli::DW_AT_declaration);
+        children.iter().filter(is_stored).filter_map(Die::member).collect()
+    }
+
+    fn definition(&self, declared: TypeId) -> Option<TypeId> {
+        let die = self.type_entry(declared)?;
+        let found = self.find_top_level(&[die.tag()], die.name()?, |each| each.has(gimli::DW_AT_byte_size));
+        // Unrelated files may use one name for different structs.
+        let sizes: Vec<_> = found.iter().map(|&id| self.die(id)?.number(gimli::DW_AT_byte_size)).collect();
+        pack(*found.first().filter(|_| sizes.iter().all(|size| *size == sizes[0]))?)
+    }
+
+    fn pointer_size(&self) -> u64 {
+        self.width.bytes().into()
+    }
+}

@@ -1,0 +1,49 @@
+//! The public name of an architecture.
+
+use std::fmt;
+use std::str::FromStr;
+
+use probeaddr_arch::Arch;
+
+use crate::error::Error;
+use crate::text;
+
+/// A supported architecture. It parses from, and prints as, `ppc64le`, `x86_64` or `i386`.
+#[derive(Clone, Copy)]
+pub struct Architecture(pub(crate) &'static dyn Arch);
+
+impl Architecture {
+    /// Its name.
+    pub fn name(self) -> &'static str {
+        self.0.facts().name
+    }
+}
+
+impl FromStr for Architecture {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let known = || text::list(probeaddr_arch::ALL.map(|arch| arch.facts().name), "or");
+        probeaddr_arch::by_name(name).map(Self).ok_or_else(|| Error::input(format!("the architecture must be {}", known())))
+    }
+}
+
+impl PartialEq for Architecture {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl Eq for Architecture {}
+
+impl fmt::Display for Architecture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl fmt::Debug for Architecture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
