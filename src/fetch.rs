@@ -156,6 +156,11 @@ impl FetchType {
         matches!(self, Self::String | Self::UserString)
     }
 
+    /// Whether the kernel reads it from an address, as against being handed a value.
+    pub(crate) fn needs_address(&self) -> bool {
+        self.is_string() || matches!(self, Self::Array(..))
+    }
+
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let Some((element, length)) = text.strip_suffix(']').and_then(|rest| rest.split_once('[')) else {
             return Self::parse_scalar(text);

@@ -81,6 +81,22 @@ pub(crate) fn near_misses<'a>(wanted: &str, candidates: impl Iterator<Item = &'a
     scored.into_iter().take(3).filter(|&(distance, _)| distance == best).map(|(_, name)| name).collect()
 }
 
+/// A clause that offers the near misses, or else all the candidates.
+pub(crate) fn did_you_mean<'a>(wanted: &str, candidates: impl Iterator<Item = &'a str> + Clone) -> String {
+    match near_misses(wanted, candidates.clone()) {
+        near if !near.is_empty() => format!("did you mean {}?", list(near, "or")),
+        _ if candidates.clone().next().is_none() => "there are none at all".into(),
+        _ => format!("there are {}", list(candidates, "and")),
+    }
+}
+
+/// Makes a C identifier of any text. Each run of other characters becomes one underscore.
+pub(crate) fn legal_name(text: &str) -> String {
+    let words: Vec<_> = text.split(|c| !is_identifier_char(c)).filter(|word| !word.is_empty()).collect();
+    let name = words.join("_");
+    if is_identifier(&name) { name } else { format!("_{name}") }
+}
+
 /// "a", "a or b", "a, b or c"; past a handful, the rest are counted.
 pub(crate) fn list<T: ToString>(items: impl IntoIterator<Item = T>, conjunction: &str) -> String {
     const SHOWN: usize = 12;

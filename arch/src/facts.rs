@@ -107,6 +107,10 @@ pub struct Facts {
     pub width: Width,
     /// Every instruction starts at a multiple of this.
     pub instruction_alignment: u8,
+    /// Whether it has load-and-reserve sequences, which a trap inside them undoes.
+    pub has_atomic_sequences: bool,
+    /// The other architectures whose programs its kernel runs.
+    pub also_runs: &'static [&'static str],
     /// The registers that unwinding and fetch arguments use.
     pub registers: &'static [RegisterInfo],
     /// Further names that tracefs accepts after `%`.
@@ -127,6 +131,8 @@ pub struct Facts {
     pub uretprobe_trampolines: &'static [u64],
     /// The size of an entry in the procedure linkage table, where its entries are code.
     pub plt_entry_size: Option<u8>,
+    /// The section, and the offset in it, that position-independent code finds its data from.
+    pub table_base: (&'static str, u64),
     /// Facts about its kernel.
     pub kernel: KernelTraits,
 }

@@ -65,6 +65,17 @@ pub enum Operand<'a> {
     Symbol(&'a str, i64),
 }
 
+/// An address that some code computes, or loads from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reference {
+    /// This far from the start of the code.
+    FromCode(i64),
+    /// This far from the base of the file's table of pointers; see [`Facts::table_base`].
+    FromTable(i64),
+    /// This very address.
+    Absolute(u64),
+}
+
 /// One architecture. Offsets count from the first byte of the code that is passed in.
 pub trait Arch: Send + Sync + std::fmt::Debug {
     /// The facts that fit in a table.
@@ -106,6 +117,14 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
     /// `offset`. Unwind tables omit the copy that is made for the call to the profiler.
     fn return_address_was_copied(&self, _code: &[u8], _offset: u32) -> bool {
         false
+    }
+
+    /// The addresses that a short function may refer to. It may list some that it does not.
+    fn references(&self, code: &[u8]) -> Vec<Reference>;
+
+    /// The bounds of the linker's call stub that holds `offset`, where stubs lie among functions.
+    fn call_stub_around(&self, _code: &[u8], _offset: usize) -> Option<std::ops::Range<usize>> {
+        None
     }
 
     /// What an ELF relocation type does, for the types that modules need.

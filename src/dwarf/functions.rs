@@ -1,5 +1,10 @@
 //! Finds functions and their inlined copies by name.
 
+use std::hash::BuildHasher;
+
+use rayon::slice::ParallelSliceMut;
+use rustc_hash::FxBuildHasher;
+
 use super::die::Die;
 use super::scopes::{FunctionEntry, function_entries};
 use super::units::{Home, Unit};
@@ -18,6 +23,11 @@ pub(crate) struct Instance<'a> {
     pub(crate) is_inlined: bool,
     /// Whether its language has namespaces, so that the name alone does not identify it.
     is_scoped: bool,
+    name_hash: u32,
+}
+
+fn hash(name: &str) -> u32 {
+    FxBuildHasher.hash_one(name) as u32
 }
 
 fn without_arguments(name: &str) -> &str {
@@ -31,8 +41,7 @@ impl<'a> Dwarf<'a> {
         if self.all_instances.get().is_none() {
             let mut all = self.visit_units(self.unit_ids(Home::Main), |unit| self.instances_in(unit, None));
             all.shrink_to_fit();
-            // By length first, which spares most comparisons a look at the text.
-            rayon::slice::ParallelSliceMut::par_sort_unstable_by_key(&mut all[..], |each| (each.name.len(), each.name.as_ptr() as usize, each.die));
+            all.par_sort_unstable_by_key(|each| each.name_hash);
             self.all_instances.get_or_init(|| all);
         }
         self.all_instances.get().map_or(&[], Vec::as_slice)
@@ -49,9 +58,9 @@ impl<'a> Dwarf<'a> {
             Some(units) => self.visit_units(&units, |unit| self.instances_in(unit, Some(&name))),
             None => {
                 let all = self.index_all_names();
-                let by_length = |length| all.partition_point(|each| each.name.len() < length);
-                let candidates = if last.is_glob() { all } else { &all[by_length(name.len())..by_length(name.len() + 1)] };
-                let same_string = candidates.chunk_by(|a, b| std::ptr::eq(a.name, b.name));
+                let same_hash = all.partition_point(|each| each.name_hash < hash(&name))..all.partition_point(|each| each.name_hash <= hash(&name));
+                let candidates = if last.is_glob() { all } else { &all[same_hash] };
+                let same_string = candidates.chunk_by(|a, b| (a.name, a.is_scoped) == (b.name, b.is_scoped));
                 // A glob's `*` may stand for namespaces too.
                 let may_match = |first: &Instance<'_>| last.matches_symbol(first.name) || (last.is_glob() && first.is_scoped);
                 same_string.filter(|run| may_match(&run[0])).flatten().copied().collect()
@@ -65,7 +74,11 @@ impl<'a> Dwarf<'a> {
         found
     }
 
-    pub(super) fn instances_in(&self, unit: &Unit<'a>, wanted: Option<&str>) -> Vec<Instance<'a>> {
+    pub(crate) fn instance(&self, function: DieRef) -> Option<Instance<'a>> {
+        self.instances_in(self.unit(function.unit)?, None).into_iter().find(|instance| instance.die == function)
+    }
+
+    fn instances_in(&self, unit: &Unit<'a>, wanted: Option<&str>) -> Vec<Instance<'a>> {
         let entries = function_entries(unit);
         let language = self.die_in(unit, unit.inner.header.header_size() as u32).and_then(|root| root.number(gimli::DW_AT_language));
         let is_scoped = language.is_some_and(|language| {
@@ -85,7 +98,7 @@ impl<'a> Dwarf<'a> {
             }
             let die = DieRef { unit: unit.id, offset: entry.offset };
             let address = entry.entry_address(unit).filter(|&address| self.is_code(address));
-            instances.extend(address.map(|address| Instance { name, die, entry: address, is_inlined: entry.is_inlined, is_scoped }));
+            instances.extend(address.map(|address| Instance { name, die, entry: address, is_inlined: entry.is_inlined, is_scoped, name_hash: hash(name) }));
         }
         instances
     }

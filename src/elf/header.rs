@@ -83,6 +83,7 @@ fn sections<'a, H: FileHeader<Endian = LE>>(
             name,
             address: LinkAddress(header.sh_addr(LE).into()),
             size: header.sh_size(LE).into(),
+            entry_size: header.sh_entsize(LE).into(),
             index,
             kind: header.sh_type(LE),
             flags: header.sh_flags(LE),

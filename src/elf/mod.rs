@@ -36,6 +36,7 @@ pub(crate) struct Section<'a> {
     pub(crate) name: &'a str,
     pub(crate) address: LinkAddress,
     pub(crate) size: u64,
+    pub(crate) entry_size: u64,
     index: usize,
     kind: elf::SectionType,
     flags: elf::SectionFlags,
@@ -175,6 +176,11 @@ impl<'a> Elf<'a> {
     pub(crate) fn lacks_code(&self) -> bool {
         let mut code = self.sections.iter().filter(|section| section.is_executable() && section.size > 0).peekable();
         code.peek().is_some() && code.all(|section| !section.has_content())
+    }
+
+    /// Whether the loader picks its address. Then the linker starts it at zero.
+    pub(crate) fn is_position_independent(&self) -> bool {
+        self.loads().next().is_none_or(|first| first.address.0 == 0)
     }
 
     pub(crate) fn has_dwarf(&self) -> bool {

@@ -103,6 +103,7 @@ pub(crate) struct SymbolTable<'a> {
     code: Vec<Symbol<'a>>,
     data: Vec<Symbol<'a>>,
     lookups: AtomicUsize,
+    mangled: OnceLock<Vec<u32>>,
     by_source_name: OnceLock<FxHashMap<&'a str, Vec<u32>>>,
 }
 
@@ -120,6 +121,12 @@ impl<'a> SymbolTable<'a> {
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Symbol<'a>> {
         self.code.iter().chain(&self.data)
+    }
+
+    /// The code symbols of C++ and Rust.
+    pub(crate) fn mangled(&self) -> impl Iterator<Item = &Symbol<'a>> {
+        let find = || (0..).zip(&self.code).filter(|(_, symbol)| is_mangled(symbol.name)).map(|(index, _)| index).collect();
+        self.mangled.get_or_init(find).iter().map(|&index| &self.code[index as usize])
     }
 
     /// The symbols that have the same name in the source: a function, its clones and its pieces.

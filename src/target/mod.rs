@@ -2,6 +2,7 @@
 
 mod architecture;
 mod binary;
+mod linkage;
 mod modules;
 mod open;
 
@@ -143,11 +144,21 @@ impl<'a> Target<'a> {
         &self.main.path
     }
 
+    fn release(&self) -> Option<&str> {
+        let runs_here = self.is_live || self.main.role == Role::Program;
+        self.main.release().or_else(|| Some(self.running.as_ref().filter(|_| runs_here)?.release.as_str()))
+    }
+
+    /// The first two numbers of the kernel's version, if it is known.
+    pub(crate) fn kernel_version(&self) -> Option<(u32, u32)> {
+        let mut numbers = self.release()?.split(['.', '-']).map(|number| number.parse().ok());
+        numbers.next()?.zip(numbers.next()?)
+    }
+
     /// The kernel's configuration, if it can be found.
     pub(crate) fn config(&self) -> Option<&Config> {
         let find = || {
-            let release = self.main.release().or_else(|| Some(self.running.as_ref().filter(|_| self.is_live)?.release.as_str()));
-            let mut paths = release.map_or_else(Vec::new, |release| locate::config_paths(&self.main.locator, &self.main.path, release));
+            let mut paths = self.release().map_or_else(Vec::new, |release| locate::config_paths(&self.main.locator, &self.main.path, release));
             paths.extend(self.is_live.then(|| "/proc/config.gz".into()));
             Config::read_first(paths).or_else(|| Config::embedded(self.main.elf.as_ref()?.section_data(".rodata").ok()?))
         };

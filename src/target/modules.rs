@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Binary, Role, Target};
+use crate::address::LinkAddress;
 use crate::finding::{Code, Finding};
 use crate::locate;
 use crate::symbols::{NameQuery, Symbol, SymbolTable};
@@ -45,6 +46,15 @@ impl<'a> Target<'a> {
         Ok(binaries)
     }
 
+    /// The binary in which an address is: the module that is named, the listed module that holds it, or the target.
+    pub(crate) fn binary_holding(&self, module: Option<&str>, address: LinkAddress) -> Result<Arc<Binary<'a>>, Finding> {
+        let listed = || {
+            let nearest = self.listed_modules.as_ref()?.up_to(address).next()?;
+            nearest.module().filter(|_| self.main.symbols().up_to(address).next().is_none_or(|own| own.address < nearest.address))
+        };
+        module.or_else(listed).map_or_else(|| Ok(self.main.clone()), |name| self.module(name))
+    }
+
     fn module(&self, name: &str) -> Result<Arc<Binary<'a>>, Finding> {
         let missing = |message: String| Err(Finding::error(Code::NotFound, message));
         match self.main.role {
@@ -59,7 +69,7 @@ impl<'a> Target<'a> {
     fn open_module(&self, name: &str) -> Result<Arc<Binary<'a>>, Finding> {
         let (main, running) = (&self.main, self.running.as_ref().filter(|_| self.is_live));
         let loaded_id = running.and_then(|running| running.build_id(Some(name)));
-        let release = main.release().or(running.map(|running| running.release.as_str()));
+        let release = self.release();
         let paths = release.into_iter().flat_map(|release| locate::module_paths(&main.locator, &main.path, release, name));
         let fits = |file: &Binary<'a>| {
             let id = file.elf.as_ref().and_then(|elf| elf.build_id());

@@ -75,6 +75,8 @@ pub(super) static FACTS: Facts = Facts {
     elf_machine: 21,
     width: Width::Bits64,
     instruction_alignment: 4,
+    has_atomic_sequences: true,
+    also_runs: &[],
     registers: REGISTERS,
     other_tracefs_registers: OTHER_TRACEFS_REGISTERS,
     program_counter: NIP,
@@ -85,6 +87,7 @@ pub(super) static FACTS: Facts = Facts {
     first_kernel_address: 0xc000_0000_0000_0000,
     uretprobe_trampolines: &[0x7fff_ffff_0000, 0x7fff_ffff_f000, 0xf_ffff_ffff_0000, 0x3fff_ffff_f000],
     plt_entry_size: None,
+    table_base: (".got", 0x8000),
     kernel: KernelTraits {
         telltale_symbols: &["system_call_common", "__start_interrupts", "start_here_multiplatform"],
         text_addresses: (0xc000_0000_0000_0000, 0xdfff_ffff_ffff_ffff),

@@ -1,12 +1,13 @@
 //! Little-endian 64-bit PowerPC, with the ELFv2 ABI.
 
 mod facts;
+mod references;
 mod scan;
 
 use capstone::prelude::*;
 
 use crate::{
-    Arch, Disassembler, EntryWindow, Facts, Flow, Instruction, LocalEntry, Operand, Register, Relocation, Width,
+    Arch, Disassembler, EntryWindow, Facts, Flow, Instruction, LocalEntry, Operand, Reference, Register, Relocation, Width,
     parse_integer,
 };
 
@@ -73,6 +74,14 @@ impl Arch for Ppc64le {
         let (before, after) = code.split_at_checked(offset as usize).unwrap_or((code, &[]));
         let next_use = words(after).find(|word| [MFLR_R0, STD_R0_16_R1].contains(word));
         words(before).any(|word| word == STD_R0_16_R1 || (word == MFLR_R0 && next_use == Some(STD_R0_16_R1)))
+    }
+
+    fn references(&self, code: &[u8]) -> Vec<Reference> {
+        references::through_toc(code)
+    }
+
+    fn call_stub_around(&self, code: &[u8], offset: usize) -> Option<std::ops::Range<usize>> {
+        references::call_stub_around(code, offset)
     }
 
     fn relocation(&self, r_type: u32) -> Option<Relocation> {

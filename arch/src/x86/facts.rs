@@ -25,6 +25,8 @@ pub(super) static X86_64: Facts = Facts {
     elf_machine: 62,
     width: Width::Bits64,
     instruction_alignment: 1,
+    has_atomic_sequences: false,
+    also_runs: &["i386"],
     registers: &[
         register(0, "ax", 0, &["rax", "eax", "ax", "al"]),
         register(1, "dx", 3, &["rdx", "edx", "dx", "dl"]),
@@ -53,6 +55,7 @@ pub(super) static X86_64: Facts = Facts {
     first_kernel_address: 0xff00_0000_0000_0000,
     uretprobe_trampolines: &[0x7fff_ffff_e000, 0xff_ffff_ffff_e000],
     plt_entry_size: Some(16),
+    table_base: (".got.plt", 0),
     kernel: KernelTraits {
         telltale_symbols: &["entry_SYSCALL_64", "startup_64", "__x64_sys_read"],
         text_addresses: (0xffff_ffff_8100_0000, 0xffff_ffff_feff_ffff),
@@ -77,6 +80,8 @@ pub(super) static I386: Facts = Facts {
     elf_machine: 3,
     width: Width::Bits32,
     instruction_alignment: 1,
+    has_atomic_sequences: false,
+    also_runs: &[],
     registers: &[
         register(0, "ax", 0, &["eax", "ax", "al"]),
         register(1, "cx", 2, &["ecx", "cx", "cl"]),
@@ -97,6 +102,7 @@ pub(super) static I386: Facts = Facts {
     first_kernel_address: 0xc000_0000,
     uretprobe_trampolines: &[0xbfff_f000, 0xffff_d000],
     plt_entry_size: Some(16),
+    table_base: (".got.plt", 0),
     kernel: KernelTraits {
         telltale_symbols: &["entry_INT80_32", "entry_SYSENTER_32", "startup_32_smp"],
         text_addresses: (0xc100_0000, 0xffff_ffff),

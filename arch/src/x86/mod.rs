@@ -6,7 +6,7 @@ mod scan;
 
 use capstone::prelude::*;
 
-use crate::{Arch, Disassembler, EntryWindow, Facts, Instruction, Operand, Relocation, Width, parse_integer};
+use crate::{Arch, Disassembler, EntryWindow, Facts, Instruction, Operand, Reference, Relocation, Width, parse_integer};
 
 #[derive(Debug)]
 pub(crate) struct X86(Width);
@@ -34,6 +34,10 @@ impl Arch for X86 {
     fn landing_pad(&self, code: &[u8]) -> u32 {
         let starts_with_endbr = matches!(code, [0xf3, 0x0f, 0x1e, 0xfa | 0xfb, ..]);
         if starts_with_endbr { 4 } else { 0 }
+    }
+
+    fn references(&self, code: &[u8]) -> Vec<Reference> {
+        scan::references(code, self.0)
     }
 
     fn relocation(&self, r_type: u32) -> Option<Relocation> {

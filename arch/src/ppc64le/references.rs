@@ -1,0 +1,45 @@
+//! How ppc64le code reaches other code through the table of contents, which r2 points into.
+
+use std::ops::Range;
+
+use super::words;
+use crate::Reference;
+
+const ADDI: u32 = 14;
+const ADDIS: u32 = 15;
+const LD: u32 = 58;
+const TOC: u32 = 2;
+
+/// An offset is built in two halves, which a branch may part. So each low half is paired with
+/// every high half that its register is ever given.
+pub(super) fn through_toc(code: &[u8]) -> Vec<Reference> {
+    const MAX_WORDS: usize = 1024;
+    let fields = || words(code).take(MAX_WORDS).map(|word| (word >> 26, word >> 21 & 31, word >> 16 & 31, i64::from(word as i16)));
+    let high_halves = fields().filter(|&(opcode, _, base, _)| opcode == ADDIS && base == TOC);
+    let high_halves: Vec<_> = high_halves.map(|(_, target, _, half)| (target, half << 16)).chain([(TOC, 0)]).collect();
+    let low_halves = fields().filter(|&(opcode, target, ..)| matches!(opcode, ADDI | LD) && target != TOC);
+    let pairs = low_halves.flat_map(|(_, _, base, low)| {
+        high_halves.iter().filter(move |&&(register, _)| register == base).map(move |(_, high)| Reference::FromTable(high + low))
+    });
+    pairs.collect()
+}
+
+/// A stub is `std r2,24(r1)`, `addis r12,r2,HIGH`, `ld r12,LOW(r12)`, `mtctr r12` and `bctr`. It
+/// may lack the first two.
+pub(super) fn call_stub_around(code: &[u8], offset: usize) -> Option<Range<usize>> {
+    const STD_R2_24_R1: u32 = 0xf841_0018;
+    const ADDIS_R12_R2: u32 = 0x3d82;
+    const LD_R12: [u32; 2] = [0xe98c, 0xe982];
+    const MTCTR_R12: u32 = 0x7d89_03a6;
+    const BCTR: u32 = 0x4e80_0420;
+    let word = |index: usize| words(code.get(4 * index..)?).next();
+    let last = (offset / 4..offset / 4 + 5).find(|&index| word(index) == Some(BCTR))?;
+    let mut first = last.checked_sub(2)?;
+    if !LD_R12.contains(&(word(first)? >> 16)) || word(first + 1)? != MTCTR_R12 {
+        return None;
+    }
+    let before = |index: usize| word(index.checked_sub(1)?);
+    first -= usize::from(before(first).is_some_and(|word| word >> 16 == ADDIS_R12_R2));
+    first -= usize::from(before(first) == Some(STD_R2_24_R1));
+    Some(4 * first..4 * last + 4).filter(|stub| stub.contains(&offset))
+}

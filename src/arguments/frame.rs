@@ -1,0 +1,142 @@
+//! Stack frames: where they are at a site, and whether their slots are filled yet.
+
+use std::collections::BTreeMap;
+
+use probeaddr_arch::{Flow, Register};
+
+use super::{Fetcher, Reason};
+use crate::address::LinkAddress;
+use crate::cfi::{Cfa, Saved, UnwindRule};
+use crate::dwarf::{Base, Location, Sum, Whereabouts};
+use crate::resolve::{Entry, Site};
+use crate::spec::{Access, Argument, Operand, Root, Trigger};
+use crate::target::Target;
+
+const NO_RULE: &str = "no unwind table shows where the stack frame is";
+
+impl<'a> Fetcher<'_, 'a> {
+    /// Whether the site is so early in its function that the caller's registers are untouched.
+    pub(super) fn is_at_entry(&self) -> bool {
+        self.site.holder().is_some_and(|function| {
+            let pad = self.binary.code_of(&function).map_or(0, |code| self.binary.arch.landing_pad(code));
+            let is_called = function.symbol.is_none_or(|symbol| symbol.piece() != crate::symbols::Piece::Cold);
+            is_called && (self.site.entry == Some(Entry::Assumed) || self.site.address <= self.binary.common_entry(&function).plus(pad.into()))
+        })
+    }
+
+    fn rule(&self) -> Result<UnwindRule<'a>, Reason> {
+        let by_convention = || self.is_at_entry().then(|| UnwindRule::at_entry(self.binary.facts()));
+        self.binary.rule_at(self.site.address).cloned().or_else(by_convention).ok_or_else(|| NO_RULE.into())
+    }
+
+    fn cfa(&self) -> Result<Sum, Reason> {
+        match self.rule()?.cfa {
+            Cfa::At(register, offset) => Ok(Sum::new(Base::Register(register), offset)),
+            Cfa::Stored { register, at, then } => Ok(Sum::new(Base::Register(register), at).loaded(false).plus(then)),
+            Cfa::Expression(_) => Err("the stack frame's address must be computed".into()),
+        }
+    }
+
+    pub(super) fn return_address(&self) -> Result<Location, Reason> {
+        if self.is_return {
+            return Err("a return probe shows the caller already, in its location".into());
+        }
+        match self.rule()?.return_address {
+            Saved::In(register) => Ok(Location::Value(Sum::new(Base::Register(register), 0))),
+            Saved::AtCfa(offset) => Ok(Location::Memory(Sum::new(Base::Cfa, offset))),
+            Saved::At(register, offset) => Ok(Location::Memory(Sum::new(Base::Register(register), offset))),
+            Saved::Undefined => Err("this function has no caller".into()),
+            _ => Err("its place must be computed".into()),
+        }
+    }
+
+    /// How far the canonical frame address is from a register in the function's body. The
+    /// prologue, the epilogue and pushed arguments are the exceptions, so the commonest wins.
+    fn body_offset(&self, register: Register) -> Option<i64> {
+        const SAMPLES: usize = 128;
+        let function = self.site.holder()?;
+        let scanned = self.binary.arch.scan(self.binary.code_of(&function)?);
+        let mut counts = BTreeMap::<_, usize>::new();
+        for instruction in scanned.iter().step_by(scanned.len() / SAMPLES + 1).filter(|each| each.content.is_code()) {
+            let rule = self.binary.rule_at(function.range.start.plus(instruction.offset.into()))?;
+            let has_frame = !rule.has_no_frame(self.binary.facts());
+            let offset = if let Cfa::At(base, offset) = rule.cfa { (base == register).then_some(offset) } else { None };
+            *counts.entry((has_frame, offset)).or_default() += 1;
+        }
+        let uses_other_register = |&(&(has_frame, offset), _): &(&(bool, Option<i64>), &usize)| has_frame && offset.is_none();
+        let is_stack_pointer = register == self.binary.facts().stack_pointer;
+        if is_stack_pointer && counts.iter().any(|entry| uses_other_register(&entry)) {
+            return None;
+        }
+        // In a short function most instructions may be pushes and pops, each with its own offset.
+        let known = counts.into_iter().filter_map(|((has_frame, offset), count)| Some((has_frame, count.min(3), count, offset?)));
+        known.max().map(|(.., offset)| offset)
+    }
+
+    /// The same sum, from a register or the canonical frame address in place of the frame base.
+    fn from_cfa(&self, sum: &Sum) -> Result<Sum, Reason> {
+        let Base::FrameRegister(register) = sum.base else { return Ok(sum.clone()) };
+        match self.body_offset(register) {
+            Some(offset) => Ok(Sum::new(Base::Cfa, sum.offset.wrapping_sub(offset))),
+            None if self.is_past_prologue() && self.rule().is_ok_and(|rule| !rule.has_no_frame(self.binary.facts())) => Ok(Sum::new(Base::Register(register), sum.offset)),
+            None => Err("its stack frame is not built here".into()),
+        }
+    }
+
+    /// The same sum, from what a probe can read.
+    pub(super) fn without_frame(&self, sum: &Sum) -> Result<Sum, Reason> {
+        let sum = self.from_cfa(sum)?;
+        if sum.base == Base::Cfa { Ok(self.cfa()?.plus(sum.offset)) } else { Ok(sum) }
+    }
+
+    pub(super) fn prologue_end(&self) -> Option<LinkAddress> {
+        let function = self.site.holder()?;
+        self.binary.dwarf().ok()?.prologue_end(&function.range, self.binary.common_entry(&function))
+    }
+
+    pub(super) fn is_past_prologue(&self) -> bool {
+        !self.is_at_entry() && self.prologue_end().is_none_or(|end| self.site.address >= end)
+    }
+
+    /// Whether a location that is given for a whole scope holds its value only once the function
+    /// has put it there. The caller fills the slots of the arguments that it passes on the stack.
+    pub(super) fn must_be_stored(&self, location: &Location, is_optimised: bool) -> bool {
+        let (Location::Memory(sum) | Location::Value(sum)) = location else { return false };
+        match self.from_cfa(sum.root()) {
+            Ok(Sum { base: Base::Cfa, offset }) => offset < self.convention().first_stack_slot.into(),
+            Ok(Sum { base: Base::Register(register), .. }) => {
+                let facts = self.binary.facts();
+                !is_optimised || (matches!(location, Location::Memory(_)) && [facts.stack_pointer, facts.frame_pointer].contains(&register))
+            }
+            Ok(_) => false,
+            Err(_) => true,
+        }
+    }
+}
+
+/// Moves a function's entry past the prologue, where that is what stores the wanted variables.
+pub(crate) fn move_past_prologue<'a>(target: &Target<'a>, site: &mut Site<'a>, trigger: Trigger, arguments: &[Argument]) {
+    let wants = |name: &str| {
+        arguments.iter().any(|argument| match &argument.operand {
+            Operand::Access(Access { root: Root::Variable(wanted), .. }) => wanted == name,
+            operand => matches!(operand, Operand::Parameters | Operand::Variables),
+        })
+    };
+    let names_variables = arguments.iter().any(|argument| !matches!(argument.operand, Operand::Raw(..) | Operand::Caller));
+    let end = || {
+        let fetcher = Fetcher::new(target, site, trigger);
+        let (dwarf, function) = (site.binary.dwarf().ok()?, site.function.as_ref()?);
+        let described = *dwarf.functions_at(site.address).first()?;
+        let end = fetcher.prologue_end().filter(|_| dwarf.function_facts(described).is_some_and(|facts| !facts.is_optimised))?;
+        let is_stored_later = |whereabouts: &Whereabouts<'_>| matches!(whereabouts, Whereabouts::Throughout(location) if fetcher.must_be_stored(location, false));
+        let is_needed = dwarf.variables(described, end, false).iter().any(|variable| wants(variable.name) && is_stored_later(&variable.whereabouts));
+        // If a loop starts there, a probe would fire on every round.
+        let offset = end.since(function.range.start) as i32;
+        let scanned = site.binary.arch.scan(site.binary.code_of(function)?);
+        let starts_loop = scanned.iter().any(|each| matches!(each.flow, Flow::Jump { target, .. } if target == offset && each.offset as i32 >= offset));
+        (is_needed && !starts_loop).then_some(end)
+    };
+    if let Some(end) = (site.is_function_entry() && trigger == Trigger::Reach && names_variables).then(end).flatten() {
+        (site.address, site.entry) = (end, Some(Entry::Prologue));
+    }
+}

@@ -1,0 +1,133 @@
+//! The entry rule. It stands here and nowhere else.
+//!
+//! On ppc64 ELFv2 a bare function gets the local-entry offset from `st_other`. An explicit offset
+//! or a return probe does not.
+
+use std::fmt;
+use std::sync::Arc;
+
+use probeaddr_arch::LocalEntry;
+
+use super::{Resolver, Route, Site};
+use crate::address::LinkAddress;
+use crate::finding::{Code, Finding};
+use crate::spec::Trigger;
+use crate::target::{Binary, Function};
+
+/// Which of a function's entries a probe is at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Entry {
+    /// The local entry that `st_other` gives, which every call reaches.
+    Local,
+    /// The symbol's value.
+    Global,
+    /// An explicit offset from the symbol's value.
+    Offset,
+    /// The symbol's value, from which the kernel will find the local entry.
+    Kernel,
+    /// Where the local entry usually is. A symbol list does not show it.
+    Assumed,
+    /// Past the prologue that stores the arguments of unoptimised code.
+    Prologue,
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Local => "local",
+            Self::Global => "global",
+            Self::Offset => "offset",
+            Self::Kernel => "kernel",
+            Self::Assumed => "assumed",
+            Self::Prologue => "prologue",
+        })
+    }
+}
+
+/// Which probes move to the local entry. An explicit offset never does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EntryChoice {
+    /// A bare function does, and a return probe does not.
+    #[default]
+    Auto,
+    /// Both do.
+    Local,
+    /// Neither does.
+    Global,
+}
+
+impl<'a> Resolver<'_, 'a> {
+    /// The site of a probe that names a function and no offset.
+    pub(crate) fn entry_site(&self, binary: &Arc<Binary<'a>>, function: Function<'a>, trigger: Trigger, event: String) -> Site<'a> {
+        let moves = match self.entry {
+            EntryChoice::Auto => trigger != Trigger::Return,
+            EntryChoice::Local => true,
+            EntryChoice::Global => false,
+        };
+        let kernel_finds_it = || trigger != Trigger::Return && function.symbol.is_some_and(|symbol| self.target.is_unique(binary, &symbol));
+        let mut findings = Vec::new();
+        let (offset, entry) = match binary.local_entry(&function) {
+            Some(LocalEntry::Reserved) => {
+                let message = format!("the st_other of {} has a reserved value, so its local entry is unknown; give an offset", function.name());
+                findings.push(Finding::unverified(message));
+                (0, Entry::Global)
+            }
+            Some(LocalEntry::At(offset)) if moves => (offset, Entry::Local),
+            None if moves && kernel_finds_it() => (0, Entry::Kernel),
+            None if moves => {
+                let offset = binary.facts().kernel.assumed_local_entry.unwrap_or(0);
+                let message = format!("a symbol list does not show the local entry, so it is assumed to be at +{offset}; name the vmlinux to be sure");
+                findings.push(Finding::warning(Code::AssumedEntry, message));
+                (offset, Entry::Assumed)
+            }
+            _ => (0, Entry::Global),
+        };
+        let address = function.range.start.plus(offset.into());
+        Site { entry: Some(entry), findings, ..Site::in_function(binary, Some(function), address, Route::Function, event) }
+    }
+
+    /// The site of a line or an inlined copy. One that starts its function is a route to that
+    /// function's entry like any other, so it moves as a bare function does.
+    pub(crate) fn source_site(&self, binary: &Arc<Binary<'a>>, address: LinkAddress, route: Route<'a>, event: String) -> Site<'a> {
+        let mut site = Site::new(binary, address, route, event);
+        if let Some(function) = site.function.as_ref().filter(|_| self.entry != EntryChoice::Global) {
+            site.address = address.max(binary.common_entry(function));
+        }
+        site
+    }
+}
+
+impl Site<'_> {
+    /// Whether the kernel is welcome to move the probe from the symbol to the entry that it finds.
+    pub(crate) fn lets_kernel_move_it(&self, trigger: Trigger) -> bool {
+        let has_one_entry = || self.function.as_ref().is_some_and(|function| self.binary.local_entry(function) == Some(LocalEntry::None));
+        match self.entry {
+            Some(Entry::Kernel) => true,
+            Some(Entry::Global) => trigger == Trigger::Return || has_one_entry(),
+            _ => false,
+        }
+    }
+
+    /// The warning for a probe that stays where it is, if that is before the local entry.
+    pub(crate) fn missed_calls(&self, trigger: Trigger) -> Option<Finding> {
+        let function = self.holder()?;
+        let (local, certainty) = match self.binary.local_entry(&function) {
+            Some(LocalEntry::At(offset)) => (offset, "is"),
+            None => (self.binary.facts().kernel.assumed_local_entry?, "is most likely"),
+            Some(_) => return None,
+        };
+        let local = function.range.start.plus(local.into());
+        let remedy = match (trigger, self.entry) {
+            _ if self.address >= local => return None,
+            (Trigger::Return, Some(Entry::Global)) => "give --entry local".into(),
+            (_, Some(Entry::Offset)) if function.symbol.is_some() => format!("drop the offset or use {}", function.place(local)),
+            (_, Some(Entry::Offset)) => format!("use {local}"),
+            _ => "drop --entry global".into(),
+        };
+        let remedy = if trigger == Trigger::Return { remedy.replace("drop the offset or ", "") } else { remedy };
+        let message = format!("{} {certainty} before the local entry, so direct calls will not fire it; {remedy} to catch them all", function.place(self.address));
+        Some(Finding::warning(Code::MissesLocalCalls, message))
+    }
+}

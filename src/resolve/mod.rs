@@ -1,0 +1,147 @@
+//! From a spec to the places that it means. Nothing here judges whether a probe is safe.
+
+mod entry;
+mod exits;
+mod functions;
+mod lines;
+mod missing;
+mod offsets;
+
+use std::sync::Arc;
+
+pub use entry::{Entry, EntryChoice};
+pub(crate) use functions::{display_name, matching_symbols};
+pub(crate) use lines::source_text;
+pub(crate) use missing::undescribed;
+
+use crate::address::LinkAddress;
+use crate::dwarf::{DieRef, SourceLine};
+use crate::finding::{Code, Finding};
+use crate::glob::Glob;
+use crate::spec::{Named, Point, Position, ProbeSpec, Trigger};
+use crate::symbols::{self, Marker};
+use crate::target::{Binary, Function, Target};
+use crate::text;
+
+/// One place for a probe.
+#[derive(Clone)]
+pub(crate) struct Site<'a> {
+    pub(crate) binary: Arc<Binary<'a>>,
+    pub(crate) address: LinkAddress,
+    /// The function that was named, which an offset may run past; or else the one that holds the site.
+    pub(crate) function: Option<Function<'a>>,
+    pub(crate) route: Route<'a>,
+    pub(crate) entry: Option<Entry>,
+    /// The default event name, before it is made legal.
+    pub(crate) event: String,
+    pub(crate) findings: Vec<Finding>,
+}
+
+/// How a site was arrived at.
+#[derive(Clone, Debug)]
+pub(crate) enum Route<'a> {
+    Function,
+    /// One of the functions that an IFUNC's resolver picks from.
+    Implementation,
+    Offset,
+    Inlined(DieRef),
+    Line { line: SourceLine, function: Option<DieRef>, is_inlined: bool },
+    Exit,
+    Marker(Marker<'a>),
+}
+
+impl<'a> Site<'a> {
+    fn new(binary: &Arc<Binary<'a>>, address: LinkAddress, route: Route<'a>, event: String) -> Self {
+        Self::in_function(binary, binary.function_at(address), address, route, event)
+    }
+
+    fn in_function(binary: &Arc<Binary<'a>>, function: Option<Function<'a>>, address: LinkAddress, route: Route<'a>, event: String) -> Self {
+        Self { binary: binary.clone(), address, function, route, entry: None, event, findings: Vec::new() }
+    }
+
+    /// Whether it is where a function is entered because the spec named the function.
+    pub(crate) fn is_function_entry(&self) -> bool {
+        matches!(self.route, Route::Function | Route::Implementation)
+    }
+
+    /// The function that holds the site.
+    pub(crate) fn holder(&self) -> Option<Function<'a>> {
+        self.function.clone().filter(|function| function.range.contains(&self.address)).or_else(|| self.binary.function_at(self.address))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Resolution<'a> {
+    pub(crate) sites: Vec<Site<'a>>,
+    /// What the user should know about the spec as a whole.
+    pub(crate) notes: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Resolver<'t, 'a> {
+    pub(crate) target: &'t Target<'a>,
+    pub(crate) entry: EntryChoice,
+    pub(crate) inlines: bool,
+}
+
+impl<'a> Resolver<'_, 'a> {
+    pub(crate) fn parse(&self, text: &str) -> Result<ProbeSpec, Finding> {
+        ProbeSpec::parse(text, |name| !self.target.main.symbols().named(name).is_empty())
+    }
+
+    /// Finds at least one site, or says why there is none.
+    pub(crate) fn resolve(&self, spec: &ProbeSpec) -> Result<Resolution<'a>, Finding> {
+        let main = &self.target.main;
+        if let Some(wrong) = main.wrong_debug_file().filter(|_| main.locator.search.debug_file.is_some()) {
+            return Err(wrong);
+        }
+        let mut resolution = match &spec.point {
+            Point::Marker { provider, name } => Resolution { sites: self.markers(provider, name)?, notes: Vec::new() },
+            Point::Address { module, address } => Resolution { sites: vec![self.address(module.as_deref(), *address)?], notes: Vec::new() },
+            Point::Named(named) => self.named(named, spec.trigger)?,
+        };
+        let suffix = match spec.trigger {
+            Trigger::Reach => "",
+            Trigger::Return => "__return",
+            Trigger::Exit => "__exit",
+        };
+        resolution.sites.iter_mut().for_each(|site| site.event.push_str(suffix));
+        Ok(resolution)
+    }
+
+    fn named(&self, named: &Named, trigger: Trigger) -> Result<Resolution<'a>, Finding> {
+        let mut resolution = Resolution::default();
+        let mut refusal = None;
+        let binaries = self.target.binaries(named.module.as_deref(), Some(&named.name))?;
+        for binary in &binaries {
+            let found = match &named.position {
+                Position::Entry => self.functions(binary, named, trigger, &mut resolution.notes),
+                Position::Offset { bytes, size } => self.offsets(binary, named, *bytes, *size),
+                Position::Line(_) | Position::Pattern(_) => self.lines(binary, named),
+            };
+            match found {
+                Ok(sites) => resolution.sites.extend(sites),
+                Err(finding) => refusal = refusal.or(Some(finding)),
+            }
+        }
+        if resolution.sites.is_empty() {
+            return Err(refusal.unwrap_or_else(|| missing::explain(&binaries[0], named, self.inlines)));
+        }
+        Ok(resolution)
+    }
+
+    pub(crate) fn markers(&self, provider: &str, name: &str) -> Result<Vec<Site<'a>>, Finding> {
+        let binary = &self.target.main;
+        let all = binary.elf.as_ref().filter(|_| !binary.is_kernel_code()).map_or_else(Vec::new, symbols::markers);
+        let (providers, names) = (Glob::plain(provider), Glob::plain(name));
+        let wanted = all.iter().filter(|marker| providers.matches(marker.provider) && names.matches(marker.name));
+        let site = |marker: &Marker<'a>| Site::new(binary, marker.address, Route::Marker(marker.clone()), marker.name.into());
+        let sites: Vec<_> = wanted.map(site).collect();
+        if sites.is_empty() {
+            let known: std::collections::BTreeSet<_> = all.iter().map(|marker| format!("%sdt_{}:{}", marker.provider, marker.name)).collect();
+            let hint = if known.is_empty() { "it has no SDT markers at all".into() } else { format!("it has {}", text::list(known, "and")) };
+            return Err(Finding::error(Code::NotFound, format!("{} has no such marker; {hint}", binary.file_name())));
+        }
+        Ok(sites)
+    }
+}

@@ -1,0 +1,77 @@
+//! How a binary's code reaches other code: through call stubs, and through resolvers.
+
+use std::ops::Range;
+
+use probeaddr_arch::{Reference, Relocation};
+
+use super::{Binary, Function};
+use crate::address::LinkAddress;
+use crate::bytes::word_at;
+use crate::symbols::SymbolKind;
+
+/// A stub of the procedure linkage table.
+pub(crate) struct Stub<'a> {
+    /// The function that it leads to, where that is known.
+    pub(crate) target: Option<&'a str>,
+    pub(crate) start: LinkAddress,
+}
+
+impl<'a> Binary<'a> {
+    fn references(&self, range: &Range<LinkAddress>) -> Vec<LinkAddress> {
+        let Some((elf, code)) = self.elf.as_ref().and_then(|elf| Some((elf, elf.bytes_in(range)?))) else { return Vec::new() };
+        let (section, offset) = self.facts().table_base;
+        let table = elf.section(section).or_else(|| elf.section(".got")).map(|table| table.address.plus(offset));
+        let resolve = |reference| match reference {
+            Reference::FromCode(distance) => Some(range.start.shifted(distance)),
+            Reference::FromTable(distance) => Some(table?.shifted(distance)),
+            Reference::Absolute(address) => Some(LinkAddress(address)).filter(|_| !elf.is_position_independent()),
+        };
+        self.arch.references(code).into_iter().filter_map(resolve).collect()
+    }
+
+    /// The functions whose address a function takes, as a resolver does for those it picks from.
+    pub(crate) fn functions_named_by(&self, resolver: &Function<'a>) -> Vec<Function<'a>> {
+        let Some(elf) = &self.elf else { return Vec::new() };
+        let pointer_at = |address| match elf.dynamic().slots.iter().find(|slot| slot.address == address) {
+            Some(slot) if slot.kind == Some(Relocation::Rebase) => Some(LinkAddress(slot.addend as u64)),
+            Some(slot) => self.symbols().address_of(slot.symbol),
+            None => word_at(elf.bytes_from(address)?, 0, elf.width()).map(LinkAddress),
+        };
+        let starting_at = |address| self.function_at(address).filter(|function| function.range.start == address && address != resolver.range.start);
+        let function = |address| if elf.code_range_at(address).is_some() { starting_at(address) } else { starting_at(pointer_at(address)?) };
+        let mut functions: Vec<_> = self.references(&resolver.range).into_iter().filter_map(function).collect();
+        functions.sort_by_key(|function| function.range.start);
+        functions.dedup();
+        functions
+    }
+
+    pub(crate) fn stub_at(&self, address: LinkAddress) -> Option<Stub<'a>> {
+        const LOOK_BACK: u64 = 16;
+        let elf = self.elf.as_ref().filter(|_| !self.is_kernel_code())?;
+        let section = elf.section_at(address).filter(|section| section.is_executable())?;
+        let offset = address.since(section.address);
+        let range = match (self.symbols().containing(address), self.facts().plt_entry_size) {
+            (_, Some(size)) if section.name.starts_with(".plt") || section.name == ".iplt" => {
+                let size = if section.entry_size == 8 { 8 } else { u64::from(size) };
+                let start = section.address.plus(offset - offset % size);
+                start..start.plus(size)
+            }
+            (Some(symbol), _) if symbol.kind == SymbolKind::Stub => return Some(Stub { target: symbol.stub_target(), start: symbol.address }),
+            (Some(symbol), _) if symbol.size > 0 => return None,
+            _ if section.name == ".glink" => return Some(Stub { target: None, start: section.address }),
+            _ => {
+                let back = offset.min(LOOK_BACK);
+                let base = address.shifted(-(back as i64));
+                let stub = self.arch.call_stub_around(elf.bytes_from(base)?, back as usize)?;
+                base.plus(stub.start as u64)..base.plus(stub.end as u64)
+            }
+        };
+        let name = |slot: LinkAddress| {
+            let slot = elf.dynamic().slots.iter().find(|each| each.address == slot)?;
+            // A slot without a symbol is filled by the resolver at its addend.
+            let resolver = || Some(self.symbols().best_at(LinkAddress(slot.addend as u64))?.name);
+            Some(slot.symbol).filter(|name| !name.is_empty()).or_else(resolver)
+        };
+        Some(Stub { target: self.references(&range).into_iter().find_map(name), start: range.start })
+    }
+}
