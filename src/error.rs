@@ -22,6 +22,8 @@ pub enum ErrorKind {
     Input,
     /// Tracefs or the kernel refused.
     Tracefs,
+    /// No installed event has the name that was given.
+    NoSuchEvent,
 }
 
 impl Error {
@@ -36,6 +38,10 @@ impl Error {
 
     pub(crate) fn tracefs(message: impl Into<String>) -> Self {
         Self { kind: ErrorKind::Tracefs, message: message.into() }
+    }
+
+    pub(crate) fn no_such_event(message: String) -> Self {
+        Self { kind: ErrorKind::NoSuchEvent, message }
     }
 
     pub(crate) fn file(path: &Path, problem: impl fmt::Display) -> Self {

@@ -55,13 +55,13 @@ pub(super) fn is_harmless(subject: &Subject<'_, '_>) -> Option<Verdict> {
     if subject.binary.is_go_code(subject.address) {
         return Verdict::refuse(Code::GoReturn, format!("Go moves and scans its stacks, and crashes on a return probe; {}", remedy(function)));
     }
-    let mut names = subject.binary.symbols().at(function.range.start).map(|symbol| symbol.name);
+    let names = || subject.binary.symbols().at(function.range.start).map(|symbol| symbol.name);
     let reads_it = |name: &str| READERS.contains(&name.trim_start_matches('_')) || name.contains(".get_pc_thunk.") || name.starts_with("_Unwind_R");
-    if names.clone().any(reads_it) {
+    if names().any(reads_it) {
         let message = format!("{} uses its own return address, which a return probe replaces; {}", function.name(), remedy(function));
         return Verdict::refuse(Code::NotEntry, message);
     }
-    if names.any(is_mangled) {
+    if names().any(is_mangled) {
         return Some(Verdict::Unknown("an exception or a panic that passes a return probe aborts the program; %exit is safe"));
     }
     Some(Verdict::Passed)

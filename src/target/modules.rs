@@ -10,6 +10,12 @@ use crate::locate;
 use crate::symbols::{NameQuery, Symbol, SymbolTable};
 
 impl<'a> Target<'a> {
+    /// Narrows a kernel to one of its modules, so that a spec need not name it.
+    pub fn into_module(self, name: &str) -> crate::Result<Self> {
+        let main = self.module(&name.replace('-', "_")).map_err(|finding| crate::Error::input(finding.message))?;
+        Ok(Self { main, listed_modules: None, ..self })
+    }
+
     /// The symbols of the loaded modules, and whether their addresses are hidden.
     fn module_symbols(&self) -> Option<(&SymbolTable<'a>, bool)> {
         let loaded = || self.running.as_ref().filter(|running| running.has_modules())?.symbols();
@@ -37,7 +43,8 @@ impl<'a> Target<'a> {
             return Ok(vec![self.module(module)?]);
         }
         let mut binaries = vec![self.main.clone()];
-        if let Some((name, (table, _))) = name.filter(|_| self.is_live || self.listed_modules.is_some()).zip(self.module_symbols()) {
+        let lists_modules = self.main.role == Role::Kernel && (self.is_live || self.listed_modules.is_some());
+        if let Some((name, (table, _))) = name.filter(|_| lists_modules).and_then(|name| Some((name, self.module_symbols()?))) {
             let query = NameQuery::new(name);
             let matching = if query.is_glob() { table.code().iter().filter(|symbol| query.matches_symbol(symbol.name)).collect() } else { table.family(name) };
             let modules: BTreeSet<_> = matching.iter().filter(|symbol| symbol.is_code()).filter_map(|symbol| symbol.module()).collect();

@@ -1,1 +1,129 @@
-fn main(){}
+//! The `probeaddr` command: it reads the command line, calls the library and prints.
+
+mod args;
+mod definitions;
+mod explain;
+mod install;
+mod job;
+mod json;
+mod listings;
+mod manual;
+mod report;
+mod trace;
+
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use args::Args;
+use clap::{CommandFactory, Parser};
+use probeaddr::{ErrorKind, Store};
+
+/// How the program ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Status {
+    Done,
+    /// A spec was malformed, not found or refused.
+    Refused,
+    /// Bad usage, or a file that cannot be read.
+    Usage,
+    /// Tracefs or the kernel refused.
+    Kernel,
+    /// The status of the traced command.
+    Passed(u8),
+}
+
+impl Status {
+    fn done_if(is_done: bool) -> Self {
+        if is_done { Self::Done } else { Self::Refused }
+    }
+}
+
+/// What stops the program early.
+enum Failure {
+    Message(Status, String),
+    Output(io::Error),
+}
+
+impl From<probeaddr::Error> for Failure {
+    fn from(error: probeaddr::Error) -> Self {
+        let status = match error.kind() {
+            ErrorKind::Tracefs => Status::Kernel,
+            ErrorKind::NoSuchEvent => Status::Refused,
+            _ => Status::Usage,
+        };
+        Self::Message(status, error.to_string())
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Output(error)
+    }
+}
+
+impl From<String> for Failure {
+    fn from(usage: String) -> Self {
+        Self::Message(Status::Usage, usage)
+    }
+}
+
+type Outcome = Result<Status, Failure>;
+
+fn run(args: &Args, out: &mut impl Write) -> Outcome {
+    // The process ends soon, and that unmaps files faster than we could.
+    let store: &Store = Box::leak(Box::default());
+    if args.summary || args.help {
+        write!(out, "{}", Args::help_text(args.help))?;
+    } else if let Some(shell) = args.completions {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut Args::command(), "probeaddr", &mut script);
+        out.write_all(&script)?;
+    } else if args.manual {
+        manual::write(out)?;
+    } else if args.del {
+        return install::remove(args);
+    } else if args.list {
+        return install::list(args, out);
+    } else {
+        let job = Box::leak(Box::new(job::Job::new(args, store)?));
+        return match args {
+            Args { explain: true, .. } => explain::run(job, out),
+            Args { funcs: true, .. } => listings::functions(job, out),
+            Args { line: true, .. } => listings::lines(job, out),
+            Args { vars: true, .. } => listings::variables(job, out),
+            Args { add: true, .. } => install::add(job, out),
+            Args { trace: true, .. } => trace::run(job, out),
+            _ => definitions::run(job, out),
+        };
+    }
+    Ok(Status::Done)
+}
+
+fn main() -> ExitCode {
+    if std::env::args_os().len() == 1 {
+        _ = io::stderr().write_all(Args::help_text(false).as_bytes());
+        return ExitCode::from(2);
+    }
+    let args = Args::parse();
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout());
+    let outcome = run(&args, &mut out);
+    let status = match (outcome, out.flush()) {
+        (Err(Failure::Message(status, message)), _) => {
+            report::error(&message);
+            status
+        }
+        (Err(Failure::Output(error)), _) | (_, Err(error)) if error.kind() != io::ErrorKind::BrokenPipe => {
+            report::error(&format!("cannot write the output: {error}"));
+            Status::Usage
+        }
+        // A reader that has seen enough is no failure.
+        (outcome, _) => outcome.unwrap_or(Status::Done),
+    };
+    ExitCode::from(match status {
+        Status::Done => 0,
+        Status::Refused => 1,
+        Status::Usage => 2,
+        Status::Kernel => 3,
+        Status::Passed(code) => code,
+    })
+}

@@ -1,0 +1,210 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Parser, ValueEnum, ValueHint};
+use probeaddr::Architecture;
+
+const SHORT_HELP: &str = "\
+{about}
+
+  probeaddr vfs_read+0x10 vmlinux        print a checked kprobe definition
+  probeaddr 'malloc bytes' libc          a uprobe, with an argument
+  probeaddr --explain vfs_read vmlinux   show why it goes there
+  probeaddr --trace 'vfs_read count'     watch the running kernel
+  probeaddr --unwind perf.data           print a recording's call chains
+
+{usage-heading} {usage}
+
+{options}
+
+--help lists every option. `man probeaddr` has the spec grammar.";
+
+const LONG_HELP: &str = "{about}\n\n{usage-heading} {usage}\n\n{all-args}\n\n`man probeaddr` has the spec grammar, the finding codes and examples.";
+
+/// Work out where a kprobe or uprobe belongs, and check that it is safe there
+#[derive(Debug, Parser)]
+#[command(name = "probeaddr", version, override_usage = "probeaddr [OPTIONS] SPEC... [FILE]", disable_help_flag = true, disable_version_flag = true)]
+#[command(group(ArgGroup::new("mode")), group(ArgGroup::new("file")))]
+pub struct Args {
+    /// Probe specs, then the file; without a file, the target is the running kernel
+    #[arg(value_name = "SPEC", value_hint = ValueHint::AnyPath)]
+    pub positionals: Vec<OsString>,
+    /// With --trace, the command to run and follow
+    #[arg(last = true, value_name = "COMMAND", value_hint = ValueHint::Other)]
+    pub command: Vec<OsString>,
+
+    /// Print definitions and change nothing (the default)
+    #[arg(short = 'D', long, group = "mode", hide_short_help = true)]
+    pub definition: bool,
+    /// Show each site's code, source, unwind rule and checks
+    #[arg(long, group = "mode")]
+    pub explain: bool,
+    /// List functions and SDT markers
+    #[arg(short = 'F', long, group = "mode")]
+    pub funcs: bool,
+    /// List the source lines that can be probed
+    #[arg(short = 'L', long, group = "mode")]
+    pub line: bool,
+    /// List variables and where they are
+    #[arg(short = 'V', long, group = "mode")]
+    pub vars: bool,
+    /// Install probes, all or none
+    #[arg(short, long, group = "mode")]
+    pub add: bool,
+    /// Remove the events that [GROUP:]EVENT globs match
+    #[arg(short, long, group = "mode")]
+    pub del: bool,
+    /// List installed probes
+    #[arg(short, long, group = "mode")]
+    pub list: bool,
+    /// Install, print hits until interrupted, then remove
+    #[arg(long, group = "mode")]
+    pub trace: bool,
+    /// Print the call chains of a recording; - is standard input
+    #[arg(long, group = "mode", value_name = "PERF_DATA", hide_short_help = true)]
+    pub unwind: Option<PathBuf>,
+    /// Print shell completions
+    #[arg(long, group = "mode", value_name = "SHELL", hide_short_help = true)]
+    pub completions: Option<clap_complete::Shell>,
+    /// Print the manual page, in roff
+    #[arg(long, group = "mode", hide_short_help = true)]
+    pub manual: bool,
+
+    /// The kernel or symbol list; then every positional is a SPEC
+    #[arg(short = 'k', long, group = "file", value_name = "FILE", hide_short_help = true)]
+    pub vmlinux: Option<PathBuf>,
+    /// The module's file, or the name of a module of the running kernel
+    #[arg(short, long, group = "file", value_name = "FILE", hide_short_help = true)]
+    pub module: Option<PathBuf>,
+    /// The program or library
+    #[arg(short = 'x', long, group = "file", value_name = "FILE", hide_short_help = true)]
+    pub exec: Option<PathBuf>,
+    /// Target the running kernel; then every positional is a SPEC
+    #[arg(long, group = "file", hide_short_help = true)]
+    pub live: bool,
+    /// Read specs from a file, one a line; - is standard input
+    #[arg(long, value_name = "LIST", hide_short_help = true)]
+    pub from: Option<PathBuf>,
+    /// The architecture of a symbol list that does not show it: ppc64le, x86_64 or i386
+    #[arg(long, hide_short_help = true)]
+    pub arch: Option<Architecture>,
+
+    /// The output format
+    #[arg(long, hide_short_help = true)]
+    pub format: Option<Format>,
+    /// Which probes move to the local entry on ppc64le; an explicit offset never does
+    #[arg(long, default_value = "auto", hide_short_help = true)]
+    pub entry: EntryFlag,
+    /// Leave out inlined copies, and with --unwind, inlined frames
+    #[arg(long, hide_short_help = true)]
+    pub no_inlines: bool,
+    /// The most sites that one spec may have
+    #[arg(long, value_name = "N", default_value_t = 128, hide_short_help = true)]
+    pub max_probes: usize,
+    /// Go on with the good specs when others fail; the exit status is still 1
+    #[arg(long, hide_short_help = true)]
+    pub keep_going: bool,
+    /// Turn the refusal of a site that has an address into a warning
+    #[arg(long, hide_short_help = true)]
+    pub unchecked: bool,
+
+    /// Find files, links, libraries and debug files under this directory
+    #[arg(long, value_name = "DIR", hide_short_help = true)]
+    pub sysroot: Option<PathBuf>,
+    /// Find them as this process sees them; with --unwind, keep only this process's samples
+    #[arg(long, hide_short_help = true)]
+    pub pid: Option<u32>,
+    /// The separate debug file
+    #[arg(long, value_name = "FILE", hide_short_help = true)]
+    pub debug_file: Option<PathBuf>,
+    /// Let debuginfod-find download debug files
+    #[arg(long, hide_short_help = true)]
+    pub debuginfod: bool,
+    /// Look for source files under this directory; may be repeated
+    #[arg(short, long, value_name = "DIR", hide_short_help = true)]
+    pub source: Vec<PathBuf>,
+    /// Where tracefs is
+    #[arg(long, value_name = "DIR", hide_short_help = true)]
+    pub tracefs: Option<PathBuf>,
+
+    /// With --unwind, which frame comes first
+    #[arg(long, requires = "unwind", hide_short_help = true)]
+    pub order: Option<Order>,
+    /// With --unwind, keep only the samples of commands that match this glob
+    #[arg(long, requires = "unwind", value_name = "GLOB", hide_short_help = true)]
+    pub comm: Option<String>,
+    /// With --unwind, keep only the samples of events that match this glob
+    #[arg(long, requires = "unwind", value_name = "GLOB", hide_short_help = true)]
+    pub event: Option<String>,
+
+    /// Print a summary
+    #[arg(short = 'h', hide_short_help = true)]
+    pub summary: bool,
+    /// Print every option
+    #[arg(long, hide_short_help = true)]
+    pub help: bool,
+    /// Print the version
+    #[arg(long, action = clap::ArgAction::Version, hide_short_help = true)]
+    version: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    /// Lines for kprobe_events or uprobe_events (the default for definitions)
+    Tracefs,
+    /// One link-time address a line
+    Address,
+    /// One object a line; every mode that prints has it
+    Json,
+    /// A bpftrace program
+    Bpftrace,
+    /// Lines for the kernel's boot configuration
+    Bootconfig,
+    /// Text for people (the default for --explain, -F, -L, -V, --list and --trace)
+    Text,
+    /// Call chains as `perf script` lays them out (the default for --unwind)
+    Script,
+    /// One line for each distinct chain, with its count of samples
+    Folded,
+    /// A flame graph
+    Svg,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum EntryFlag {
+    /// A bare function moves, and a return probe does not
+    Auto,
+    /// Both move
+    Local,
+    /// Neither moves
+    Global,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Order {
+    /// The innermost (the default)
+    Callee,
+    /// The outermost
+    Caller,
+}
+
+impl Args {
+    pub fn help_text(is_long: bool) -> String {
+        let command = <Self as clap::CommandFactory>::command();
+        if is_long { command.help_template(LONG_HELP).render_long_help() } else { command.help_template(SHORT_HELP).render_help() }.to_string()
+    }
+
+    /// The format that was asked for, if it is among those that the mode has. The first is the default.
+    pub fn format_among(&self, formats: &[Format]) -> Result<Format, String> {
+        let name = |format: &Format| format.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+        match self.format {
+            None => Ok(formats[0]),
+            Some(format) if formats.contains(&format) => Ok(format),
+            // The general default is harmless wherever a script passes it.
+            Some(Format::Tracefs) if formats[0] == Format::Text => Ok(Format::Text),
+            Some(format) => Err(format!("this mode has no format {}; choose from {}", name(&format), formats.iter().map(name).collect::<Vec<_>>().join(", "))),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The main job: from specs to checked probes.
+
+mod draft;
+mod functions;
+mod lines;
+mod probe;
+
+use draft::Draft;
+pub use functions::{ListedFunction, list_functions};
+pub use lines::{ListedLine, Listing, list_lines};
+pub use probe::{Explanation, InlineFrame, Outcome, Probe};
+use rayon::prelude::*;
+
+use crate::check::Checker;
+use crate::emit::{Destination, EventNamer};
+use crate::finding::{Code, Finding};
+use crate::resolve::{EntryChoice, Resolver};
+use crate::spec::{Point, Position, ProbeSpec};
+use crate::target::Target;
+
+/// How to turn specs into probes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// Which probes move to the local entry.
+    pub entry: EntryChoice,
+    /// Whether a function's name finds its inlined copies too.
+    pub inlines: bool,
+    /// The most sites that one spec may have.
+    pub max_probes: usize,
+    /// Whether the refusal of a site that has an address becomes a warning.
+    pub unchecked: bool,
+    /// What the definitions are for.
+    pub destination: Destination,
+    /// How much to find out about each site.
+    pub detail: Detail,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { entry: EntryChoice::Auto, inlines: true, max_probes: 128, unchecked: false, destination: Destination::Tracefs, detail: Detail::Plain }
+    }
+}
+
+/// How much to find out about each site, beyond what its definition needs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Detail {
+    /// Nothing, so that `func+OFF` reads no DWARF.
+    #[default]
+    Plain,
+    /// [`Probe::source`], [`Probe::is_inlined`] and [`Probe::reason`].
+    Source,
+    /// Those, and [`Probe::variables`].
+    Variables,
+    /// Those of `Source`, and [`Probe::explanation`].
+    Explanation,
+}
+
+impl Options {
+    fn resolver<'t, 'a>(&self, target: &'t Target<'a>) -> Resolver<'t, 'a> {
+        Resolver { target, entry: self.entry, inlines: self.inlines }
+    }
+}
+
+/// Applies `work` to each item, in order. A batch uses all cores; a few items start no threads.
+fn map_all<T: Send, State, R: Send>(items: Vec<T>, init: impl Fn() -> State + Sync + Send, work: impl Fn(&mut State, T) -> R + Sync + Send) -> Vec<R> {
+    const FEW: usize = 8;
+    if items.len() > FEW {
+        return items.into_par_iter().map_init(init, work).collect();
+    }
+    let mut state = init();
+    items.into_iter().map(|item| work(&mut state, item)).collect()
+}
+
+/// Resolves and checks each spec. They are one batch, whose event names do not clash.
+pub fn plan(target: &Target<'_>, specs: &[impl AsRef<str>], options: &Options) -> Vec<Outcome> {
+    let resolver = options.resolver(target);
+    let parsed: Vec<_> = specs.iter().map(|text| resolver.parse(text.as_ref())).collect();
+    prepare(target, &parsed, options);
+    let mut drafts = map_all(parsed.iter().collect(), || Checker::new(target), |checker, spec| draft_spec(target, checker, spec.as_ref().map_err(Finding::clone)?, options));
+
+    let mut namer = EventNamer::default();
+    let accepted = || drafts.iter().flatten().flat_map(|(drafts, _)| drafts).filter(|draft| draft.is_accepted());
+    accepted().for_each(|draft| namer.announce(&draft.group, &draft.wish));
+    accepted().for_each(|draft| namer.reserve(&draft.group, &draft.wish));
+    drafts.iter_mut().flatten().flat_map(|(drafts, _)| drafts).for_each(|draft| draft.define(&mut namer, options.destination));
+
+    let outcome = |(): &mut (), (text, drafted): (&str, Result<(Vec<Draft<'_>>, _), Finding>)| {
+        let spec = text.trim().into();
+        match drafted {
+            Ok((drafts, notes)) => Outcome { spec, probes: map_all(drafts, || Checker::new(target), |checker, draft| draft.finish(target, checker, options)), failure: None, notes },
+            Err(finding) => Outcome { spec, probes: Vec::new(), failure: Some(finding), notes: Vec::new() },
+        }
+    };
+    map_all(specs.iter().map(AsRef::as_ref).zip(drafts).collect(), || (), outcome)
+}
+
+/// Reads the debug info once for a batch, in place of a search for each name.
+fn prepare(target: &Target<'_>, specs: &[Result<ProbeSpec, Finding>], options: &Options) {
+    const SEARCHES_PER_SCAN: usize = 6;
+    let searches = specs.iter().flatten().filter(|spec| match &spec.point {
+        Point::Named(named) if named.module.is_none() => match named.position {
+            Position::Entry => options.inlines,
+            Position::Line(_) | Position::Pattern(_) => !named.name.contains('.'),
+            Position::Offset { .. } => false,
+        },
+        _ => false,
+    });
+    if searches.count() > SEARCHES_PER_SCAN {
+        target.main.dwarf().iter().for_each(|dwarf| _ = dwarf.index_all_names());
+    }
+}
+
+fn draft_spec<'a>(target: &Target<'a>, checker: &mut Checker<'_, 'a>, spec: &ProbeSpec, options: &Options) -> Result<(Vec<Draft<'a>>, Vec<String>), Finding> {
+    let resolution = options.resolver(target).resolve(spec)?;
+    let mut drafts = match <[_; 1]>::try_from(resolution.sites) {
+        Ok([only]) => vec![Draft::new(target, checker, only, spec, options)],
+        Err(sites) => map_all(sites, || Checker::new(target), |checker, site| Draft::new(target, checker, site, spec, options)),
+    };
+    let accepted = drafts.iter().filter(|draft| draft.is_accepted()).count();
+    if accepted > options.max_probes {
+        let message = format!("it has {accepted} sites, more than the limit of {}; narrow it, or give --max-probes {accepted}", options.max_probes);
+        return Err(Finding::error(Code::TooManySites, message));
+    }
+    // A few refusals are shown in full. Many are only counted.
+    if drafts.len() <= 3 {
+        drafts.iter_mut().filter(|draft| !draft.is_accepted()).for_each(|draft| draft.offer_remedy(checker));
+    }
+    Ok((drafts, resolution.notes))
+}

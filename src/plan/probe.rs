@@ -1,0 +1,91 @@
+//! The results of planning.
+
+use crate::address::{FileOffset, LinkAddress};
+use crate::arguments::VisibleVariable;
+use crate::check::{ExcerptLine, Verdict};
+use crate::dwarf::SourceLine;
+use crate::emit::{Definition, Kind};
+use crate::finding::Finding;
+use crate::resolve::Entry;
+
+/// What one spec came to.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The spec as it was given, trimmed.
+    pub spec: String,
+    /// Every site, accepted or not.
+    pub probes: Vec<Probe>,
+    /// Why there is no site at all.
+    pub failure: Option<Finding>,
+    /// What there is to know about the spec as a whole.
+    pub notes: Vec<String>,
+}
+
+impl Outcome {
+    /// The definitions of the accepted sites.
+    pub fn definitions(&self) -> impl Iterator<Item = &Definition> {
+        self.probes.iter().filter_map(|probe| probe.definition.as_ref())
+    }
+
+    /// Whether at least one site was accepted.
+    pub fn is_ok(&self) -> bool {
+        self.definitions().next().is_some()
+    }
+}
+
+/// One site, and the verdict on it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Probe {
+    /// The kind of probe.
+    pub kind: Kind,
+    /// The ELF symbol that holds the site.
+    pub symbol: Option<String>,
+    /// The distance from that symbol's value.
+    pub offset: Option<u64>,
+    /// The link-time address. In a module, it counts from the start of its section.
+    pub address: Option<LinkAddress>,
+    /// The position in the file, for a uprobe.
+    pub file_offset: Option<FileOffset>,
+    /// Which entry it is at, where the spec named a function or an offset.
+    pub entry: Option<Entry>,
+    /// Whether it is in an inlined copy.
+    pub is_inlined: bool,
+    /// Its line of source.
+    pub source: Option<SourceLine>,
+    /// Why the site is where it is.
+    pub reason: Option<String>,
+    /// The definition, unless the site is refused.
+    pub definition: Option<Definition>,
+    /// Every check that failed, and every warning.
+    pub findings: Vec<Finding>,
+    /// The instructions around it, where it is explained or its offset is refused.
+    pub excerpt: Vec<ExcerptLine>,
+    /// The variables in scope, where they were asked for.
+    pub variables: Vec<VisibleVariable>,
+    /// The rest of what `--explain` shows, where it was asked for.
+    pub explanation: Option<Explanation>,
+}
+
+/// What is known about a site.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The inline stack, the innermost function first. Empty without debug info.
+    pub frames: Vec<InlineFrame>,
+    /// How the caller is found from there, in words.
+    pub unwind_rule: Option<String>,
+    /// Each check that applies, by its title.
+    pub checks: Vec<(&'static str, Verdict)>,
+}
+
+/// One function of an inline stack.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct InlineFrame {
+    /// Its name.
+    pub function: Option<String>,
+    /// The line that it is at.
+    pub line: Option<SourceLine>,
+}

@@ -1,0 +1,154 @@
+//! Installs, lists, removes and streams probes. This is the only module that changes the system.
+
+mod add;
+mod hit;
+mod list;
+mod session;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+pub use add::Added;
+pub use hit::{Hit, Value};
+pub use list::InstalledProbe;
+use rustix::io::Errno;
+pub use session::{Session, Totals};
+
+use crate::emit::{EventName, Kind};
+use crate::error::{Error, Result};
+use crate::glob::Glob;
+use crate::kernel::Running;
+
+/// A mounted tracefs.
+#[derive(Clone, Debug)]
+pub struct Tracefs {
+    directory: PathBuf,
+}
+
+impl Tracefs {
+    /// Opens the given directory, or else finds where tracefs is mounted.
+    pub fn open(given: Option<&Path>) -> Result<Self> {
+        let mounts = std::fs::read_to_string("/proc/mounts").unwrap_or_default();
+        let mounted = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>()).filter(|fields| fields.get(2) == Some(&"tracefs")).map(|fields| fields[1].into());
+        let candidates: Vec<PathBuf> = given.map_or_else(|| Running::TRACEFS_MOUNTS.iter().map(PathBuf::from).chain(mounted).collect(), |given| vec![given.into()]);
+        let mut denied = None;
+        for directory in &candidates {
+            for name in ["kprobe_events", "uprobe_events", "trace"] {
+                match directory.join(name).metadata() {
+                    Ok(_) => return Ok(Self { directory: directory.clone() }),
+                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => denied = denied.or(Some(failure(directory, &error))),
+                    Err(_) => {}
+                }
+            }
+        }
+        let remedy = format!("as root, run `mount -t tracefs nodev {}`", Running::TRACEFS_MOUNTS[0]);
+        Err(denied.unwrap_or_else(|| match given {
+            Some(given) => Error::tracefs(format!("{} is not a tracefs, since it has no kprobe_events or uprobe_events; {remedy}", given.display())),
+            None => Error::tracefs(format!("tracefs is not mounted; {remedy}, or give --tracefs DIR")),
+        }))
+    }
+
+    /// Where it is.
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    fn events_file(&self, kind: Kind) -> PathBuf {
+        self.directory.join(if kind.is_kernel() { "kprobe_events" } else { "uprobe_events" })
+    }
+
+    /// The top level, then each instance.
+    fn buffers(&self) -> Vec<PathBuf> {
+        let instances = std::fs::read_dir(self.directory.join("instances")).into_iter().flatten().flatten();
+        [self.directory.clone()].into_iter().chain(instances.map(|entry| entry.path())).collect()
+    }
+
+    /// The files that have the event switched on.
+    fn enabling_files(&self, event: &EventName) -> Vec<PathBuf> {
+        let files = self.buffers().into_iter().map(|buffer| event_directory(&buffer, event).join("enable"));
+        files.filter(|file| std::fs::read(file).is_ok_and(|state| state.starts_with(b"1"))).collect()
+    }
+
+    /// Disables and removes the events that `[GROUP:]EVENT` globs match, and returns them. Without
+    /// a group, a glob matches only in the default groups. Nothing is removed unless each matches.
+    pub fn remove(&self, patterns: &[impl AsRef<str>]) -> Result<Vec<EventName>> {
+        let mut events: Vec<_> = self.read_probes()?.into_iter().map(|probe| (probe.event, probe.kind)).collect();
+        let patterns: Vec<_> = patterns.iter().map(|text| (text.as_ref(), EventPattern::new(text.as_ref(), false))).collect();
+        if let Some((text, _)) = patterns.iter().find(|(_, pattern)| !events.iter().any(|(event, _)| pattern.matches(event))) {
+            let elsewhere = events.iter().find(|(event, _)| EventPattern::new(text, true).matches(event));
+            let hint = elsewhere.map_or_else(|| "--list shows the events".into(), |(event, _)| format!("for another group, name it, as in {event}"));
+            return Err(Error::no_such_event(format!("no event matches {text}; {hint}")));
+        }
+        events.retain(|(event, _)| patterns.iter().any(|(_, pattern)| pattern.matches(event)));
+        events.sort_by(|a, b| a.0.cmp(&b.0));
+        events.dedup();
+        for (event, kind) in &events {
+            let enabled = self.enabling_files(event);
+            enabled.iter().try_for_each(|file| set(file, "0"))?;
+            if let Err(error) = self.delete(event, *kind) {
+                enabled.iter().for_each(|file| _ = set(file, "1"));
+                return Err(error);
+            }
+        }
+        Ok(events.into_iter().map(|(event, _)| event).collect())
+    }
+
+    /// The group is always named: without one, the kernel deletes that name from every group.
+    fn delete(&self, event: &EventName, kind: Kind) -> Result<()> {
+        let file = self.events_file(kind);
+        append(&file, &format!("-:{}/{}", event.group, event.name)).map_err(|error| match Errno::from_io_error(&error) {
+            Some(Errno::BUSY) => Error::tracefs(format!("{event} is in use, by perf, a trigger or another tracer; stop that, then remove it with --del")),
+            _ => failure(&file, &error),
+        })
+    }
+}
+
+/// `[GROUP:]EVENT`, with globs.
+struct EventPattern {
+    group: Option<Glob>,
+    name: Glob,
+    in_any_group: bool,
+}
+
+impl EventPattern {
+    fn new(text: &str, in_any_group: bool) -> Self {
+        let (group, name) = text.split_once([':', '/']).map_or((None, text), |(group, name)| (Some(group), name));
+        Self { group: group.map(Glob::plain), name: Glob::plain(name), in_any_group }
+    }
+
+    fn matches(&self, event: &EventName) -> bool {
+        self.name.matches(&event.name) && self.group.as_ref().map_or(self.in_any_group || event.has_default_group(), |group| group.matches(&event.group))
+    }
+}
+
+fn event_directory(buffer: &Path, event: &EventName) -> PathBuf {
+    buffer.join("events").join(&event.group).join(&event.name)
+}
+
+/// Adds one line, in one write. To open an events file with `O_TRUNC` would delete every probe in it.
+fn append(file: &Path, line: &str) -> io::Result<()> {
+    File::options().append(true).open(file)?.write_all(format!("{line}\n").as_bytes())
+}
+
+/// Writes a setting.
+fn set(file: &Path, value: &str) -> Result<()> {
+    File::options().write(true).open(file).and_then(|mut open| open.write_all(format!("{value}\n").as_bytes())).map_err(|error| failure(file, &error))
+}
+
+/// Says what an error on a file of tracefs means, and what to do.
+fn failure(path: &Path, error: &io::Error) -> Error {
+    let is_locked_down = || std::fs::read_to_string("/sys/kernel/security/lockdown").is_ok_and(|modes| modes.contains("[confidentiality]"));
+    let advice = match (Errno::from_io_error(error), path.file_name().and_then(|name| name.to_str())) {
+        (Some(Errno::PERM), _) if is_locked_down() || rustix::process::geteuid().is_root() => {
+            "the kernel is locked down, which forbids probes; boot with lockdown=integrity or without Secure Boot".into()
+        }
+        (Some(Errno::ACCESS | Errno::PERM), _) => "permission denied; run as root, for instance with sudo".into(),
+        (Some(Errno::ROFS), _) => "tracefs is mounted read-only; remount it, or run outside the container".into(),
+        (Some(Errno::NOENT), Some(name @ ("kprobe_events" | "uprobe_events"))) if !path.exists() => {
+            format!("this kernel was built without CONFIG_{}; use one that has it", name.to_ascii_uppercase())
+        }
+        _ => error.to_string(),
+    };
+    Error::tracefs(format!("{}: {advice}", path.display()))
+}
