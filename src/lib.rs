@@ -33,6 +33,7 @@ mod types;
 
 mod elf;
 mod fetch;
+mod perfdata;
 mod spec;
 
 mod cfi;
@@ -53,6 +54,7 @@ mod emit;
 
 mod plan;
 pub mod tracefs;
+pub mod unwind;
 
 pub use address::{FileOffset, LinkAddress, RuntimeAddress};
 pub use arguments::VisibleVariable;

@@ -60,6 +60,19 @@ pub(crate) fn map(file: &File) -> std::io::Result<Mmap> {
     unsafe { Mmap::map(file) }
 }
 
+/// Unmaps the pages that lie far behind `position`, so that a long recording does not stay
+/// resident. `released` is how far that has been done.
+#[allow(unsafe_code)]
+pub(crate) fn release_behind(mapping: &Mmap, released: &mut usize, position: usize) {
+    const STEP: usize = 32 << 20;
+    if position.min(mapping.len()) > *released + 3 * STEP {
+        // SAFETY: the mapping is a read-only view of a file, so a page that is touched again is
+        // read back with the same content.
+        _ = unsafe { mapping.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, *released, STEP) };
+        *released += STEP;
+    }
+}
+
 /// Opens a file without waiting for a writer, should it be a FIFO.
 fn open(path: &Path) -> Result<File> {
     let opened = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path);
@@ -84,11 +97,11 @@ pub(crate) fn read_regular(path: &Path) -> Result<Vec<u8>> {
     read_limited(open_regular(path)?.0, path)
 }
 
-/// Reads a file, or a pipe that has a writer, to its end.
-pub(crate) fn read_stream(path: &Path) -> Result<Vec<u8>> {
+/// Opens a file, or a pipe that has a writer.
+pub(crate) fn open_stream(path: &Path) -> Result<File> {
     let file = open(path)?;
     rustix::fs::fcntl_setfl(&file, OFlags::empty()).map_err(|error| Error::unreadable(path, &error.into()))?;
-    read_limited(file, path)
+    Ok(file)
 }
 
 pub(crate) fn read_limited(reader: impl Read, path: &Path) -> Result<Vec<u8>> {

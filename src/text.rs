@@ -2,10 +2,22 @@
 
 use std::borrow::Cow;
 
+fn is_hostile(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// A JSON string. The characters that a terminal acts on are escaped too, though JSON allows most.
+pub(crate) fn json_string(text: &str) -> String {
+    let quoted = serde_json::Value::from(text).to_string();
+    if !quoted.contains(is_hostile) {
+        return quoted;
+    }
+    quoted.chars().map(|c| if is_hostile(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()
+}
+
 /// Makes text safe to show: control characters, and those that reorder or break a line, become
 /// visible escapes such as `\x1b`.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_hostile = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) || !text.contains(is_hostile) {
         return Cow::Borrowed(text);
     }

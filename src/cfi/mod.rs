@@ -14,7 +14,7 @@ pub(crate) use orc::OrcTable;
 use probeaddr_arch::Arch;
 pub(crate) use rule::{Cfa, RuleSource, Saved, UnwindRule};
 pub use walk::End;
-pub(crate) use walk::{Memory, Place, Registers, Step, Walker};
+pub(crate) use walk::{Memory, Place, Registers, Walker};
 
 use crate::address::LinkAddress;
 use crate::elf::Elf;

@@ -21,15 +21,14 @@ use std::sync::{Arc, OnceLock};
 pub(crate) use die::DieRef;
 use elsa::sync::FrozenMap;
 pub(crate) use functions::Instance;
-pub(crate) use line_sites::{FileLines, LineSite};
+pub(crate) use line_sites::LineSite;
 pub use lines::SourceLine;
 pub(crate) use lines::SourceFile;
 pub(crate) use location::{Base, Location, Sum};
 use probeaddr_arch::Width;
 use rustc_hash::FxHashMap;
-pub(crate) use scopes::SourceFrame;
 use units::{Unit, UnitId};
-pub(crate) use variables::{FunctionFacts, Variable, Whereabouts};
+pub(crate) use variables::{Variable, Whereabouts};
 
 use crate::address::LinkAddress;
 use crate::bytes::{Reader, reader};

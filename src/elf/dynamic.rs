@@ -16,7 +16,6 @@ pub(crate) struct Dynamic<'a> {
     /// `DT_RUNPATH` or `DT_RPATH`, split into directories.
     pub(crate) search_path: Vec<&'a str>,
     pub(crate) slots: Vec<Slot<'a>>,
-    pub(crate) has_interpreter: bool,
 }
 
 pub(crate) struct DynamicSymbol<'a> {
@@ -84,7 +83,6 @@ impl<'a> Elf<'a> {
             symbols: symbols.collect(),
             slots: slots.collect(),
             search_path: parsed.runpaths.iter().chain(&parsed.rpaths).flat_map(|path| path.split(':')).collect(),
-            has_interpreter: parsed.interpreter.is_some(),
             needed: parsed.libraries,
         })
     }

@@ -74,7 +74,7 @@ impl EventNamer {
     /// Notes that a wish which needs no change is made too. All others must be announced already.
     pub(crate) fn reserve(&mut self, group: &str, wish: &str) {
         if !self.wishes.is_empty() {
-            self.wishes.entry((group.into(), wish.into())).and_modify(|wishes| drop(wishes.insert(wish.into())));
+            self.wishes.entry((group.into(), wish.into())).and_modify(|wishes| _ = wishes.insert(wish.into()));
         }
     }
 

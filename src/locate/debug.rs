@@ -35,6 +35,8 @@ impl<'a> DebugSearch<'a> {
         }
         candidates.dedup();
         let linked = candidates.len();
+        // With a recording, the file that the user gave is for whichever binary it fits.
+        candidates.extend(locator.search.debug_file.clone());
         let download = std::iter::once_with(|| download(locator, elf.build_id()?)).flatten();
         let mut search = Self::default();
         for (index, candidate) in candidates.into_iter().chain(extra).chain(download).enumerate() {

@@ -22,7 +22,7 @@ pub struct Search {
     pub sysroot: Option<PathBuf>,
     /// A process whose root directory stands for `/`.
     pub pid: Option<u32>,
-    /// The separate debug file, or for a recording, a vmlinux or a symbol list.
+    /// The separate debug file.
     pub debug_file: Option<PathBuf>,
     /// Directories that hold the source code.
     pub source_directories: Vec<PathBuf>,

@@ -74,7 +74,7 @@ fn map_all<T: Send, State, R: Send>(items: Vec<T>, init: impl Fn() -> State + Sy
 }
 
 /// Resolves and checks each spec. They are one batch, whose event names do not clash.
-pub fn plan(target: &Target<'_>, specs: &[impl AsRef<str>], options: &Options) -> Vec<Outcome> {
+pub fn plan<'a>(target: &Target<'a>, specs: &[impl AsRef<str>], options: &Options) -> Vec<Outcome> {
     let resolver = options.resolver(target);
     let parsed: Vec<_> = specs.iter().map(|text| resolver.parse(text.as_ref())).collect();
     prepare(target, &parsed, options);
@@ -86,7 +86,7 @@ pub fn plan(target: &Target<'_>, specs: &[impl AsRef<str>], options: &Options) -
     accepted().for_each(|draft| namer.reserve(&draft.group, &draft.wish));
     drafts.iter_mut().flatten().flat_map(|(drafts, _)| drafts).for_each(|draft| draft.define(&mut namer, options.destination));
 
-    let outcome = |(): &mut (), (text, drafted): (&str, Result<(Vec<Draft<'_>>, _), Finding>)| {
+    let outcome = |(): &mut (), (text, drafted): (&str, Result<(Vec<Draft<'a>>, _), Finding>)| {
         let spec = text.trim().into();
         match drafted {
             Ok((drafts, notes)) => Outcome { spec, probes: map_all(drafts, || Checker::new(target), |checker, draft| draft.finish(target, checker, options)), failure: None, notes },

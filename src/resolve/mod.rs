@@ -10,7 +10,7 @@ mod offsets;
 use std::sync::Arc;
 
 pub use entry::{Entry, EntryChoice};
-pub(crate) use functions::{display_name, matching_symbols};
+pub(crate) use functions::matching_symbols;
 pub(crate) use lines::source_text;
 pub(crate) use missing::undescribed;
 

@@ -11,7 +11,7 @@ pub fn read_spec_list(path: &Path) -> Result<Vec<String>> {
     let bytes = if path == Path::new("-") {
         store::read_limited(std::io::stdin().lock(), path)?
     } else {
-        store::read_stream(path)?
+        store::read_limited(store::open_stream(path)?, path)?
     };
     let content = text::decode(&bytes);
     if content.contains('\0') {

@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 pub use architecture::Architecture;
 pub(crate) use binary::{Binary, Function, Role};
 use elsa::sync::FrozenMap;
-use open::Content;
+pub(crate) use open::Content;
 
 use crate::error::{Error, Result};
 use crate::finding::Finding;

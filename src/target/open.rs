@@ -15,14 +15,18 @@ use crate::store::Store;
 use crate::symbols::{SymbolList, SymbolTable};
 use crate::text;
 
-pub(super) enum Content<'a> {
+pub(crate) enum Content<'a> {
     /// An ELF file, and whether it had to be unpacked.
     Elf(Elf<'a>, bool),
     List(SymbolList<'a>),
 }
 
 impl<'a> Content<'a> {
-    pub(super) fn read(store: &'a Store, path: &Path) -> Result<Self> {
+    pub(crate) fn into_list(self) -> Option<SymbolList<'a>> {
+        if let Self::List(list) = self { Some(list) } else { None }
+    }
+
+    pub(crate) fn read(store: &'a Store, path: &Path) -> Result<Self> {
         let problem = |why: String| Error::file(path, why);
         let stored = store.load(path)?;
         let unpacked = match Compression::detect(stored) {

@@ -29,7 +29,7 @@ impl Tracefs {
         let mut events = BTreeMap::<_, Vec<&Definition>>::new();
         definitions.into_iter().for_each(|definition| events.entry(&definition.event).or_default().push(definition));
         let mut present = BTreeMap::<_, BTreeSet<_>>::new();
-        self.read_probes()?.into_iter().for_each(|probe| drop(present.entry(probe.event).or_default().insert(probe.written)));
+        self.read_probes()?.into_iter().for_each(|probe| _ = present.entry(probe.event).or_default().insert(probe.written));
         let mut added = Added::default();
         for (&event, definitions) in &events {
             // The kernel would quietly add our sites to someone else's event.

@@ -10,6 +10,7 @@ mod listings;
 mod manual;
 mod report;
 mod trace;
+mod unwind;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
@@ -80,6 +81,8 @@ fn run(args: &Args, out: &mut impl Write) -> Outcome {
         out.write_all(&script)?;
     } else if args.manual {
         manual::write(out)?;
+    } else if let Some(recording) = &args.unwind {
+        return unwind::run(args, store, recording, out);
     } else if args.del {
         return install::remove(args);
     } else if args.list {

@@ -1,0 +1,112 @@
+//! `perf_event_attr`: what an event counts, and which fields its samples have.
+
+use super::record::HEADER_SIZE;
+use crate::bytes::{u16_at, u32_at, u64_at};
+
+/// The bits of `sample_type`.
+pub(super) mod field {
+    pub const IP: u64 = 1;
+    pub const TID: u64 = 1 << 1;
+    pub const TIME: u64 = 1 << 2;
+    pub const ADDR: u64 = 1 << 3;
+    pub const READ: u64 = 1 << 4;
+    pub const CALLCHAIN: u64 = 1 << 5;
+    pub const ID: u64 = 1 << 6;
+    pub const CPU: u64 = 1 << 7;
+    pub const PERIOD: u64 = 1 << 8;
+    pub const STREAM_ID: u64 = 1 << 9;
+    pub const RAW: u64 = 1 << 10;
+    pub const BRANCH_STACK: u64 = 1 << 11;
+    pub const REGS_USER: u64 = 1 << 12;
+    pub const STACK_USER: u64 = 1 << 13;
+    pub const IDENTIFIER: u64 = 1 << 16;
+}
+
+const BRANCH_CALL_STACK: u64 = 1 << 11;
+const TRACEPOINT: u32 = 2;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Attribute {
+    pub(crate) name: String,
+    pub(crate) is_tracepoint: bool,
+    /// The period of every sample, where they do not give their own.
+    pub(super) period: u64,
+    pub(super) sample_type: u64,
+    pub(super) read_format: u64,
+    pub(super) branch_type: u64,
+    /// Which user registers a sample holds.
+    pub(crate) register_mask: u64,
+    /// The most entries that the kernel puts in a call chain.
+    pub(crate) max_chain: usize,
+    /// Whether the other records end with some of a sample's fields.
+    has_trailer: bool,
+}
+
+impl Attribute {
+    /// Older versions of the struct are shorter, and what they lack is zero.
+    pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
+        const DEFAULT_MAX_CHAIN: u16 = 127;
+        let bytes = bytes.get(..(u32_at(bytes, 4)? as usize).max(64))?;
+        let word = |at| u64_at(bytes, at).unwrap_or(0);
+        let (kind, config) = (u32_at(bytes, 0)?, word(8));
+        let name = match (kind, config) {
+            (0, 0) => "cycles".into(),
+            (0, 1) => "instructions".into(),
+            (1, 0) => "cpu-clock".into(),
+            (1, 1) => "task-clock".into(),
+            (1, 2) => "page-faults".into(),
+            (1, 3) => "context-switches".into(),
+            (TRACEPOINT, id) => format!("tracepoint-{id}"),
+            _ => format!("event-{kind}-{config:#x}"),
+        };
+        Some(Self {
+            name,
+            is_tracepoint: kind == TRACEPOINT,
+            period: word(16),
+            sample_type: word(24),
+            read_format: word(32),
+            has_trailer: word(40) >> 18 & 1 == 1,
+            branch_type: word(72),
+            register_mask: word(80),
+            max_chain: u16_at(bytes, 108).filter(|&max| max > 0).unwrap_or(DEFAULT_MAX_CHAIN).into(),
+        })
+    }
+
+    pub(super) fn has(&self, fields: u64) -> bool {
+        self.sample_type & fields != 0
+    }
+
+    /// The size of those of some one-word fields that are present.
+    fn size_of(&self, fields: u64) -> usize {
+        8 * (self.sample_type & fields).count_ones() as usize
+    }
+
+    /// Whether its branch stack is the hardware's call stack (LBR), and not a list of recent jumps.
+    pub(super) fn has_hardware_stack(&self) -> bool {
+        self.has(field::BRANCH_STACK) && self.branch_type & BRANCH_CALL_STACK != 0
+    }
+
+    pub(crate) fn has_chains(&self) -> bool {
+        self.has(field::CALLCHAIN | field::STACK_USER) || self.has_hardware_stack()
+    }
+
+    pub(super) fn id_of_sample(&self, bytes: &[u8]) -> Option<u64> {
+        let before = if self.has(field::IDENTIFIER) { 0 } else { self.size_of(field::IP | field::TID | field::TIME | field::ADDR) };
+        u64_at(bytes, HEADER_SIZE + before).filter(|_| self.has(field::IDENTIFIER | field::ID))
+    }
+
+    /// The process and the thread, which are -1 where they were not recorded.
+    pub(crate) fn thread_of_sample(&self, bytes: &[u8]) -> Option<(i32, i32)> {
+        let ids = if self.has(field::TID) { u64_at(bytes, HEADER_SIZE + self.size_of(field::IDENTIFIER | field::IP))? } else { u64::MAX };
+        Some((ids as i32, (ids >> 32) as i32))
+    }
+
+    pub(super) fn time_of_sample(&self, bytes: &[u8]) -> Option<u64> {
+        u64_at(bytes, HEADER_SIZE + self.size_of(field::IDENTIFIER | field::IP | field::TID)).filter(|_| self.has(field::TIME))
+    }
+
+    pub(super) fn time_in_trailer(&self, bytes: &[u8]) -> Option<u64> {
+        let from_end = self.size_of(field::TIME | field::ID | field::STREAM_ID | field::CPU | field::IDENTIFIER);
+        u64_at(bytes, bytes.len().checked_sub(from_end)?).filter(|_| self.has_trailer && self.has(field::TIME))
+    }
+}

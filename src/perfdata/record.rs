@@ -1,0 +1,219 @@
+//! The records that matter for call chains.
+
+use super::attribute::field;
+use super::{Attribute, BuildId};
+use crate::address::{FileOffset, RuntimeAddress};
+use crate::bytes::{string_at, u16_at, u32_at, u64_at};
+
+pub(super) const HEADER_SIZE: usize = 8;
+
+const MMAP: u32 = 1;
+const LOST: u32 = 2;
+const COMM: u32 = 3;
+const EXIT: u32 = 4;
+const FORK: u32 = 7;
+pub(super) const SAMPLE: u32 = 9;
+const MMAP2: u32 = 10;
+/// From here on, perf writes the records and not the kernel.
+pub(super) const FIRST_OF_PERF: u32 = 64;
+pub(super) const ATTRIBUTE: u32 = 64;
+pub(super) const TRACING_DATA: u32 = 66;
+pub(super) const BUILD_ID: u32 = 67;
+pub(super) const FINISHED_ROUND: u32 = 68;
+pub(super) const AUXTRACE: u32 = 71;
+pub(super) const EVENT_UPDATE: u32 = 78;
+pub(super) const FEATURE: u32 = 80;
+pub(super) const COMPRESSED: u32 = 81;
+pub(super) const COMPRESSED_PADDED: u32 = 83;
+
+pub(super) fn kind(record: &[u8]) -> u32 {
+    u32_at(record, 0).unwrap_or(0)
+}
+
+pub(super) struct Cursor<'r>(pub(super) &'r [u8]);
+
+impl<'r> Cursor<'r> {
+    pub(super) fn bytes(&mut self, length: u64) -> Option<&'r [u8]> {
+        self.0.split_off(..usize::try_from(length).ok()?)
+    }
+
+    pub(super) fn u32(&mut self) -> Option<u32> {
+        u32_at(self.bytes(4)?, 0)
+    }
+
+    fn u64(&mut self) -> Option<u64> {
+        u64_at(self.bytes(8)?, 0)
+    }
+
+    fn words(&mut self, count: u64) -> Option<Words<'r>> {
+        Some(Words(self.bytes(count.checked_mul(8)?)?.as_chunks().0))
+    }
+
+    pub(super) fn counted_string(&mut self) -> Option<&'r [u8]> {
+        let length = self.u32()?;
+        string_at(self.bytes(length.into())?, 0)
+    }
+}
+
+/// 64-bit words, where they lie in a record.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Words<'r>(&'r [[u8; 8]]);
+
+impl Words<'_> {
+    pub(crate) fn get(self, index: usize) -> Option<u64> {
+        self.0.get(index).copied().map(u64::from_le_bytes)
+    }
+
+    pub(crate) fn iter(self) -> impl Iterator<Item = u64> {
+        self.0.iter().copied().map(u64::from_le_bytes)
+    }
+}
+
+/// Whose addresses follow in a call chain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Context {
+    Kernel,
+    User,
+    /// A hypervisor or a guest.
+    Foreign,
+}
+
+impl Context {
+    /// The context that an entry of a chain announces, if it is no address.
+    pub(crate) fn announced_by(entry: u64) -> Option<Self> {
+        match entry as i64 {
+            -128 => Some(Self::Kernel),
+            -512 => Some(Self::User),
+            -4095..=-1 => Some(Self::Foreign),
+            _ => None,
+        }
+    }
+}
+
+/// The fields of a sample, up to the last one that a call chain needs.
+pub(crate) struct RawSample<'r> {
+    pub(crate) context: Context,
+    pub(crate) address: Option<RuntimeAddress>,
+    pub(crate) pid: i32,
+    pub(crate) tid: i32,
+    pub(crate) time: u64,
+    pub(crate) cpu: Option<u32>,
+    pub(crate) period: u64,
+    pub(crate) chain: Words<'r>,
+    /// Three words for each call, the first of which is the call's own address.
+    pub(crate) hardware_stack: Option<Words<'r>>,
+    /// The user's registers, and whether the thread was a 32-bit one.
+    pub(crate) registers: Option<(Words<'r>, bool)>,
+    pub(crate) stack: &'r [u8],
+}
+
+impl<'r> RawSample<'r> {
+    pub(crate) fn parse(record: &'r [u8], attribute: &Attribute) -> Option<Self> {
+        const ABI_32: u64 = 1;
+        let mut cursor = Cursor(record.get(HEADER_SIZE..)?);
+        let mut word = |field| if attribute.has(field) { cursor.u64().map(Some) } else { Some(None) };
+        let (_, address, ids, time) = (word(field::IDENTIFIER)?, word(field::IP)?, word(field::TID)?.unwrap_or(u64::MAX), word(field::TIME)?);
+        let (_, _, _, cpu, period) = (word(field::ADDR)?, word(field::ID)?, word(field::STREAM_ID)?, word(field::CPU)?, word(field::PERIOD)?);
+        let mut sample = Self {
+            context: match u16_at(record, 4)? & 7 {
+                1 => Context::Kernel,
+                0 | 2 => Context::User,
+                _ => Context::Foreign,
+            },
+            address: address.map(RuntimeAddress),
+            pid: ids as i32,
+            tid: (ids >> 32) as i32,
+            time: time.unwrap_or(0),
+            cpu: cpu.map(|cpu| cpu as u32),
+            period: period.unwrap_or(attribute.period),
+            chain: Words::default(),
+            hardware_stack: None,
+            registers: None,
+            stack: &[],
+        };
+        if attribute.has(field::READ) {
+            skip_counts(&mut cursor, attribute.read_format)?;
+        }
+        if attribute.has(field::CALLCHAIN) {
+            sample.chain = cursor.u64().and_then(|count| cursor.words(count))?;
+        }
+        if attribute.has(field::RAW) {
+            cursor.u32().and_then(|size| cursor.bytes(size.into()))?;
+        }
+        if attribute.has(field::BRANCH_STACK) {
+            sample.hardware_stack = Some(branches(&mut cursor, attribute.branch_type)?).filter(|_| attribute.has_hardware_stack());
+        }
+        if let abi @ 1.. = if attribute.has(field::REGS_USER) { cursor.u64()? } else { 0 } {
+            sample.registers = Some((cursor.words(attribute.register_mask.count_ones().into())?, abi == ABI_32)).filter(|_| attribute.has(field::STACK_USER));
+        }
+        if let size @ 1.. = if attribute.has(field::STACK_USER) { cursor.u64()? } else { 0 } {
+            let (copy, used) = (cursor.bytes(size)?, cursor.u64()?);
+            sample.stack = &copy[..used.min(size) as usize];
+        }
+        Some(sample)
+    }
+}
+
+fn skip_counts(cursor: &mut Cursor<'_>, format: u64) -> Option<()> {
+    const TIMES: u64 = 0b11;
+    const GROUP: u64 = 0b1000;
+    const ID_AND_LOST: u64 = 0b1_0100;
+    let members = if format & GROUP != 0 { cursor.u64()? } else { 1 };
+    cursor.words((format & TIMES).count_ones().into())?;
+    cursor.words(members.checked_mul(1 + u64::from((format & ID_AND_LOST).count_ones()))?).map(drop)
+}
+
+fn branches<'r>(cursor: &mut Cursor<'r>, branch_type: u64) -> Option<Words<'r>> {
+    let (has_index, has_counters) = (branch_type >> 17 & 1, branch_type >> 19 & 1);
+    let count = cursor.u64()?;
+    cursor.words(has_index)?;
+    let entries = cursor.words(count.checked_mul(3)?)?;
+    cursor.words(count * has_counters).map(|_| entries)
+}
+
+/// A file that was mapped into a process, or for the pid -1, into the kernel.
+pub(crate) struct MappedFile<'r> {
+    pub(crate) pid: i32,
+    pub(crate) start: RuntimeAddress,
+    pub(crate) length: u64,
+    pub(crate) offset: FileOffset,
+    pub(crate) name: &'r [u8],
+    pub(crate) build_id: Option<BuildId>,
+}
+
+/// A record that changes what later samples mean.
+pub(crate) enum Change<'r> {
+    Mapped(MappedFile<'r>),
+    Named { pid: i32, tid: i32, name: &'r [u8], is_exec: bool },
+    /// `is_real` is false for the records that perf makes up for threads that were there before it.
+    Forked { pid: i32, parent_pid: i32, tid: i32, parent_tid: i32, is_real: bool },
+    Exited { pid: i32, tid: i32 },
+    Lost(u64),
+    Nothing,
+}
+
+impl<'r> Change<'r> {
+    pub(crate) fn parse(record: &'r [u8]) -> Option<Self> {
+        const IS_EXEC: u16 = 1 << 13;
+        const HAS_BUILD_ID: u16 = 1 << 14;
+        let (flags, body) = (u16_at(record, 4)?, record.get(HEADER_SIZE..)?);
+        let id = |index: usize| u32_at(body, 4 * index).map(|id| id as i32);
+        let mapped = |name_at, build_id| {
+            let (start, length, offset) = (RuntimeAddress(u64_at(body, 8)?), u64_at(body, 16)?, FileOffset(u64_at(body, 24)?));
+            Some(Self::Mapped(MappedFile { pid: id(0)?, start, length, offset, name: string_at(body, name_at)?, build_id }))
+        };
+        match kind(record) {
+            MMAP => mapped(32, None),
+            MMAP2 if flags & HAS_BUILD_ID != 0 => {
+                let build_id = body.get(36..36 + usize::from(*body.get(32)?).min(20))?;
+                mapped(64, Some(BuildId(build_id.into())).filter(|id| !id.0.is_empty()))
+            }
+            MMAP2 => mapped(64, None),
+            COMM => Some(Self::Named { pid: id(0)?, tid: id(1)?, name: string_at(body, 8)?, is_exec: flags & IS_EXEC != 0 }),
+            FORK => Some(Self::Forked { pid: id(0)?, parent_pid: id(1)?, tid: id(2)?, parent_tid: id(3)?, is_real: flags & IS_EXEC == 0 }),
+            EXIT => Some(Self::Exited { pid: id(0)?, tid: id(2)? }),
+            LOST => Some(Self::Lost(u64_at(body, 8)?)),
+            _ => Some(Self::Nothing),
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Builds one sample's chain: from its copy of the stack, or from what the kernel recorded.
+
+use std::borrow::Cow;
+
+use elsa::sync::FrozenMap;
+use probeaddr_arch::{Arch, Facts, ReturnAddress, Width};
+use rustc_hash::FxHashMap;
+
+use super::files::{FileId, Files, Kind, Machine};
+use super::process::Mappings;
+use super::symbolize::{Located, Spot};
+use super::{End, Options, link_register};
+use crate::address::RuntimeAddress;
+use crate::bytes::word_at;
+use crate::cfi::{Memory, Place, Registers, Walker};
+use crate::perfdata::{Attribute, Context, RawSample, Words};
+
+pub(super) type Chain<'u> = Vec<Cow<'u, Located<'u>>>;
+
+/// One thread's view of the shared cache, which spares it the lock.
+pub(super) type Cache<'u> = FxHashMap<(FileId, Spot), &'u Located<'u>>;
+
+pub(super) struct Unwinder<'f, 'a> {
+    files: &'f Files<'a>,
+    machine: Machine,
+    options: &'f Options,
+    located: FrozenMap<(FileId, Spot), Box<Located<'a>>>,
+}
+
+/// The copy of a stack, which starts at the stack pointer.
+struct Stack<'r> {
+    start: RuntimeAddress,
+    bytes: &'r [u8],
+    width: Width,
+}
+
+impl Memory for Stack<'_> {
+    fn word(&self, address: RuntimeAddress) -> Option<u64> {
+        word_at(self.bytes, usize::try_from(address.since(self.start)).ok()?, self.width)
+    }
+}
+
+impl<'f, 'a> Unwinder<'f, 'a> {
+    pub(super) fn new(files: &'f Files<'a>, machine: Machine, options: &'f Options) -> Self {
+        Self { files, machine, options, located: FrozenMap::new() }
+    }
+
+    fn locate<'u>(&'u self, cache: &mut Cache<'u>, mappings: &Mappings, place: Place, is_guess: bool) -> Cow<'u, Located<'u>> {
+        let Some((file, offset)) = mappings.find(place.instruction()) else { return Cow::Owned(Located::unmapped(place.address(), is_guess)) };
+        let key = (file, Spot { offset, is_returning: matches!(place, Place::Returning(_)), is_guess });
+        let new = || Box::new(Located::new(self.files, &self.machine, self.options, self.files.get(file), key.1, place.address()));
+        Cow::Borrowed(cache.entry(key).or_insert_with(|| self.located.get(&key).unwrap_or_else(|| self.located.insert(key, new()))))
+    }
+
+    /// Whether a return address is the one that the kernel puts in place of a probed function's.
+    fn is_probe_trampoline(&self, mappings: &Mappings, place: Place) -> bool {
+        let Place::Returning(address) = place else { return false };
+        let is_page_start = address.0 & 0xfff == 0;
+        is_page_start
+            && match mappings.find(address) {
+                Some((file, _)) => self.files.get(file).kind == Kind::ProbeTrampoline,
+                None => self.machine.arch.facts().uretprobe_trampolines.contains(&address.0),
+            }
+    }
+
+    /// Fills `chain`, the innermost frame first, and says why it ends.
+    pub(super) fn unwind<'u>(&'u self, cache: &mut Cache<'u>, sample: &RawSample<'_>, attribute: &Attribute, user: &Mappings, kernel: &Mappings, chain: &mut Chain<'u>) -> End {
+        chain.clear();
+        let entries: Vec<_> = sample.chain.iter().collect();
+        let mut context = sample.context;
+        let mut user_address = sample.address.filter(|_| context == Context::User);
+        let mut end = if entries.is_empty() { End::NotRecorded } else { End::Complete };
+        for run in entries.chunk_by(|_, &next| Context::announced_by(next).is_none()) {
+            let announced = Context::announced_by(run[0]);
+            let addresses = &run[usize::from(announced.is_some())..];
+            context = announced.unwrap_or(context);
+            match context {
+                Context::User if sample.registers.is_some() || sample.hardware_stack.is_some() => user_address = addresses.first().copied().map(RuntimeAddress).or(user_address),
+                Context::User => end = self.append_recorded(cache, user, addresses, chain),
+                Context::Kernel => _ = self.append_recorded(cache, kernel, addresses, chain),
+                Context::Foreign => chain.extend(addresses.iter().map(|&address| Cow::Owned(Located::unmapped(RuntimeAddress(address), false)))),
+            }
+        }
+        if end == End::Complete && entries.iter().filter(|&&entry| Context::announced_by(entry).is_none()).count() >= attribute.max_chain {
+            end = End::Truncated;
+        }
+        // Without a recorded chain, a sample in the kernel still has its own address.
+        let is_walked = sample.context == Context::User && (sample.registers.is_some() || sample.hardware_stack.is_some());
+        if let Some(address) = sample.address.filter(|_| chain.is_empty() && !is_walked) {
+            chain.push(self.locate(cache, if sample.context == Context::User { user } else { kernel }, Place::Interrupted(address), false));
+        }
+        match (sample.registers, sample.hardware_stack) {
+            (Some((words, is_32_bit)), _) => self.walk(cache, user, self.facts_of_thread(is_32_bit), registers_of(attribute, words), sample.stack, chain),
+            (None, Some(calls)) => {
+                // The hardware has the address of each call, and not the one after it.
+                let places = user_address.into_iter().chain(calls.iter().step_by(3).map(RuntimeAddress));
+                chain.extend(places.map(|address| self.locate(cache, user, Place::Interrupted(address), false)));
+                End::Complete
+            }
+            (None, None) => end,
+        }
+    }
+
+    fn facts_of_thread(&self, is_32_bit: bool) -> &'static Facts {
+        let own = self.machine.arch.facts();
+        let narrow = own.also_runs.iter().filter_map(|name| probeaddr_arch::by_name(name)).find(|arch| is_32_bit && arch.facts().width == Width::Bits32);
+        narrow.map_or(own, <dyn Arch>::facts)
+    }
+
+    /// Appends a run of addresses that starts with an interrupted instruction.
+    fn append_recorded<'u>(&'u self, cache: &mut Cache<'u>, mappings: &Mappings, addresses: &[u64], chain: &mut Chain<'u>) -> End {
+        let place = |index: usize| Some(if index == 0 { Place::Interrupted } else { Place::Returning }(RuntimeAddress(*addresses.get(index)?)));
+        let mut doubts = link_register::Choice::default();
+        if let (ReturnAddress::Link { .. }, Some(first), Some(link)) = (self.machine.arch.facts().return_address, place(0), place(1)) {
+            let [first, link] = [first, link].map(|place| self.locate(cache, mappings, place, false));
+            doubts = link_register::choose(self.machine.arch.facts(), &first, &link, addresses);
+        }
+        for (index, place) in (0..addresses.len()).filter(|&index| addresses[index] != 0 && doubts.stale != Some(index)).filter_map(|index| Some((index, place(index)?))) {
+            if self.is_probe_trampoline(mappings, place) {
+                return End::Uretprobe;
+            }
+            chain.push(self.locate(cache, mappings, place, doubts.guessed == Some(index)));
+        }
+        if chain.last().is_some_and(|last| last.rule == Err(End::Unmapped)) { End::Unmapped } else { End::Complete }
+    }
+
+    fn walk<'u>(&'u self, cache: &mut Cache<'u>, mappings: &Mappings, facts: &'static Facts, value_of: impl Fn(u8) -> Option<u64>, bytes: &[u8], chain: &mut Chain<'u>) -> End {
+        let mut registers = Registers::default();
+        facts.registers.iter().for_each(|info| registers.set(info.register, value_of(info.perf_bit).map(|value| facts.width.truncate(value))));
+        let stack = Stack { start: RuntimeAddress(registers.get(facts.stack_pointer).unwrap_or(0)), bytes, width: facts.width };
+        let Some(mut walker) = Walker::new(facts, registers, &stack) else { return End::NotRecorded };
+        let mut is_guess = false;
+        // A real frame takes up some of the stack, so only a damaged table gets past this.
+        for _ in 0..bytes.len() / 4 + 16 {
+            if self.is_probe_trampoline(mappings, walker.place) {
+                return End::Uretprobe;
+            }
+            let located = self.locate(cache, mappings, walker.place, is_guess);
+            let step = match &located.rule {
+                // An address in no mapping is the result of a wrong step, and no frame.
+                Err(End::Unmapped) if matches!(walker.place, Place::Returning(_)) => return End::Unmapped,
+                Ok(rule) => walker.step(rule).or_else(|end| if end == End::BadUnwindInfo { walker.step_by_back_chain().or(Err(end)) } else { Err(end) }),
+                Err(End::NoUnwindInfo) => walker.step_by_back_chain(),
+                Err(end) => Err(*end),
+            };
+            chain.push(located);
+            match step {
+                Ok(step) => is_guess = step.is_guess,
+                Err(end) => return end,
+            }
+        }
+        End::BadUnwindInfo
+    }
+}
+
+/// A sample holds the registers of its mask in order, so a register's slot is a count of bits.
+fn registers_of<'r>(attribute: &Attribute, words: Words<'r>) -> impl Fn(u8) -> Option<u64> + use<'r> {
+    let mask = attribute.register_mask;
+    move |bit| words.get((mask & ((1 << bit) - 1)).count_ones() as usize).filter(|_| mask >> bit & 1 == 1)
+}

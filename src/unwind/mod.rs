@@ -1,0 +1,207 @@
+//! Turns a `perf.data` file into call chains, on any host.
+//!
+//! ```
+//! use std::ops::ControlFlow;
+//!
+//! use probeaddr::Store;
+//! use probeaddr::unwind::{Options, Sample, read_recording};
+//!
+//! let mut options = Options::default();
+//! options.search.sysroot = Some("fixtures/built".into());
+//! let mut chains: Vec<String> = Vec::new();
+//! let describe = |batch: &mut Vec<String>, sample: &Sample<'_>| {
+//!     batch.push(sample.frames().filter_map(|frame| frame.symbol.as_deref()).collect::<Vec<_>>().join(" < "));
+//! };
+//! read_recording(&Store::new(), "fixtures/built/chain-ppc64le.data", &options, describe, |batch, _| {
+//!     chains.extend(batch);
+//!     ControlFlow::Continue(())
+//! })?;
+//! assert!(chains[0].starts_with("leaf < middle_inlined < middle < outer < main"));
+//! # Ok::<(), probeaddr::Error>(())
+//! ```
+
+mod chain;
+mod files;
+mod format;
+mod kernel;
+mod link_register;
+mod process;
+mod symbolize;
+mod timeline;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use chain::{Cache, Unwinder};
+use files::Files;
+use rayon::prelude::*;
+pub use symbolize::Frame;
+use symbolize::Located;
+use timeline::{Pending, Timeline};
+
+pub use crate::cfi::End;
+use crate::error::{Error, Result};
+use crate::locate::Search;
+use crate::perfdata::{RawSample, Reader, Source};
+use crate::store::Store;
+
+/// How many samples a core takes at a time.
+const CHUNK: usize = 128;
+
+/// How to read a recording.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// Where the recorded files are.
+    pub search: Search,
+    /// The recorded kernel's vmlinux, boot image or symbol list.
+    pub kernel: Option<PathBuf>,
+    /// Whether inlined functions get frames.
+    pub inlines: bool,
+    /// Whether the outermost frame comes first.
+    pub caller_first: bool,
+    /// Keeps only the samples of this process.
+    pub pid: Option<u32>,
+    /// Keeps only the samples of threads whose name matches this glob.
+    pub comm: Option<String>,
+    /// Keeps only the samples of events whose name matches this glob.
+    pub event: Option<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { search: Search::default(), kernel: None, inlines: true, caller_first: false, pid: None, comm: None, event: None }
+    }
+}
+
+/// One sample, with its call chain.
+#[non_exhaustive]
+pub struct Sample<'s> {
+    /// The process.
+    pub pid: i32,
+    /// The thread.
+    pub tid: i32,
+    /// The processor, where it was recorded.
+    pub cpu: Option<u32>,
+    /// The time, in nanoseconds.
+    pub time: u64,
+    /// The thread's name.
+    pub comm: &'s str,
+    /// The event's name.
+    pub event: &'s str,
+    /// Why the chain ends where it does.
+    pub end: End,
+    /// A tracepoint has none.
+    period: Option<u64>,
+    /// The innermost first.
+    chain: &'s [std::borrow::Cow<'s, Located<'s>>],
+    caller_first: bool,
+}
+
+impl Sample<'_> {
+    fn links(&self) -> impl Iterator<Item = &Located<'_>> {
+        let last = self.chain.len().wrapping_sub(1);
+        (0..self.chain.len()).map(move |index| &*self.chain[if self.caller_first { last - index } else { index }])
+    }
+
+    /// The frames, in the order that the options ask for.
+    pub fn frames(&self) -> impl Iterator<Item = &Frame> {
+        self.links().flat_map(|link| &link.frames)
+    }
+}
+
+/// How far the reading has come.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The bytes that have been read.
+    pub done: u64,
+    /// The bytes that there are, unless they come from a pipe.
+    pub total: Option<u64>,
+}
+
+/// What there is to say about a whole recording.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Summary {
+    /// How many chains ended for each reason.
+    pub ends: BTreeMap<End, u64>,
+    /// How many chains have a guessed frame.
+    pub guessed: u64,
+    /// The events that have samples.
+    pub events: BTreeSet<String>,
+    /// What is wrong with the recording, and which of its files were not found.
+    pub warnings: Vec<String>,
+}
+
+/// Unwinds every sample of a recording; `-` is standard input.
+///
+/// `each` runs on all cores, and adds a sample to the batch that it belongs to. `deliver` gets the
+/// batches in order of time, and may stop the reading. The result does not depend on the number of cores.
+pub fn read_recording<Batch: Default + Send>(
+    store: &Store,
+    path: impl AsRef<Path>,
+    options: &Options,
+    each: impl Fn(&mut Batch, &Sample<'_>) + Sync,
+    mut deliver: impl FnMut(Batch, Progress) -> ControlFlow<()>,
+) -> Result<Summary> {
+    let path = path.as_ref();
+    let source = Source::open(path)?;
+    let files = Files::new(store, options)?;
+    let mut timeline = Timeline::new(Reader::new(&source, path)?, &files, options);
+    // In pipe mode the header comes as records, so it is complete only now.
+    let mut batch = timeline.next_batch();
+    let header = &timeline.reader.header;
+    if !header.attributes.iter().any(|attribute| attribute.has_chains()) {
+        return Err(Error::file(path, "holds no call chains; record with `perf record --call-graph dwarf`, or with -g"));
+    }
+    let unwinder = Unwinder::new(&files, files.settle_machine(header).map_err(|problem| Error::file(path, problem))?, options);
+    let caches: Mutex<Vec<Cache<'_>>> = Mutex::default();
+    let (mut summary, mut damaged) = (Summary::default(), 0);
+    while !batch.is_empty() {
+        let unwind_chunk = |chunk: &[Pending<'_>]| {
+            let mut cache = caches.lock().ok().and_then(|mut idle| idle.pop()).unwrap_or_default();
+            let (mut output, mut tally, mut chain) = (Batch::default(), Summary::default(), Vec::new());
+            for Pending { bytes, attribute, comm, user, kernel } in chunk {
+                let Some(raw) = RawSample::parse(bytes, attribute) else { continue };
+                let end = unwinder.unwind(&mut cache, &raw, attribute, user, kernel, &mut chain);
+                let RawSample { pid, tid, cpu, time, period, .. } = raw;
+                let period = Some(period).filter(|_| !attribute.is_tracepoint);
+                each(&mut output, &Sample { pid, tid, cpu, time, comm, event: &attribute.name, end, period, chain: &chain, caller_first: options.caller_first });
+                *tally.ends.entry(end).or_default() += 1;
+                tally.guessed += u64::from(chain.iter().any(|link| link.is_guess));
+                if !tally.events.contains(&attribute.name) {
+                    tally.events.insert(attribute.name.clone());
+                }
+            }
+            if let Ok(mut idle) = caches.lock() {
+                idle.push(cache);
+            }
+            (output, chunk.len() as u64 - tally.ends.values().sum::<u64>(), tally)
+        };
+        let (next, done): (_, Vec<_>) = rayon::join(|| timeline.next_batch(), || batch.par_chunks(CHUNK).map(unwind_chunk).collect());
+        batch = next;
+        let (read, total) = timeline.reader.progress();
+        for (output, unreadable, tally) in done {
+            damaged += unreadable;
+            summary.add(tally);
+            if deliver(output, Progress { done: read, total }).is_break() {
+                return Ok(summary);
+            }
+        }
+    }
+    timeline.reader.damaged += damaged;
+    summary.warnings = timeline.warnings(path, summary.ends.is_empty());
+    Ok(summary)
+}
+
+impl Summary {
+    fn add(&mut self, other: Self) {
+        other.ends.into_iter().for_each(|(end, count)| *self.ends.entry(end).or_default() += count);
+        self.guessed += other.guessed;
+        self.events.extend(other.events);
+    }
+}
+
