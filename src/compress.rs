@@ -38,7 +38,9 @@ impl Compression {
             Self::Gzip => read_up_to(flate2::bufread::GzDecoder::new(bytes), limit),
             Self::Zlib => read_up_to(flate2::bufread::ZlibDecoder::new(bytes), limit),
             Self::Xz => read_up_to(lzma_rust2::XzReader::new_mem_limit(bytes, false, 256 << 10), limit),
-            Self::Zstd => zstd::Decoder::with_buffer(bytes).and_then(|zstd| read_up_to(zstd.single_frame(), limit)),
+            Self::Zstd => {
+                zstd::Decoder::with_buffer(bytes).and_then(|zstd| read_up_to(zstd.single_frame(), limit))
+            }
             Self::Lz4 => expand_lz4(bytes, limit),
         };
         match expanded {
@@ -71,7 +73,9 @@ fn expand_lz4(bytes: &[u8], limit: usize) -> io::Result<Vec<u8>> {
     let mut block = vec![0; BLOCK_SIZE];
     let mut rest = bytes.get(4..).unwrap_or_default();
     // The kernel's build appends the total size, which is too large to be a block's.
-    while let Some((packed, more)) = u32_at(rest, 0).and_then(|size| rest[4..].split_at_checked(size as usize)) {
+    while let Some((packed, more)) =
+        u32_at(rest, 0).and_then(|size| rest[4..].split_at_checked(size as usize))
+    {
         let size = lz4_flex::block::decompress_into(packed, &mut block).map_err(io::Error::other)?;
         expanded.try_reserve_exact(size)?;
         expanded.extend_from_slice(&block[..size]);

@@ -22,7 +22,11 @@ pub(crate) enum Fetch {
     AtSymbol(String, i64),
     /// Memory at the probe's address, less the probe's file offset, plus this.
     AtFileOffset(FileOffset),
-    Deref { base: Box<Fetch>, offset: i64, user: bool },
+    Deref {
+        base: Box<Fetch>,
+        offset: i64,
+        user: bool,
+    },
 }
 
 /// How the kernel stores and shows a value.
@@ -35,8 +39,14 @@ pub(crate) enum FetchType {
     Symbol,
     SymbolString,
     /// `%pd` or `%pD`: the name of a dentry or of a file.
-    PathName { of_file: bool },
-    Bitfield { width: u8, shift: u8, container: u8 },
+    PathName {
+        of_file: bool,
+    },
+    Bitfield {
+        width: u8,
+        shift: u8,
+        container: u8,
+    },
     Array(Box<FetchType>, u8),
 }
 
@@ -104,7 +114,9 @@ impl Fetch {
             "%" => Ok(Self::Register(rest.into())),
             "$" => Self::parse_variable(rest),
             "@" if rest.starts_with('+') => Ok(Self::AtFileOffset(FileOffset(number(&rest[1..])?))),
-            "@" if rest.starts_with(|c: char| c.is_ascii_digit()) => Ok(Self::AtAddress(RuntimeAddress(number(rest)?))),
+            "@" if rest.starts_with(|c: char| c.is_ascii_digit()) => {
+                Ok(Self::AtAddress(RuntimeAddress(number(rest)?)))
+            }
             "@" => match rest.find(['+', '-']) {
                 Some(sign) => Ok(Self::AtSymbol(rest[..sign].into(), signed(&rest[sign..])?)),
                 None => Ok(Self::AtSymbol(rest.into(), 0)),
@@ -114,7 +126,8 @@ impl Fetch {
                     Some(text) if text.chars().all(|c| c.is_ascii_graphic() && !"#\"\\=:".contains(c)) => {
                         Ok(Self::Text(text.into()))
                     }
-                    _ => Err("write text as \\\"text\", in ASCII with no space, #, =, :, quote or backslash".into()),
+                    _ => Err("write text as \\\"text\", in ASCII with no space, #, =, :, quote or backslash"
+                        .into()),
                 },
                 None if rest.starts_with('-') => Ok(Self::Immediate(signed(rest)?)),
                 None => Ok(Self::Immediate(number(rest)? as i64)),
@@ -124,7 +137,8 @@ impl Fetch {
                     .strip_suffix(')')
                     .and_then(|rest| rest.split_once('('))
                     .ok_or("write a memory fetch as +OFFSET(FETCH), such as +8($stack)")?;
-                let (user, digits) = offset.strip_prefix('u').map_or((false, offset), |digits| (true, digits));
+                let (user, digits) =
+                    offset.strip_prefix('u').map_or((false, offset), |digits| (true, digits));
                 let base = Self::parse(inner)?;
                 if matches!(base, Self::Comm | Self::Text(_)) {
                     return Err("a string cannot be dereferenced".into());
@@ -136,7 +150,8 @@ impl Fetch {
     }
 
     fn parse_variable(name: &str) -> Result<Self, String> {
-        let numbered = |prefix| name.strip_prefix(prefix).filter(|n| !n.starts_with('+'))?.parse::<u64>().ok();
+        let numbered =
+            |prefix| name.strip_prefix(prefix).filter(|n| !n.starts_with('+'))?.parse::<u64>().ok();
         match (name, numbered("arg"), numbered("stack")) {
             ("comm" | "COMM", ..) => Ok(Self::Comm),
             ("retval", ..) => Ok(Self::ReturnValue),
@@ -175,7 +190,8 @@ impl FetchType {
     }
 
     fn parse_scalar(text: &str) -> Result<Self, String> {
-        let size = |bits: &str| ["8", "16", "32", "64"].contains(&bits).then(|| bits.parse::<u8>().ok()).flatten();
+        let size =
+            |bits: &str| ["8", "16", "32", "64"].contains(&bits).then(|| bits.parse::<u8>().ok()).flatten();
         let integer = || {
             let (letter, bits) = text.split_at_checked(1)?;
             Some(Self::Integer(Notation::parse(letter)?, size(bits)?))
@@ -183,8 +199,13 @@ impl FetchType {
         let bitfield = || {
             let (width, rest) = text.strip_prefix('b')?.split_once('@')?;
             let (shift, container) = rest.split_once('/')?;
-            let (width, shift, container) = (width.parse::<u8>().ok()?, shift.parse().ok()?, size(container)?);
-            (width > 0 && width.checked_add(shift)? <= container).then_some(Self::Bitfield { width, shift, container })
+            let (width, shift, container) =
+                (width.parse::<u8>().ok()?, shift.parse().ok()?, size(container)?);
+            (width > 0 && width.checked_add(shift)? <= container).then_some(Self::Bitfield {
+                width,
+                shift,
+                container,
+            })
         };
         match text {
             "char" => Ok(Self::Char),

@@ -73,7 +73,9 @@ impl Token {
         match self {
             Self::Literal(literal) => *literal == c,
             Self::AnyOne | Self::AnyRun => true,
-            Self::Class { ranges, negated } => ranges.iter().any(|&(low, high)| (low..=high).contains(&c)) != *negated,
+            Self::Class { ranges, negated } => {
+                ranges.iter().any(|&(low, high)| (low..=high).contains(&c)) != *negated
+            }
         }
     }
 }
@@ -85,7 +87,8 @@ fn next_char(text: &mut &str) -> Option<char> {
 }
 
 fn class(rest: &mut &str) -> Option<Token> {
-    let (body, after) = rest.split_once(']').filter(|(body, _)| !body.is_empty() && !body.starts_with("abi:"))?;
+    let (body, after) =
+        rest.split_once(']').filter(|(body, _)| !body.is_empty() && !body.starts_with("abi:"))?;
     let members: Vec<char> = body.strip_prefix(['!', '^']).unwrap_or(body).chars().collect();
     let mut ranges = Vec::new();
     let mut members = &members[..];

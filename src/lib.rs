@@ -65,8 +65,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use finding::{Code, Finding, Severity};
 pub use locate::Search;
 pub use plan::{
-    Detail, Explanation, InlineFrame, ListedFunction, ListedLine, Listing, Options, Outcome, Probe, list_functions,
-    list_lines, plan,
+    Detail, Explanation, InlineFrame, ListedFunction, ListedLine, Listing, Options, Outcome, Probe,
+    list_functions, list_lines, plan,
 };
 pub use resolve::{Entry, EntryChoice};
 pub use spec::read_spec_list;

@@ -43,7 +43,10 @@ impl Store {
     pub(crate) fn load(&self, path: &Path) -> Result<&[u8]> {
         let (file, size) = open_regular(path)?;
         if size > limits::FILE_SIZE {
-            return Err(Error::file(path, format!("is larger than the limit of {} GiB", limits::FILE_SIZE >> 30)));
+            return Err(Error::file(
+                path,
+                format!("is larger than the limit of {} GiB", limits::FILE_SIZE >> 30),
+            ));
         }
         // Files in /proc and /sys cannot be mapped, and many claim to be empty.
         match map(&file).ok().filter(|_| size > 0) {
@@ -87,7 +90,10 @@ pub(crate) fn open_regular(path: &Path) -> Result<(File, u64)> {
         return Err(Error::file(path, "is a directory; name a file in it"));
     }
     if !metadata.is_file() {
-        return Err(Error::file(path, "is a FIFO, socket or device, not a regular file; save its content to a file"));
+        return Err(Error::file(
+            path,
+            "is a FIFO, socket or device, not a regular file; save its content to a file",
+        ));
     }
     Ok((open(path)?, metadata.len()))
 }
@@ -100,15 +106,22 @@ pub(crate) fn read_regular(path: &Path) -> Result<Vec<u8>> {
 /// Opens a file, or a pipe that has a writer.
 pub(crate) fn open_stream(path: &Path) -> Result<File> {
     let file = open(path)?;
-    rustix::fs::fcntl_setfl(&file, OFlags::empty()).map_err(|error| Error::unreadable(path, &error.into()))?;
+    rustix::fs::fcntl_setfl(&file, OFlags::empty())
+        .map_err(|error| Error::unreadable(path, &error.into()))?;
     Ok(file)
 }
 
 pub(crate) fn read_limited(reader: impl Read, path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    reader.take(limits::TEXT_SIZE + 1).read_to_end(&mut bytes).map_err(|error| Error::unreadable(path, &error))?;
+    reader
+        .take(limits::TEXT_SIZE + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| Error::unreadable(path, &error))?;
     if bytes.len() as u64 > limits::TEXT_SIZE {
-        return Err(Error::file(path, format!("is longer than the limit of {} MiB", limits::TEXT_SIZE >> 20)));
+        return Err(Error::file(
+            path,
+            format!("is longer than the limit of {} MiB", limits::TEXT_SIZE >> 20),
+        ));
     }
     Ok(bytes)
 }

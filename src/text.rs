@@ -12,7 +12,10 @@ pub(crate) fn json_string(text: &str) -> String {
     if !quoted.contains(is_hostile) {
         return quoted;
     }
-    quoted.chars().map(|c| if is_hostile(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()
+    quoted
+        .chars()
+        .map(|c| if is_hostile(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() })
+        .collect()
 }
 
 /// Makes text safe to show: control characters, and those that reorder or break a line, become

@@ -9,12 +9,27 @@ pub(crate) struct TypeId(pub(crate) u64);
 /// One link of a type. `None` stands for `void`.
 #[derive(Clone, Debug)]
 pub(crate) enum Type<'a> {
-    Integer { name: &'a str, size: u64, is_signed: bool, is_character: bool },
-    Float { name: &'a str, size: u64 },
+    Integer {
+        name: &'a str,
+        size: u64,
+        is_signed: bool,
+        is_character: bool,
+    },
+    Float {
+        name: &'a str,
+        size: u64,
+    },
     Pointer(Option<TypeId>),
-    Array { element: Option<TypeId>, length: Option<u64> },
+    Array {
+        element: Option<TypeId>,
+        length: Option<u64>,
+    },
     /// A struct, a union or a class. It has no size where it is only declared.
-    Record { keyword: &'static str, name: &'a str, size: Option<u64> },
+    Record {
+        keyword: &'static str,
+        name: &'a str,
+        size: Option<u64>,
+    },
     Typedef(&'a str, Option<TypeId>),
     Qualified(&'static str, Option<TypeId>),
     /// BTF's mark on what a `__user` pointer points to.
@@ -55,7 +70,9 @@ pub(crate) trait Types<'a> {
     fn underlying(&self, mut id: Option<TypeId>) -> (Option<TypeId>, Type<'a>) {
         for _ in 0..NESTING {
             match id.and_then(|id| self.link(id)) {
-                Some(Type::Typedef(_, inner) | Type::Qualified(_, inner) | Type::InUserSpace(inner)) => id = inner,
+                Some(Type::Typedef(_, inner) | Type::Qualified(_, inner) | Type::InUserSpace(inner)) => {
+                    id = inner
+                }
                 link => return (id, link.unwrap_or(Type::Void)),
             }
         }
@@ -65,7 +82,9 @@ pub(crate) trait Types<'a> {
     /// The same, with a record's definition in place of its declaration.
     fn complete(&self, id: Option<TypeId>) -> (Option<TypeId>, Type<'a>) {
         match self.underlying(id) {
-            (Some(declared), Type::Record { size: None, .. }) => self.underlying(self.definition(declared).or(id)),
+            (Some(declared), Type::Record { size: None, .. }) => {
+                self.underlying(self.definition(declared).or(id))
+            }
             complete => complete,
         }
     }
@@ -90,7 +109,9 @@ pub(crate) trait Types<'a> {
         for _ in 0..NESTING {
             let base = match id.and_then(|id| self.link(id)).unwrap_or(Type::Void) {
                 Type::Integer { name, .. } | Type::Float { name, .. } | Type::Typedef(name, _) => name.into(),
-                Type::Record { keyword, name, .. } => format!("{keyword} {}", if name.is_empty() { "{...}" } else { name }),
+                Type::Record { keyword, name, .. } => {
+                    format!("{keyword} {}", if name.is_empty() { "{...}" } else { name })
+                }
                 Type::Function => "function".into(),
                 Type::Void => "void".into(),
                 Type::Pointer(inner) => {
@@ -100,7 +121,8 @@ pub(crate) trait Types<'a> {
                     continue;
                 }
                 Type::Array { element, length } => {
-                    (id, after) = (element, format!("{after}[{}]", length.map(|n| n.to_string()).unwrap_or_default()));
+                    (id, after) =
+                        (element, format!("{after}[{}]", length.map(|n| n.to_string()).unwrap_or_default()));
                     continue;
                 }
                 Type::Qualified(word, inner) => {

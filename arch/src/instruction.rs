@@ -70,9 +70,9 @@ impl Flow {
     pub fn falls_through(self) -> bool {
         match self {
             Self::Next | Self::Call => true,
-            Self::Jump { conditional, .. } | Self::IndirectJump { conditional } | Self::Return { conditional } => {
-                conditional
-            }
+            Self::Jump { conditional, .. }
+            | Self::IndirectJump { conditional }
+            | Self::Return { conditional } => conditional,
             Self::Switch | Self::Stop => false,
         }
     }
@@ -151,7 +151,9 @@ impl Instruction {
         let flow = scanned.get(index).map_or(Flow::Stop, |each| each.flow);
         let next = (flow.falls_through() && index + 1 < scanned.len()).then_some(index + 1);
         let jump = match flow {
-            Flow::Jump { target, .. } => u64::try_from(target).ok().and_then(|at| Self::index_at(scanned, at)),
+            Flow::Jump { target, .. } => {
+                u64::try_from(target).ok().and_then(|at| Self::index_at(scanned, at))
+            }
             _ => None,
         };
         next.into_iter().chain(jump)
@@ -178,8 +180,9 @@ pub(crate) fn mark_padding(scanned: &mut [Instruction], mut other_targets: Vec<i
             continue;
         }
         let end = index + scanned[index..].iter().take_while(|each| is_filler(each)).count();
-        let aligned_end =
-            (index + 1..=end).rev().find(|&at| scanned.get(at).is_none_or(|next| next.offset % alignment == 0));
+        let aligned_end = (index + 1..=end)
+            .rev()
+            .find(|&at| scanned.get(at).is_none_or(|next| next.offset % alignment == 0));
         for each in &mut scanned[index..aligned_end.unwrap_or(index)] {
             (each.content, each.flow) = (Content::Padding, Flow::Stop);
         }

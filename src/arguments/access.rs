@@ -42,13 +42,19 @@ impl<'s, 'a> Object<'s, 'a> {
 
     /// `user` says that the last pointer leads into user space.
     pub(super) fn walk(self, steps: &[Step], user: bool) -> Result<Self, Reason> {
-        let mut object = steps.iter().try_fold(self, |object, step| match (step, object.types.underlying(object.ty).1) {
-            (Step::Arrow(name), Type::Pointer(_) | Type::Array { .. }) => object.element(0)?.member(name),
-            (Step::Arrow(name), _) => Err(format!("`{}` is not a pointer; for a struct, write .{name}", object.type_name())),
-            (Step::Member(name), Type::Pointer(_)) => Err(format!("`{}` is a pointer; write ->{name}", object.type_name())),
-            (Step::Member(name), _) => object.member(name),
-            (Step::Index(index), _) => object.element(*index),
-            (Step::Deref, _) => object.element(0),
+        let mut object = steps.iter().try_fold(self, |object, step| {
+            match (step, object.types.underlying(object.ty).1) {
+                (Step::Arrow(name), Type::Pointer(_) | Type::Array { .. }) => object.element(0)?.member(name),
+                (Step::Arrow(name), _) => {
+                    Err(format!("`{}` is not a pointer; for a struct, write .{name}", object.type_name()))
+                }
+                (Step::Member(name), Type::Pointer(_)) => {
+                    Err(format!("`{}` is a pointer; write ->{name}", object.type_name()))
+                }
+                (Step::Member(name), _) => object.member(name),
+                (Step::Index(index), _) => object.element(*index),
+                (Step::Deref, _) => object.element(0),
+            }
         })?;
         object.in_user_space |= user;
         Ok(object)
@@ -57,14 +63,21 @@ impl<'s, 'a> Object<'s, 'a> {
     fn member(self, name: &str) -> Result<Self, Reason> {
         let members = match self.types.complete(self.ty) {
             (Some(record), Type::Record { size: Some(_), .. }) => self.types.flat_members(record),
-            (_, Type::Record { .. }) => return Err(format!("`{}` is not defined in the debug info", self.type_name())),
+            (_, Type::Record { .. }) => {
+                return Err(format!("`{}` is not defined in the debug info", self.type_name()));
+            }
             _ => return Err(format!("`{}` has no members", self.type_name())),
         };
         let Some(member) = members.iter().find(|member| member.name == name) else {
             let hint = text::did_you_mean(name, members.iter().map(|member| member.name));
             return Err(format!("`{}` has no member {name}; {hint}", self.type_name()));
         };
-        Ok(Self { ty: member.ty, bit_offset: self.bit_offset.wrapping_add_unsigned(member.bit_offset), bits: member.bits, ..self })
+        Ok(Self {
+            ty: member.ty,
+            bit_offset: self.bit_offset.wrapping_add_unsigned(member.bit_offset),
+            bits: member.bits,
+            ..self
+        })
     }
 
     fn element(self, index: i64) -> Result<Self, Reason> {
@@ -77,15 +90,22 @@ impl<'s, 'a> Object<'s, 'a> {
             _ => return Err(format!("`{}` is neither a pointer nor an array", self.type_name())),
         };
         let size = if index == 0 { Some(0) } else { self.types.size(ty) };
-        let bits = size.and_then(|size| index.checked_mul(size.try_into().ok()?)?.checked_mul(8)).ok_or("the size of its elements is unknown")?;
+        let bits = size
+            .and_then(|size| index.checked_mul(size.try_into().ok()?)?.checked_mul(8))
+            .ok_or("the size of its elements is unknown")?;
         Ok(Self { ty, bit_offset: start.bit_offset.wrapping_add(bits), ..start })
     }
 
     /// What this object points to, taken for a pointer to `ty`.
     fn pointee(&self, ty: Option<TypeId>) -> Result<Self, Reason> {
-        let (location, 0) = self.locate(8 * self.types.pointer_size())? else { return Err("it shares a register with other values".into()) };
+        let (location, 0) = self.locate(8 * self.types.pointer_size())? else {
+            return Err("it shares a register with other values".into());
+        };
         let in_user_space = matches!(ty.and_then(|ty| self.types.link(ty)), Some(Type::InUserSpace(_)));
-        Ok(Self { in_user_space, ..Self::new(self.types, ty, Location::Memory(pointer_in(location, self.in_user_space)?)) })
+        Ok(Self {
+            in_user_space,
+            ..Self::new(self.types, ty, Location::Memory(pointer_in(location, self.in_user_space)?))
+        })
     }
 
     /// The one location that holds the object's first `width` bits, and how far into it they are.
@@ -98,14 +118,21 @@ impl<'s, 'a> Object<'s, 'a> {
                 let size = size.saturating_mul(8);
                 if (offset as u64) < size {
                     let piece = piece.as_ref().ok_or("that part of it is optimised out")?;
-                    break Some(piece).filter(|_| (offset as u64).saturating_add(width) <= size).ok_or("it is split between several places")?;
+                    break Some(piece)
+                        .filter(|_| (offset as u64).saturating_add(width) <= size)
+                        .ok_or("it is split between several places")?;
                 }
                 offset = offset.wrapping_sub_unsigned(size);
             };
         }
         match location {
-            Location::Memory(address) => Ok((Location::Memory(address.clone().plus(offset.div_euclid(8))), offset.rem_euclid(8) as u64)),
-            _ if (offset as u64).saturating_add(width) > 8 * self.types.pointer_size() => Err("it is wider than a register".into()),
+            Location::Memory(address) => Ok((
+                Location::Memory(address.clone().plus(offset.div_euclid(8))),
+                offset.rem_euclid(8) as u64,
+            )),
+            _ if (offset as u64).saturating_add(width) > 8 * self.types.pointer_size() => {
+                Err("it is wider than a register".into())
+            }
             _ => Ok((location.clone(), offset as u64)),
         }
     }
@@ -114,18 +141,31 @@ impl<'s, 'a> Object<'s, 'a> {
     fn natural_type(&self, ty: Option<TypeId>, notation: Option<Notation>) -> Result<FetchType, Reason> {
         let integer = |own, size: u64| FetchType::Integer(notation.unwrap_or(own), 8 * size as u8);
         match self.types.underlying(ty).1 {
-            Type::Integer { size: size @ (1 | 2 | 4 | 8), is_signed, .. } => Ok(integer(if is_signed { Notation::Signed } else { Notation::Unsigned }, size)),
+            Type::Integer { size: size @ (1 | 2 | 4 | 8), is_signed, .. } => {
+                Ok(integer(if is_signed { Notation::Signed } else { Notation::Unsigned }, size))
+            }
             Type::Pointer(_) => Ok(integer(Notation::Hex, self.types.pointer_size())),
-            Type::Float { size: size @ (4 | 8), .. } if notation.is_some() => Ok(integer(Notation::Hex, size)),
-            Type::Float { .. } => Err("the kernel cannot show floating point; if it is in memory, :x shows its bits".into()),
+            Type::Float { size: size @ (4 | 8), .. } if notation.is_some() => {
+                Ok(integer(Notation::Hex, size))
+            }
+            Type::Float { .. } => {
+                Err("the kernel cannot show floating point; if it is in memory, :x shows its bits".into())
+            }
             Type::Array { element, length } => match self.types.underlying(element).1 {
                 Type::Integer { is_character: true, .. } if notation.is_none() => Ok(FetchType::String),
-                Type::Integer { .. } | Type::Pointer(_) if length.is_some_and(|length| (1..=MAX_ARRAY).contains(&length)) => {
-                    Ok(FetchType::Array(Box::new(self.natural_type(element, notation)?), length.unwrap_or(1) as u8))
+                Type::Integer { .. } | Type::Pointer(_)
+                    if length.is_some_and(|length| (1..=MAX_ARRAY).contains(&length)) =>
+                {
+                    Ok(FetchType::Array(
+                        Box::new(self.natural_type(element, notation)?),
+                        length.unwrap_or(1) as u8,
+                    ))
                 }
                 _ => Err(format!("it is a whole `{}`; pick an element with [N]", self.type_name())),
             },
-            Type::Record { .. } => Err(format!("it is a whole `{}`; name one of its members", self.type_name())),
+            Type::Record { .. } => {
+                Err(format!("it is a whole `{}`; name one of its members", self.type_name()))
+            }
             _ => Err(format!("the kernel cannot show a `{}`; give a type, as in :u64", self.type_name())),
         }
     }
@@ -133,7 +173,12 @@ impl<'s, 'a> Object<'s, 'a> {
 
 impl<'a> Fetcher<'_, 'a> {
     /// The fetch and the type that show an object. `label` names it in warnings.
-    pub(super) fn read(&mut self, object: &Object<'_, 'a>, cast: Option<&Cast>, label: &str) -> Result<(Fetch, FetchType), Reason> {
+    pub(super) fn read(
+        &mut self,
+        object: &Object<'_, 'a>,
+        cast: Option<&Cast>,
+        label: &str,
+    ) -> Result<(Fetch, FetchType), Reason> {
         let mut ty = match cast {
             Some(Cast::Type(ty)) => ty.clone(),
             Some(Cast::Notation(notation)) => object.natural_type(object.ty, Some(*notation))?,
@@ -149,7 +194,11 @@ impl<'a> Fetcher<'_, 'a> {
                 }
                 Type::Integer { size, .. } if size == object.types.pointer_size() => object.pointee(None)?,
                 Type::Array { .. } | Type::Record { .. } => object,
-                Type::Integer { is_character: true, .. } if matches!(object.location, Location::Memory(_)) => object,
+                Type::Integer { is_character: true, .. }
+                    if matches!(object.location, Location::Memory(_)) =>
+                {
+                    object
+                }
                 _ => return Err(format!("a `{}` cannot be shown as {ty}", object.type_name())),
             };
         }
@@ -160,15 +209,27 @@ impl<'a> Fetcher<'_, 'a> {
         }
         // A member that shares its register is cut out as a bitfield is.
         if object.bits.is_some() || shift != 0 {
-            let container = [8, 16, 32, 64].into_iter().find(|&size| shift.saturating_add(own_width) <= size).filter(|_| own_width > 0).ok_or("it spans more than 64 bits")?;
+            let container = [8, 16, 32, 64]
+                .into_iter()
+                .find(|&size| shift.saturating_add(own_width) <= size)
+                .filter(|_| own_width > 0)
+                .ok_or("it spans more than 64 bits")?;
             if matches!(ty, FetchType::Integer(Notation::Signed, _)) {
-                self.findings.push(Finding::warning(Code::Variable, format!("{label} is shown as raw bits: the kernel cannot extend the sign of a bitfield")));
+                self.findings.push(Finding::warning(
+                    Code::Variable,
+                    format!("{label} is shown as raw bits: the kernel cannot extend the sign of a bitfield"),
+                ));
             }
-            ty = FetchType::Bitfield { width: own_width as u8, shift: shift as u8, container: container as u8 };
+            ty = FetchType::Bitfield {
+                width: own_width as u8,
+                shift: shift as u8,
+                container: container as u8,
+            };
         }
         let mut fetch = self.lower(&location)?;
         if let Fetch::Deref { user, .. } = &mut fetch {
-            *user |= object.in_user_space && self.binary.is_kernel_code() && !matches!(ty, FetchType::Array(..));
+            *user |=
+                object.in_user_space && self.binary.is_kernel_code() && !matches!(ty, FetchType::Array(..));
         }
         Ok((fetch, ty))
     }

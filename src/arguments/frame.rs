@@ -19,8 +19,11 @@ impl<'a> Fetcher<'_, 'a> {
     pub(super) fn is_at_entry(&self) -> bool {
         self.site.holder().is_some_and(|function| {
             let pad = self.binary.code_of(&function).map_or(0, |code| self.binary.arch.landing_pad(code));
-            let is_called = function.symbol.is_none_or(|symbol| symbol.piece() != crate::symbols::Piece::Cold);
-            is_called && (self.site.entry == Some(Entry::Assumed) || self.site.address <= self.binary.common_entry(&function).plus(pad.into()))
+            let is_called =
+                function.symbol.is_none_or(|symbol| symbol.piece() != crate::symbols::Piece::Cold);
+            is_called
+                && (self.site.entry == Some(Entry::Assumed)
+                    || self.site.address <= self.binary.common_entry(&function).plus(pad.into()))
         })
     }
 
@@ -32,7 +35,9 @@ impl<'a> Fetcher<'_, 'a> {
     fn cfa(&self) -> Result<Sum, Reason> {
         match self.rule()?.cfa {
             Cfa::At(register, offset) => Ok(Sum::new(Base::Register(register), offset)),
-            Cfa::Stored { register, at, then } => Ok(Sum::new(Base::Register(register), at).loaded(false).plus(then)),
+            Cfa::Stored { register, at, then } => {
+                Ok(Sum::new(Base::Register(register), at).loaded(false).plus(then))
+            }
             Cfa::Expression(_) => Err("the stack frame's address must be computed".into()),
         }
     }
@@ -57,19 +62,28 @@ impl<'a> Fetcher<'_, 'a> {
         let function = self.site.holder()?;
         let scanned = self.binary.arch.scan(self.binary.code_of(&function)?);
         let mut counts = BTreeMap::<_, usize>::new();
-        for instruction in scanned.iter().step_by(scanned.len() / SAMPLES + 1).filter(|each| each.content.is_code()) {
+        for instruction in
+            scanned.iter().step_by(scanned.len() / SAMPLES + 1).filter(|each| each.content.is_code())
+        {
             let rule = self.binary.rule_at(function.range.start.plus(instruction.offset.into()))?;
             let has_frame = !rule.has_no_frame(self.binary.facts());
-            let offset = if let Cfa::At(base, offset) = rule.cfa { (base == register).then_some(offset) } else { None };
+            let offset = if let Cfa::At(base, offset) = rule.cfa {
+                (base == register).then_some(offset)
+            } else {
+                None
+            };
             *counts.entry((has_frame, offset)).or_default() += 1;
         }
-        let uses_other_register = |&(&(has_frame, offset), _): &(&(bool, Option<i64>), &usize)| has_frame && offset.is_none();
+        let uses_other_register =
+            |&(&(has_frame, offset), _): &(&(bool, Option<i64>), &usize)| has_frame && offset.is_none();
         let is_stack_pointer = register == self.binary.facts().stack_pointer;
         if is_stack_pointer && counts.iter().any(|entry| uses_other_register(&entry)) {
             return None;
         }
         // In a short function most instructions may be pushes and pops, each with its own offset.
-        let known = counts.into_iter().filter_map(|((has_frame, offset), count)| Some((has_frame, count.min(3), count, offset?)));
+        let known = counts
+            .into_iter()
+            .filter_map(|((has_frame, offset), count)| Some((has_frame, count.min(3), count, offset?)));
         known.max().map(|(.., offset)| offset)
     }
 
@@ -78,7 +92,11 @@ impl<'a> Fetcher<'_, 'a> {
         let Base::FrameRegister(register) = sum.base else { return Ok(sum.clone()) };
         match self.body_offset(register) {
             Some(offset) => Ok(Sum::new(Base::Cfa, sum.offset.wrapping_sub(offset))),
-            None if self.is_past_prologue() && self.rule().is_ok_and(|rule| !rule.has_no_frame(self.binary.facts())) => Ok(Sum::new(Base::Register(register), sum.offset)),
+            None if self.is_past_prologue()
+                && self.rule().is_ok_and(|rule| !rule.has_no_frame(self.binary.facts())) =>
+            {
+                Ok(Sum::new(Base::Register(register), sum.offset))
+            }
             None => Err("its stack frame is not built here".into()),
         }
     }
@@ -106,7 +124,9 @@ impl<'a> Fetcher<'_, 'a> {
             Ok(Sum { base: Base::Cfa, offset }) => offset < self.convention().first_stack_slot.into(),
             Ok(Sum { base: Base::Register(register), .. }) => {
                 let facts = self.binary.facts();
-                !is_optimised || (matches!(location, Location::Memory(_)) && [facts.stack_pointer, facts.frame_pointer].contains(&register))
+                !is_optimised
+                    || (matches!(location, Location::Memory(_))
+                        && [facts.stack_pointer, facts.frame_pointer].contains(&register))
             }
             Ok(_) => false,
             Err(_) => true,
@@ -115,28 +135,41 @@ impl<'a> Fetcher<'_, 'a> {
 }
 
 /// Moves a function's entry past the prologue, where that is what stores the wanted variables.
-pub(crate) fn move_past_prologue<'a>(target: &Target<'a>, site: &mut Site<'a>, trigger: Trigger, arguments: &[Argument]) {
+pub(crate) fn move_past_prologue<'a>(
+    target: &Target<'a>,
+    site: &mut Site<'a>,
+    trigger: Trigger,
+    arguments: &[Argument],
+) {
     let wants = |name: &str| {
         arguments.iter().any(|argument| match &argument.operand {
             Operand::Access(Access { root: Root::Variable(wanted), .. }) => wanted == name,
             operand => matches!(operand, Operand::Parameters | Operand::Variables),
         })
     };
-    let names_variables = arguments.iter().any(|argument| !matches!(argument.operand, Operand::Raw(..) | Operand::Caller));
+    let names_variables =
+        arguments.iter().any(|argument| !matches!(argument.operand, Operand::Raw(..) | Operand::Caller));
     let end = || {
         let fetcher = Fetcher::new(target, site, trigger);
         let (dwarf, function) = (site.binary.dwarf().ok()?, site.function.as_ref()?);
         let described = *dwarf.functions_at(site.address).first()?;
-        let end = fetcher.prologue_end().filter(|_| dwarf.function_facts(described).is_some_and(|facts| !facts.is_optimised))?;
+        let end = fetcher
+            .prologue_end()
+            .filter(|_| dwarf.function_facts(described).is_some_and(|facts| !facts.is_optimised))?;
         let is_stored_later = |whereabouts: &Whereabouts<'_>| matches!(whereabouts, Whereabouts::Throughout(location) if fetcher.must_be_stored(location, false));
-        let is_needed = dwarf.variables(described, end, false).iter().any(|variable| wants(variable.name) && is_stored_later(&variable.whereabouts));
+        let is_needed = dwarf
+            .variables(described, end, false)
+            .iter()
+            .any(|variable| wants(variable.name) && is_stored_later(&variable.whereabouts));
         // If a loop starts there, a probe would fire on every round.
         let offset = end.since(function.range.start) as i32;
         let scanned = site.binary.arch.scan(site.binary.code_of(function)?);
         let starts_loop = scanned.iter().any(|each| matches!(each.flow, Flow::Jump { target, .. } if target == offset && each.offset as i32 >= offset));
         (is_needed && !starts_loop).then_some(end)
     };
-    if let Some(end) = (site.is_function_entry() && trigger == Trigger::Reach && names_variables).then(end).flatten() {
+    if let Some(end) =
+        (site.is_function_entry() && trigger == Trigger::Reach && names_variables).then(end).flatten()
+    {
         (site.address, site.entry) = (end, Some(Entry::Prologue));
     }
 }

@@ -20,8 +20,12 @@ impl<'a> Fetcher<'_, 'a> {
             Location::Pieces(_) => Err("it is in several pieces".into()),
         }?;
         match fetch.root() {
-            (_, depth) if depth > MAX_DEREFERENCES => Err(format!("the kernel follows at most {MAX_DEREFERENCES} pointers")),
-            (root, depth) if depth + usize::from(root.reads_memory()) > 1 => self.check_pointer_width().map(|()| fetch),
+            (_, depth) if depth > MAX_DEREFERENCES => {
+                Err(format!("the kernel follows at most {MAX_DEREFERENCES} pointers"))
+            }
+            (root, depth) if depth + usize::from(root.reads_memory()) > 1 => {
+                self.check_pointer_width().map(|()| fetch)
+            }
             _ => Ok(fetch),
         }
     }
@@ -44,12 +48,23 @@ impl<'a> Fetcher<'_, 'a> {
         let sum = self.without_frame(sum)?;
         match (&sum.base, sum.offset) {
             (Base::Zero, constant) => Ok(Fetch::Immediate(constant)),
-            (Base::Image, address) if self.binary.elf.as_ref().is_some_and(|elf| self.binary.role == Role::Program && !elf.is_position_independent()) => {
+            (Base::Image, address)
+                if self.binary.elf.as_ref().is_some_and(|elf| {
+                    self.binary.role == Role::Program && !elf.is_position_independent()
+                }) =>
+            {
                 Ok(Fetch::Immediate(address))
             }
-            (Base::Image, _) => Err("it is an address that depends on where the code is loaded; fetch what it points to".into()),
+            (Base::Image, _) => {
+                Err("it is an address that depends on where the code is loaded; fetch what it points to"
+                    .into())
+            }
             (Base::Register(register), 0) => {
-                let name = self.binary.facts().tracefs_name(*register).ok_or("it is in a floating-point or vector register, which a probe cannot read")?;
+                let name = self
+                    .binary
+                    .facts()
+                    .tracefs_name(*register)
+                    .ok_or("it is in a floating-point or vector register, which a probe cannot read")?;
                 Ok(Fetch::Register(name.into()))
             }
             (Base::ReturnValue, 0) => Ok(Fetch::ReturnValue),
@@ -66,10 +81,19 @@ impl<'a> Fetcher<'_, 'a> {
             Base::Zero => Err("its pointer is a constant here, such as NULL".into()),
             _ if i32::try_from(offset).is_err() => Err("it is too far from its pointer".into()),
             // The trap that a kprobe raises writes just below the stack pointer.
-            Base::Register(register) if register == self.binary.facts().stack_pointer && offset < 0 && self.binary.is_kernel_code() && !self.has_red_zone() => {
+            Base::Register(register)
+                if register == self.binary.facts().stack_pointer
+                    && offset < 0
+                    && self.binary.is_kernel_code()
+                    && !self.has_red_zone() =>
+            {
                 Err("its stack slot is not in use here".into())
             }
-            base => Ok(Fetch::Deref { base: Box::new(self.value(&Sum::new(base, 0))?), offset, user: user && self.binary.is_kernel_code() }),
+            base => Ok(Fetch::Deref {
+                base: Box::new(self.value(&Sum::new(base, 0))?),
+                offset,
+                user: user && self.binary.is_kernel_code(),
+            }),
         }
     }
 
@@ -78,20 +102,37 @@ impl<'a> Fetcher<'_, 'a> {
     }
 
     fn data_symbols(&self, address: LinkAddress) -> impl Iterator<Item = &Symbol<'a>> {
-        let holds = move |symbol: &&Symbol<'a>| !symbol.is_boundary() && address.since(symbol.address) < symbol.size.max(1).into();
-        self.binary.symbols().all().filter(|symbol| symbol.kind != crate::symbols::SymbolKind::ThreadLocal).filter(holds)
+        let holds = move |symbol: &&Symbol<'a>| {
+            !symbol.is_boundary() && address.since(symbol.address) < symbol.size.max(1).into()
+        };
+        self.binary
+            .symbols()
+            .all()
+            .filter(|symbol| symbol.kind != crate::symbols::SymbolKind::ThreadLocal)
+            .filter(holds)
     }
 
     /// The kernel finds data by adding the probe's own address, less its file offset.
     fn program_data(&mut self, address: LinkAddress) -> Result<Fetch, Reason> {
         let elf = self.binary.elf.as_ref().ok_or(COMPUTED)?;
         let site = elf.file_offset(self.site.address).ok_or("the site is not in the file")?;
-        let at = |address: LinkAddress| Fetch::AtFileOffset(FileOffset(self.binary.facts().width.truncate(site.plus(address.since(self.site.address)).0)));
+        let at = |address: LinkAddress| {
+            Fetch::AtFileOffset(FileOffset(
+                self.binary.facts().width.truncate(site.plus(address.since(self.site.address)).0),
+            ))
+        };
         // A program can take over a library's variable. Then only the library's pointer to it is right.
         let slot_of = |symbol: &Symbol<'a>| {
-            let is_pointer = |kind| matches!(kind, Some(Relocation::GlobalData)) || (matches!(kind, Some(Relocation::Absolute(_))) && symbol.is_global);
-            let in_table = |at| elf.section_at(at).is_none_or(|section| matches!(section.name, ".got" | ".toc"));
-            let slot = elf.dynamic().slots.iter().find(|slot| slot.symbol == symbol.name && is_pointer(slot.kind) && in_table(slot.address))?;
+            let is_pointer = |kind| {
+                matches!(kind, Some(Relocation::GlobalData))
+                    || (matches!(kind, Some(Relocation::Absolute(_))) && symbol.is_global)
+            };
+            let in_table =
+                |at| elf.section_at(at).is_none_or(|section| matches!(section.name, ".got" | ".toc"));
+            let slot =
+                elf.dynamic().slots.iter().find(|slot| {
+                    slot.symbol == symbol.name && is_pointer(slot.kind) && in_table(slot.address)
+                })?;
             let addend = if slot.kind == Some(Relocation::GlobalData) { 0 } else { slot.addend };
             Some(at(slot.address).deref(address.since(symbol.address.shifted(addend)) as i64))
         };
@@ -100,22 +141,34 @@ impl<'a> Fetcher<'_, 'a> {
 
     pub(super) fn kernel_data(&mut self, address: LinkAddress) -> Result<Fetch, Reason> {
         match self.binary.elf.as_ref().and_then(|elf| elf.section_at(address)).map(|section| section.name) {
-            Some(".data..percpu") => return Err("it is per-CPU, and a probe cannot find this CPU's copy".into()),
+            Some(".data..percpu") => {
+                return Err("it is per-CPU, and a probe cannot find this CPU's copy".into());
+            }
             Some(name) if name.starts_with(".init") => return Err("the kernel has freed it".into()),
             _ => {}
         }
         let lists_data = self.target.config().map(|config| config.has("KALLSYMS_ALL"));
-        let symbol = self.data_symbols(address).find(|symbol| self.target.is_unique(self.binary, symbol)).copied();
+        let symbol =
+            self.data_symbols(address).find(|symbol| self.target.is_unique(self.binary, symbol)).copied();
         let from = |name: &str, start: LinkAddress| Fetch::AtSymbol(name.into(), address.since(start) as i64);
         match (self.binary.role, symbol) {
-            (Role::Kernel, Some(symbol)) if lists_data == Some(true) || symbol.is_code() || symbol.other.is_none() => Ok(from(symbol.name, symbol.address)),
-            (Role::Kernel, _) => Ok(from("_text", self.binary.symbols().address_of("_text").ok_or("the kernel has no _text to count from")?)),
+            (Role::Kernel, Some(symbol))
+                if lists_data == Some(true) || symbol.is_code() || symbol.other.is_none() =>
+            {
+                Ok(from(symbol.name, symbol.address))
+            }
+            (Role::Kernel, _) => Ok(from(
+                "_text",
+                self.binary.symbols().address_of("_text").ok_or("the kernel has no _text to count from")?,
+            )),
             _ if lists_data == Some(false) => Err("this kernel lists no data symbols of modules".into()),
             (_, Some(symbol)) if self.target.main.role != Role::Kernel => {
                 self.findings.push(Finding::unverified(format!("the kernel looks @{} up by name, and takes its own first if it has one; name the vmlinux too", symbol.name)));
                 Ok(from(symbol.name, symbol.address))
             }
-            (_, Some(symbol)) if self.target.main.symbols().named(symbol.name).is_empty() => Ok(from(symbol.name, symbol.address)),
+            (_, Some(symbol)) if self.target.main.symbols().named(symbol.name).is_empty() => {
+                Ok(from(symbol.name, symbol.address))
+            }
             _ => Err("it has no name that is unique in the kernel".into()),
         }
     }

@@ -18,20 +18,30 @@ impl<'a> Fetcher<'_, 'a> {
         for (number, operand) in (1..).zip(marker.arguments.split_whitespace()) {
             match self.marker_field(number, operand, None) {
                 Ok(field) => fields.push(Named { field, is_chosen: false, is_optional: true }),
-                Err(why) => self.findings.push(Finding::warning(Code::Variable, format!("arg{number} is left out: {why}"))),
+                Err(why) => self
+                    .findings
+                    .push(Finding::warning(Code::Variable, format!("arg{number} is left out: {why}"))),
             }
         }
         fields
     }
 
     /// One argument, if the site is a marker and the name is `argN`.
-    pub(super) fn marker_argument(&mut self, name: &str, access: &Access, cast: Option<&Cast>) -> Option<Result<Field, Reason>> {
+    pub(super) fn marker_argument(
+        &mut self,
+        name: &str,
+        access: &Access,
+        cast: Option<&Cast>,
+    ) -> Option<Result<Field, Reason>> {
         let Route::Marker(marker) = &self.site.route else { return None };
         let number: usize = name.strip_prefix("arg")?.parse().ok()?;
         Some(match marker.arguments.split_whitespace().nth(number.checked_sub(1)?) {
             Some(operand) if access.steps.is_empty() => self.marker_field(number, operand, cast),
             Some(_) => Err("a marker's argument has no type to find members in".into()),
-            None => Err(format!("the marker has only {}", crate::text::count(marker.arguments.split_whitespace().count(), "argument", "arguments"))),
+            None => Err(format!(
+                "the marker has only {}",
+                crate::text::count(marker.arguments.split_whitespace().count(), "argument", "arguments")
+            )),
         })
     }
 
@@ -58,7 +68,11 @@ impl<'a> Fetcher<'_, 'a> {
             Some(Cast::Notation(notation)) => FetchType::Integer(*notation, 8 * bytes),
             None => FetchType::Integer(notation, 8 * bytes),
         };
-        let location = if ty.needs_address() { Location::Memory(super::access::pointer_in(location, false)?) } else { location };
+        let location = if ty.needs_address() {
+            Location::Memory(super::access::pointer_in(location, false)?)
+        } else {
+            location
+        };
         Ok(Field::new(format!("arg{number}"), self.lower(&location)?, ty))
     }
 }

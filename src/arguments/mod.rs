@@ -35,7 +35,13 @@ pub(crate) struct Fetcher<'s, 'a> {
 
 impl<'s, 'a> Fetcher<'s, 'a> {
     pub(crate) fn new(target: &'s Target<'a>, site: &'s Site<'a>, trigger: Trigger) -> Self {
-        Self { target, site, binary: &site.binary, is_return: trigger == Trigger::Return, findings: Vec::new() }
+        Self {
+            target,
+            site,
+            binary: &site.binary,
+            is_return: trigger == Trigger::Return,
+            findings: Vec::new(),
+        }
     }
 
     /// The fields, and what there is to say about them.
@@ -83,12 +89,15 @@ impl<'s, 'a> Fetcher<'s, 'a> {
 
     fn caller(&mut self, cast: Option<&Cast>) -> Result<Field, Finding> {
         let fetch = self.return_address().and_then(|location| self.lower(&location));
-        let fetch = fetch.map_err(|why| Finding::error(Code::Variable, format!("$caller cannot be fetched here: {why}")))?;
+        let fetch = fetch.map_err(|why| {
+            Finding::error(Code::Variable, format!("$caller cannot be fetched here: {why}"))
+        })?;
         Ok(Field::new("caller".into(), fetch, self.word_cast(cast).unwrap_or(self.word(Notation::Hex))))
     }
 
     fn access(&mut self, access: &Access, cast: Option<&Cast>) -> Result<Field, Finding> {
-        let refuse = |why: Reason| Finding::error(Code::Variable, format!("{access} cannot be fetched here: {why}"));
+        let refuse =
+            |why: Reason| Finding::error(Code::Variable, format!("{access} cannot be fetched here: {why}"));
         let last_member = access.steps.iter().rev().find_map(|step| match step {
             Step::Member(name) | Step::Arrow(name) => Some(name.clone()),
             Step::Index(_) | Step::Deref => None,
@@ -99,12 +108,19 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                 None => (self.variable(name)?, Some(name.clone())),
             },
             Root::ReturnValue if !self.is_return => {
-                return Err(Finding::error(Code::BadSpec, "only a return probe has $retval; add %return to the function"));
+                return Err(Finding::error(
+                    Code::BadSpec,
+                    "only a return probe has $retval; add %return to the function",
+                ));
             }
             // A cast on the bare value needs no debug info.
-            Root::ReturnValue if access.steps.is_empty() && matches!(cast, Some(Cast::Type(_))) => return Ok(self.untyped_return_value(cast)),
+            Root::ReturnValue if access.steps.is_empty() && matches!(cast, Some(Cast::Type(_))) => {
+                return Ok(self.untyped_return_value(cast));
+            }
             Root::ReturnValue => match self.return_type() {
-                Err(why) if access.steps.is_empty() && why.code != Code::Variable => return Ok(self.untyped_return_value(cast)),
+                Err(why) if access.steps.is_empty() && why.code != Code::Variable => {
+                    return Ok(self.untyped_return_value(cast));
+                }
                 typed => {
                     let (types, ty) = typed?;
                     (Object::new(types, ty, Location::Value(Sum::new(Base::ReturnValue, 0))), None)
@@ -119,6 +135,11 @@ impl<'s, 'a> Fetcher<'s, 'a> {
     fn untyped_return_value(&self, cast: Option<&Cast>) -> Field {
         let ty = self.word_cast(cast);
         let is_pointed_to = ty.as_ref().is_some_and(FetchType::needs_address);
-        Field { name: None, fetch: if is_pointed_to { Fetch::ReturnValue.deref(0) } else { Fetch::ReturnValue }, spelling: None, ty }
+        Field {
+            name: None,
+            fetch: if is_pointed_to { Fetch::ReturnValue.deref(0) } else { Fetch::ReturnValue },
+            spelling: None,
+            ty,
+        }
     }
 }

@@ -7,8 +7,16 @@ use crate::text::legal_name;
 const MAX_FIELDS: usize = 128;
 const MAX_NAME: usize = 32;
 const MAX_EXPRESSION: usize = 63;
-const RESERVED: &[&str] =
-    &["common_type", "common_flags", "common_preempt_count", "common_pid", "common_tgid", "__probe_ip", "__probe_ret_ip", "__probe_func"];
+const RESERVED: &[&str] = &[
+    "common_type",
+    "common_flags",
+    "common_preempt_count",
+    "common_pid",
+    "common_tgid",
+    "__probe_ip",
+    "__probe_ret_ip",
+    "__probe_func",
+];
 
 pub(super) struct Named {
     pub(super) field: Field,
@@ -19,7 +27,8 @@ pub(super) struct Named {
 }
 
 pub(super) fn settle(fields: Vec<Named>, findings: &mut Vec<Finding>) -> Vec<Field> {
-    let chosen: Vec<_> = fields.iter().filter(|each| each.is_chosen).filter_map(|each| each.field.name.clone()).collect();
+    let chosen: Vec<_> =
+        fields.iter().filter(|each| each.is_chosen).filter_map(|each| each.field.name.clone()).collect();
     let mut settled: Vec<Field> = Vec::new();
     let mut taken: Vec<String> = RESERVED.iter().map(|&name| name.into()).collect();
     for Named { mut field, is_chosen, is_optional } in fields {
@@ -29,17 +38,26 @@ pub(super) fn settle(fields: Vec<Named>, findings: &mut Vec<Finding>) -> Vec<Fie
                 let suffix = if number == 0 { String::new() } else { format!("_{number}") };
                 format!("{}{suffix}", &stem[..stem.len().min(MAX_NAME - suffix.len())])
             };
-            *name = (0..).map(numbered).find(|name| !taken.contains(name) && !chosen.contains(name)).unwrap_or(stem.clone());
+            *name = (0..)
+                .map(numbered)
+                .find(|name| !taken.contains(name) && !chosen.contains(name))
+                .unwrap_or(stem.clone());
         }
         let name = field.name_at(settled.len());
         let problem = if settled.len() == MAX_FIELDS {
             format!("the kernel takes at most {MAX_FIELDS} arguments")
         } else if field.expression().len() > MAX_EXPRESSION {
-            format!("`{}` is longer than the kernel's limit of {MAX_EXPRESSION} characters", field.expression())
+            format!(
+                "`{}` is longer than the kernel's limit of {MAX_EXPRESSION} characters",
+                field.expression()
+            )
         } else if name.len() > MAX_NAME {
             format!("the name {name} is longer than the kernel's limit of {MAX_NAME} characters")
         } else if taken.contains(&name) {
-            format!("the name {name} is {}; choose another", if RESERVED.contains(&name.as_str()) { "reserved by the kernel" } else { "used twice" })
+            format!(
+                "the name {name} is {}; choose another",
+                if RESERVED.contains(&name.as_str()) { "reserved by the kernel" } else { "used twice" }
+            )
         } else {
             taken.push(name);
             settled.push(field);
@@ -47,7 +65,10 @@ pub(super) fn settle(fields: Vec<Named>, findings: &mut Vec<Finding>) -> Vec<Fie
         };
         findings.push(match is_optional {
             true => Finding::warning(Code::Variable, format!("{name} is left out: {problem}")),
-            false => Finding::error(if field.spelling.is_some() || is_chosen { Code::BadSpec } else { Code::Variable }, problem),
+            false => Finding::error(
+                if field.spelling.is_some() || is_chosen { Code::BadSpec } else { Code::Variable },
+                problem,
+            ),
         });
     }
     settled

@@ -15,37 +15,76 @@ fn bad<T>(message: String) -> Result<T, Finding> {
 }
 
 impl Fetcher<'_, '_> {
-    pub(super) fn raw(&mut self, fetch: &Fetch, spelling: &str, cast: Option<&Cast>) -> Result<Field, Finding> {
+    pub(super) fn raw(
+        &mut self,
+        fetch: &Fetch,
+        spelling: &str,
+        cast: Option<&Cast>,
+    ) -> Result<Field, Finding> {
         let (facts, is_kernel) = (self.binary.facts(), self.binary.is_kernel_code());
-        let mut field = Field { name: None, fetch: fetch.clone(), spelling: Some(spelling.into()), ty: self.word_cast(cast) };
+        let mut field = Field {
+            name: None,
+            fetch: fetch.clone(),
+            spelling: Some(spelling.into()),
+            ty: self.word_cast(cast),
+        };
         match fetch.root().0 {
             Fetch::Register(name) if !facts.is_tracefs_register(name) => {
-                let first = || text::list(facts.convention.registers.iter().filter_map(|&each| facts.tracefs_name(each)).map(|name| format!("%{name}")), "and");
+                let first = || {
+                    text::list(
+                        facts
+                            .convention
+                            .registers
+                            .iter()
+                            .filter_map(|&each| facts.tracefs_name(each))
+                            .map(|name| format!("%{name}")),
+                        "and",
+                    )
+                };
                 let hint = match facts.assembly_register(&name.to_ascii_lowercase()) {
                     Some(info) => format!("tracefs calls it %{}", info.tracefs),
-                    None if facts.convention.registers.is_empty() => "its parameters are on the stack, from $stack1".into(),
+                    None if facts.convention.registers.is_empty() => {
+                        "its parameters are on the stack, from $stack1".into()
+                    }
                     None => format!("its parameters are in {}", first()),
                 };
                 return bad(format!("there is no register %{name} on {}; {hint}", facts.name));
             }
-            Fetch::ReturnValue if !self.is_return => return bad("only a return probe has $retval; add %return to the function".into()),
+            Fetch::ReturnValue if !self.is_return => {
+                return bad("only a return probe has $retval; add %return to the function".into());
+            }
             Fetch::Parameter(number) => {
                 if let Some(replacement) = self.numbered_parameter(*number)? {
                     (field.fetch, field.spelling) = (fetch.with_root(replacement), None);
                 }
             }
-            Fetch::StackWord(number) if is_kernel && *number > STACK_WORDS => return bad(format!("$stack{number} is beyond the kernel's stack")),
-            Fetch::AtFileOffset(_) if is_kernel => return bad(format!("`{spelling}` is for uprobes; in a kernel, write @SYMBOL")),
-            Fetch::AtSymbol(name, _) if !is_kernel => return bad(format!("a uprobe cannot read @{name}; write `{name}`, which needs debug info")),
+            Fetch::StackWord(number) if is_kernel && *number > STACK_WORDS => {
+                return bad(format!("$stack{number} is beyond the kernel's stack"));
+            }
+            Fetch::AtFileOffset(_) if is_kernel => {
+                return bad(format!("`{spelling}` is for uprobes; in a kernel, write @SYMBOL"));
+            }
+            Fetch::AtSymbol(name, _) if !is_kernel => {
+                return bad(format!("a uprobe cannot read @{name}; write `{name}`, which needs debug info"));
+            }
             Fetch::AtSymbol(name, offset) if self.binary.role == Role::Kernel => {
                 let table = self.binary.symbols();
                 let [symbol] = table.named(name)[..] else {
                     let count = table.named(name).len();
-                    let problem = if count == 0 { format!("the kernel has no symbol {name}") } else { format!("{count} symbols are named {name}") };
-                    return Err(Finding::error(Code::Variable, format!("{problem}, so `{spelling}` cannot be fetched; check the name")));
+                    let problem = if count == 0 {
+                        format!("the kernel has no symbol {name}")
+                    } else {
+                        format!("{count} symbols are named {name}")
+                    };
+                    return Err(Finding::error(
+                        Code::Variable,
+                        format!("{problem}, so `{spelling}` cannot be fetched; check the name"),
+                    ));
                 };
                 if self.binary.elf.is_some() {
-                    let place = self.kernel_data(symbol.address.shifted(*offset)).map_err(|why| Finding::error(Code::Variable, format!("@{name} cannot be fetched: {why}")))?;
+                    let place = self.kernel_data(symbol.address.shifted(*offset)).map_err(|why| {
+                        Finding::error(Code::Variable, format!("@{name} cannot be fetched: {why}"))
+                    })?;
                     if place != *fetch.root().0 {
                         (field.fetch, field.spelling) = (fetch.with_root(place), None);
                     }
@@ -60,15 +99,26 @@ impl Fetcher<'_, '_> {
     fn numbered_parameter(&self, number: u64) -> Result<Option<Fetch>, Finding> {
         let facts = self.binary.facts();
         let convention = self.convention();
-        let register = convention.registers.get(number as usize - 1).and_then(|&register| facts.tracefs_name(register));
+        let register =
+            convention.registers.get(number as usize - 1).and_then(|&register| facts.tracefs_name(register));
         if !self.binary.is_kernel_code() {
-            return bad(format!("a uprobe has no $arg{number}; use {}", register.map_or("$stackN".into(), |name| format!("%{name}"))));
+            return bad(format!(
+                "a uprobe has no $arg{number}; use {}",
+                register.map_or("$stackN".into(), |name| format!("%{name}"))
+            ));
         }
         if self.is_return || !self.is_at_entry() {
-            return bad(format!("$arg{number} is known only at a function's entry, and not on return; use a register or the parameter's name"));
+            return bad(format!(
+                "$arg{number} is known only at a function's entry, and not on return; use a register or the parameter's name"
+            ));
         }
         match register {
-            _ if facts.kernel.has_argument_fetch && self.binary.role == Role::Kernel && number <= STACK_WORDS => Ok(None),
+            _ if facts.kernel.has_argument_fetch
+                && self.binary.role == Role::Kernel
+                && number <= STACK_WORDS =>
+            {
+                Ok(None)
+            }
             Some(name) => Ok(Some(Fetch::Register(name.into()))),
             None => bad(format!("$arg{number} is not in a register; use the parameter's name")),
         }
@@ -81,19 +131,32 @@ impl Fetcher<'_, '_> {
         let element = if let FetchType::Array(element, _) = ty { element } else { ty };
         let is_text = matches!(fetch, Fetch::Comm | Fetch::Text(_));
         match ty {
-            _ if is_text && *ty != FetchType::String => return bad(format!("`{text}` is a string, and takes no other type")),
+            _ if is_text && *ty != FetchType::String => {
+                return bad(format!("`{text}` is a string, and takes no other type"));
+            }
             _ if ty.needs_address() && !is_text && !fetch.reads_memory() => {
                 return bad(format!("`{text}` needs a place in memory; write +0({fetch}):{ty}"));
             }
-            FetchType::Array(..) if !element.is_string() && matches!(fetch, Fetch::Deref { user: true, .. }) => {
-                return bad(format!("the kernel reads no arrays from user space, as `{text}` asks; drop the u"));
+            FetchType::Array(..)
+                if !element.is_string() && matches!(fetch, Fetch::Deref { user: true, .. }) =>
+            {
+                return bad(format!(
+                    "the kernel reads no arrays from user space, as `{text}` asks; drop the u"
+                ));
             }
-            FetchType::SymbolString if matches!(fetch, Fetch::Immediate(_) | Fetch::StackPointer) => return bad(format!("`{text}` cannot be a symstr; use :symbol")),
+            FetchType::SymbolString if matches!(fetch, Fetch::Immediate(_) | Fetch::StackPointer) => {
+                return bad(format!("`{text}` cannot be a symstr; use :symbol"));
+            }
             _ => {}
         }
         let needed = match element {
-            FetchType::Symbol | FetchType::SymbolString | FetchType::PathName { .. } if !self.binary.is_kernel_code() => {
-                return bad(format!("only a kprobe can show :{ty}; use :{}", self.word(crate::fetch::Notation::Hex)));
+            FetchType::Symbol | FetchType::SymbolString | FetchType::PathName { .. }
+                if !self.binary.is_kernel_code() =>
+            {
+                return bad(format!(
+                    "only a kprobe can show :{ty}; use :{}",
+                    self.word(crate::fetch::Notation::Hex)
+                ));
             }
             FetchType::Char => (6, 3),
             FetchType::PathName { .. } => (6, 10),
@@ -101,9 +164,16 @@ impl Fetcher<'_, '_> {
         };
         let message = format!(":{element} needs Linux {}.{}", needed.0, needed.1);
         match self.target.kernel_version() {
-            Some(version) if version < needed => return bad(format!("{message}, and this is {}.{}; choose another type", version.0, version.1)),
+            Some(version) if version < needed => {
+                return bad(format!(
+                    "{message}, and this is {}.{}; choose another type",
+                    version.0, version.1
+                ));
+            }
             Some(_) => {}
-            None => self.findings.push(Finding::unverified(format!("{message}, and the kernel's version is unknown"))),
+            None => self
+                .findings
+                .push(Finding::unverified(format!("{message}, and the kernel's version is unknown"))),
         }
         Ok(())
     }

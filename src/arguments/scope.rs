@@ -41,12 +41,18 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         let functions = match &self.site.route {
             Route::Inlined(function) | Route::Line { function: Some(function), .. } => vec![*function],
             Route::Line { function: None, .. } if !dwarf.functions_at(self.site.address).is_empty() => {
-                return Err(Finding::error(Code::Variable, "no code of this line's function is left here, so its variables are gone; try a line nearby"));
+                return Err(Finding::error(
+                    Code::Variable,
+                    "no code of this line's function is left here, so its variables are gone; try a line nearby",
+                ));
             }
             _ => dwarf.functions_at(self.site.address),
         };
         if functions.is_empty() {
-            return Err(resolve::undescribed(self.binary, &self.site.holder().map_or_else(|| self.site.address.to_string(), |function| function.name())));
+            return Err(resolve::undescribed(
+                self.binary,
+                &self.site.holder().map_or_else(|| self.site.address.to_string(), |function| function.name()),
+            ));
         }
         Ok(functions)
     }
@@ -62,45 +68,82 @@ impl<'s, 'a> Fetcher<'s, 'a> {
 
     /// The variables of each function in scope.
     fn scopes(&self) -> Result<Vec<Vec<Placed<'s, 'a>>>, Finding> {
-        let dwarf = match (self.binary.dwarf(), self.binary.dwarf().is_err().then(|| self.btf_signature()).flatten()) {
-            (Ok(dwarf), _) => dwarf,
-            (Err(why), None) if self.target.btf(self.binary).is_none() => return Err(why.clone()),
-            (Err(why), None) => return Err(Finding { message: format!("BTF does not tell this function from others, or lacks it, and {}", why.message), ..why.clone() }),
-            (Err(_), Some((types, signature))) => {
-                let placed = signature.parameters.iter().enumerate().map(|(index, &(name, ty))| {
-                    let location = match self.is_at_entry() {
-                        true => self.by_convention(types, &signature, index),
-                        false => Err("BTF gives parameters only at a function's entry; install the debug vmlinux".into()),
-                    };
-                    Placed { types, name, ty, is_parameter: true, location, doubt: None }
-                });
-                return Ok(vec![placed.collect()]);
-            }
-        };
+        let dwarf =
+            match (self.binary.dwarf(), self.binary.dwarf().is_err().then(|| self.btf_signature()).flatten())
+            {
+                (Ok(dwarf), _) => dwarf,
+                (Err(why), None) if self.target.btf(self.binary).is_none() => return Err(why.clone()),
+                (Err(why), None) => {
+                    return Err(Finding {
+                        message: format!(
+                            "BTF does not tell this function from others, or lacks it, and {}",
+                            why.message
+                        ),
+                        ..why.clone()
+                    });
+                }
+                (Err(_), Some((types, signature))) => {
+                    let placed = signature.parameters.iter().enumerate().map(|(index, &(name, ty))| {
+                        let location = match self.is_at_entry() {
+                            true => self.by_convention(types, &signature, index),
+                            false => Err(
+                                "BTF gives parameters only at a function's entry; install the debug vmlinux"
+                                    .into(),
+                            ),
+                        };
+                        Placed { types, name, ty, is_parameter: true, location, doubt: None }
+                    });
+                    return Ok(vec![placed.collect()]);
+                }
+            };
         let of_function = |function: DieRef| {
             let is_real = dwarf.functions_at(self.site.address).first() == Some(&function);
             let at_start = matches!(self.site.route, Route::Inlined(_)) || (is_real && self.is_at_entry());
             let variables = dwarf.variables(function, self.site.address, at_start);
-            variables.into_iter().map(|variable| self.place(dwarf, Some((function, is_real)), variable)).collect()
+            variables
+                .into_iter()
+                .map(|variable| self.place(dwarf, Some((function, is_real)), variable))
+                .collect()
         };
         Ok(self.functions(dwarf)?.into_iter().map(of_function).collect())
     }
 
     /// `function` is the variable's, and whether that is a real function or an inlined copy.
-    fn place(&self, dwarf: &'s Dwarf<'a>, function: Option<(DieRef, bool)>, variable: Variable<'a>) -> Placed<'s, 'a> {
+    fn place(
+        &self,
+        dwarf: &'s Dwarf<'a>,
+        function: Option<(DieRef, bool)>,
+        variable: Variable<'a>,
+    ) -> Placed<'s, 'a> {
         let Variable { name, ty, is_parameter, whereabouts } = variable;
-        let facts = function.filter(|_| matches!(whereabouts, Whereabouts::Throughout(_))).and_then(|(function, _)| dwarf.function_facts(function));
+        let facts = function
+            .filter(|_| matches!(whereabouts, Whereabouts::Throughout(_)))
+            .and_then(|(function, _)| dwarf.function_facts(function));
         let is_real = function.is_some_and(|(_, is_real)| is_real);
         let mut doubt = None;
         let location = match (whereabouts, facts) {
-            (Whereabouts::Throughout(location), Some(facts)) if self.must_be_stored(&location, facts.is_optimised) => {
-                let index = facts.signature.parameters.iter().position(|&(other, _)| is_parameter && other == name);
+            (Whereabouts::Throughout(location), Some(facts))
+                if self.must_be_stored(&location, facts.is_optimised) =>
+            {
+                let index =
+                    facts.signature.parameters.iter().position(|&(other, _)| is_parameter && other == name);
                 match index {
-                    Some(index) if is_real && self.is_at_entry() && (facts.is_external || !facts.is_optimised) => self.by_convention(dwarf, &facts.signature, index),
-                    Some(_) if matches!(self.site.route, Route::Inlined(_)) && facts.is_optimised => Err("it is not yet stored in its stack slot; probe a later line".into()),
-                    _ if !self.is_past_prologue() => Err(format!("it is not in its place until the prologue ends{}", self.after_prologue())),
+                    Some(index)
+                        if is_real && self.is_at_entry() && (facts.is_external || !facts.is_optimised) =>
+                    {
+                        self.by_convention(dwarf, &facts.signature, index)
+                    }
+                    Some(_) if matches!(self.site.route, Route::Inlined(_)) && facts.is_optimised => {
+                        Err("it is not yet stored in its stack slot; probe a later line".into())
+                    }
+                    _ if !self.is_past_prologue() => Err(format!(
+                        "it is not in its place until the prologue ends{}",
+                        self.after_prologue()
+                    )),
                     _ => {
-                        let message = format!("the debug info does not say when {name} is stored in its stack slot, so it may not be there yet");
+                        let message = format!(
+                            "the debug info does not say when {name} is stored in its stack slot, so it may not be there yet"
+                        );
                         doubt = (is_parameter && facts.is_optimised).then(|| Finding::unverified(message));
                         Ok(location)
                     }
@@ -114,29 +157,48 @@ impl<'s, 'a> Fetcher<'s, 'a> {
     }
 
     fn after_prologue(&self) -> String {
-        self.site.holder().zip(self.prologue_end()).map(|(function, end)| format!(", at {}", function.place(end))).unwrap_or_default()
+        self.site
+            .holder()
+            .zip(self.prologue_end())
+            .map(|(function, end)| format!(", at {}", function.place(end)))
+            .unwrap_or_default()
     }
 
     fn where_live(&self, ranges: &[std::ops::Range<crate::address::LinkAddress>]) -> String {
         let spelt = ranges.iter().filter_map(|range| {
             let function = self.binary.function_at(range.start)?;
-            Some(format!("{} up to +{:#x}", function.place(range.start), range.end.since(function.range.start)))
+            Some(format!(
+                "{} up to +{:#x}",
+                function.place(range.start),
+                range.end.since(function.range.start)
+            ))
         });
         let spelt: Vec<_> = spelt.take(3).collect();
-        if spelt.is_empty() { ", and it is live nowhere".into() } else { format!("; it is live from {}", spelt.join(", from ")) }
+        if spelt.is_empty() {
+            ", and it is live nowhere".into()
+        } else {
+            format!("; it is live from {}", spelt.join(", from "))
+        }
     }
 
     fn by_symbol(&self, name: &str) -> Result<Location, Reason> {
         let at = |address: crate::address::LinkAddress| Sum::new(Base::Image, address.0 as i64);
         let slot = || {
             let slots = &self.binary.elf.as_ref().filter(|_| !self.binary.is_kernel_code())?.dynamic().slots;
-            slots.iter().find(|slot| slot.symbol == name && slot.kind != Some(probeaddr_arch::Relocation::JumpSlot) && slot.addend == 0)
+            slots.iter().find(|slot| {
+                slot.symbol == name
+                    && slot.kind != Some(probeaddr_arch::Relocation::JumpSlot)
+                    && slot.addend == 0
+            })
         };
         match self.binary.symbols().named(name).into_iter().max_by_key(|symbol| symbol.is_global) {
-            Some(symbol) if symbol.kind == SymbolKind::ThreadLocal => Err("it is thread-local, and a probe cannot find a thread's own copy".into()),
+            Some(symbol) if symbol.kind == SymbolKind::ThreadLocal => {
+                Err("it is thread-local, and a probe cannot find a thread's own copy".into())
+            }
             Some(symbol) => Ok(Location::Memory(at(symbol.address))),
             None => {
-                let slot = slot().filter(|slot| slot.kind.is_some()).ok_or("it is defined in another file")?;
+                let slot =
+                    slot().filter(|slot| slot.kind.is_some()).ok_or("it is defined in another file")?;
                 Ok(Location::Memory(at(slot.address).loaded(false)))
             }
         }
@@ -148,43 +210,75 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         let scopes = self.scopes();
         let visible: Vec<_> = scopes.iter().flatten().flatten().map(|each| each.name).collect();
         let (local, failure) = match scopes {
-            Ok(scopes) => (scopes.into_iter().find_map(|scope| scope.into_iter().rfind(|each| each.name == name)), None),
+            Ok(scopes) => {
+                (scopes.into_iter().find_map(|scope| scope.into_iter().rfind(|each| each.name == name)), None)
+            }
             Err(finding) => (None, Some(finding)),
         };
-        if self.is_return && local.as_ref().is_some_and(|local| !matches!(&local.location, Ok(Location::Memory(Sum { base: Base::Image, .. })))) {
-            return Err(refuse(format!("{name} is gone when the function has returned; fetch it at the entry, or with %exit")));
+        if self.is_return
+            && local.as_ref().is_some_and(|local| {
+                !matches!(&local.location, Ok(Location::Memory(Sum { base: Base::Image, .. })))
+            })
+        {
+            return Err(refuse(format!(
+                "{name} is gone when the function has returned; fetch it at the entry, or with %exit"
+            )));
         }
         // Where the locals are unknown, one of them may hide a global.
         let mut globals = match (&local, failure, self.binary.dwarf()) {
             (None, Some(finding), _) => return Err(finding),
-            (None, None, Ok(dwarf)) => dwarf.globals(name, self.site.address).into_iter().map(|each| self.place(dwarf, None, each)).collect(),
+            (None, None, Ok(dwarf)) => dwarf
+                .globals(name, self.site.address)
+                .into_iter()
+                .map(|each| self.place(dwarf, None, each))
+                .collect(),
             _ => Vec::new(),
         };
         globals.dedup_by(|a, b| a.location == b.location);
         if globals.len() > 1 {
-            return Err(refuse(format!("several files or namespaces have a variable {name}; probe a function beside the one that you mean")));
+            return Err(refuse(format!(
+                "several files or namespaces have a variable {name}; probe a function beside the one that you mean"
+            )));
         }
         let Some(found) = local.or(globals.pop()) else {
-            return Err(refuse(format!("there is no variable {name} here; {}", text::did_you_mean(name, visible.into_iter()))));
+            return Err(refuse(format!(
+                "there is no variable {name} here; {}",
+                text::did_you_mean(name, visible.into_iter())
+            )));
         };
         self.findings.extend(found.doubt);
-        let location = found.location.map_err(|why| refuse(format!("{name} cannot be fetched here: {why}")))?;
+        let location =
+            found.location.map_err(|why| refuse(format!("{name} cannot be fetched here: {why}")))?;
         Ok(Object::new(found.types, found.ty, location))
     }
 
     /// `$params`, or with the locals too, `$vars`.
     pub(super) fn all_variables(&mut self, only_parameters: bool) -> Result<Vec<Named>, Finding> {
         if self.is_return {
-            return Err(Finding::error(Code::Variable, "variables are gone when the function has returned; fetch them at the entry, or with %exit"));
+            return Err(Finding::error(
+                Code::Variable,
+                "variables are gone when the function has returned; fetch them at the entry, or with %exit",
+            ));
         }
         let mut fields = Vec::new();
-        for each in self.scopes()?.swap_remove(0).into_iter().filter(|each| each.is_parameter || !only_parameters) {
-            match each.location.and_then(|location| self.read(&Object::new(each.types, each.ty, location), None, each.name)) {
+        for each in
+            self.scopes()?.swap_remove(0).into_iter().filter(|each| each.is_parameter || !only_parameters)
+        {
+            match each
+                .location
+                .and_then(|location| self.read(&Object::new(each.types, each.ty, location), None, each.name))
+            {
                 Ok((fetch, ty)) => {
                     self.findings.extend(each.doubt);
-                    fields.push(Named { field: Field::new(each.name.into(), fetch, ty), is_chosen: false, is_optional: true });
+                    fields.push(Named {
+                        field: Field::new(each.name.into(), fetch, ty),
+                        is_chosen: false,
+                        is_optional: true,
+                    });
                 }
-                Err(why) => self.findings.push(Finding::warning(Code::Variable, format!("{} is left out: {why}", each.name))),
+                Err(why) => self
+                    .findings
+                    .push(Finding::warning(Code::Variable, format!("{} is left out: {why}", each.name))),
             }
         }
         Ok(fields)
@@ -197,7 +291,12 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                 Location::Pieces(_) => Ok("in several pieces; name a member".into()),
                 location => self.lower(&location).map(|fetch| fetch.to_string()),
             });
-            VisibleVariable { name: each.name.into(), type_name: each.types.name(each.ty), is_parameter: each.is_parameter, location }
+            VisibleVariable {
+                name: each.name.into(),
+                type_name: each.types.name(each.ty),
+                is_parameter: each.is_parameter,
+                location,
+            }
         };
         Ok(scope.into_iter().map(describe).collect())
     }
@@ -205,13 +304,26 @@ impl<'s, 'a> Fetcher<'s, 'a> {
     /// The type of `$retval`, which must be one that is returned in the integer register.
     pub(super) fn return_type(&self) -> Result<(&'s dyn Types<'a>, Option<TypeId>), Finding> {
         let (types, signature) = match self.binary.dwarf() {
-            Ok(dwarf) => (dwarf as &dyn Types<'a>, dwarf.function_facts(self.functions(dwarf)?[0]).map(|facts| facts.signature).unwrap_or_default()),
+            Ok(dwarf) => (
+                dwarf as &dyn Types<'a>,
+                dwarf
+                    .function_facts(self.functions(dwarf)?[0])
+                    .map(|facts| facts.signature)
+                    .unwrap_or_default(),
+            ),
             Err(why) => self.btf_signature().ok_or_else(|| why.clone())?,
         };
         match types.underlying(signature.returns).1 {
-            Type::Pointer(_) | Type::Integer { .. } if types.size(signature.returns) <= Some(types.pointer_size()) => Ok((types, signature.returns)),
+            Type::Pointer(_) | Type::Integer { .. }
+                if types.size(signature.returns) <= Some(types.pointer_size()) =>
+            {
+                Ok((types, signature.returns))
+            }
             _ => {
-                let message = format!("the function returns `{}`, which is not in $retval; give a type, as in $retval:x64, to see the register", types.name(signature.returns));
+                let message = format!(
+                    "the function returns `{}`, which is not in $retval; give a type, as in $retval:x64, to see the register",
+                    types.name(signature.returns)
+                );
                 Err(Finding::error(Code::Variable, message))
             }
         }

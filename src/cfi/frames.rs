@@ -49,11 +49,13 @@ impl gimli::UnwindContextStorage<usize> for OnHeap {
 impl<'a> FrameTable<'a> {
     pub(super) fn eh_frame(elf: &Elf<'a>) -> Option<Self> {
         let size = elf.width().bytes();
-        let mut bases = BaseAddresses::default().set_text(elf.section(".text").map_or(0, |text| text.address.0));
-        let header = elf.segments.iter().find(|segment| segment.kind == PT_GNU_EH_FRAME).and_then(|segment| {
-            bases = bases.clone().set_eh_frame_hdr(segment.address.0);
-            gimli::EhFrameHdr::from(reader(elf.bytes_from(segment.address)?)).parse(&bases, size).ok()
-        });
+        let mut bases =
+            BaseAddresses::default().set_text(elf.section(".text").map_or(0, |text| text.address.0));
+        let header =
+            elf.segments.iter().find(|segment| segment.kind == PT_GNU_EH_FRAME).and_then(|segment| {
+                bases = bases.clone().set_eh_frame_hdr(segment.address.0);
+                gimli::EhFrameHdr::from(reader(elf.bytes_from(segment.address)?)).parse(&bases, size).ok()
+            });
         let (address, bytes) = match elf.section(".eh_frame") {
             Some(section) => (section.address, elf.content(section).ok()?),
             None => {
@@ -64,18 +66,34 @@ impl<'a> FrameTable<'a> {
         let mut section = gimli::EhFrame::from(reader(bytes));
         section.set_address_size(size);
         let header = header.filter(|header| header.table().is_some());
-        Some(Self { section: Section::Eh(section), bases: bases.set_eh_frame(address.0), header, index: OnceLock::new() })
+        Some(Self {
+            section: Section::Eh(section),
+            bases: bases.set_eh_frame(address.0),
+            header,
+            index: OnceLock::new(),
+        })
     }
 
     pub(super) fn debug_frame(elf: &Elf<'a>) -> Option<Self> {
-        let mut section = gimli::DebugFrame::from(reader(elf.section_data(".debug_frame").ok().filter(|bytes| !bytes.is_empty())?));
+        let mut section = gimli::DebugFrame::from(reader(
+            elf.section_data(".debug_frame").ok().filter(|bytes| !bytes.is_empty())?,
+        ));
         section.set_address_size(elf.width().bytes());
-        Some(Self { section: Section::Debug(section), bases: BaseAddresses::default(), header: None, index: OnceLock::new() })
+        Some(Self {
+            section: Section::Debug(section),
+            bases: BaseAddresses::default(),
+            header: None,
+            index: OnceLock::new(),
+        })
     }
 
     fn entry_at(&self, address: LinkAddress) -> Option<Fde<'a>> {
-        if let (Section::Eh(section), Some(table)) = (&self.section, self.header.as_ref().and_then(|header| header.table())) {
-            return table.fde_for_address(section, &self.bases, address.0, gimli::EhFrame::cie_from_offset).ok();
+        if let (Section::Eh(section), Some(table)) =
+            (&self.section, self.header.as_ref().and_then(|header| header.table()))
+        {
+            return table
+                .fde_for_address(section, &self.bases, address.0, gimli::EhFrame::cie_from_offset)
+                .ok();
         }
         let index = self.index.get_or_init(|| with_section!(self, section => index(section, &self.bases)));
         let &(_, offset) = index[..index.partition_point(|&(start, _)| start <= address)].last()?;
@@ -84,13 +102,19 @@ impl<'a> FrameTable<'a> {
     }
 
     pub(super) fn range_at(&self, address: LinkAddress) -> Option<Range<LinkAddress>> {
-        self.entry_at(address).map(|entry| LinkAddress(entry.initial_address())..LinkAddress(entry.end_address()))
+        self.entry_at(address)
+            .map(|entry| LinkAddress(entry.initial_address())..LinkAddress(entry.end_address()))
     }
 
     /// The rule, and the address since which the canonical frame address has been found that way.
-    pub(super) fn rule_at(&self, facts: &Facts, address: LinkAddress) -> Option<(UnwindRule<'a>, LinkAddress)> {
+    pub(super) fn rule_at(
+        &self,
+        facts: &Facts,
+        address: LinkAddress,
+    ) -> Option<(UnwindRule<'a>, LinkAddress)> {
         let entry = self.entry_at(address)?;
-        let source = if matches!(self.section, Section::Eh(_)) { RuleSource::EhFrame } else { RuleSource::DebugFrame };
+        let source =
+            if matches!(self.section, Section::Eh(_)) { RuleSource::EhFrame } else { RuleSource::DebugFrame };
         with_section!(self, section => {
             let mut context = gimli::UnwindContext::<usize, OnHeap>::new_in();
             let mut rows = entry.rows(section, &self.bases, &mut context).ok()?;
@@ -117,8 +141,13 @@ fn index<'a>(section: &impl UnwindSection<Reader<'a>>, bases: &BaseAddresses) ->
             CieOrFde::Cie(cie) => last_cie = Some(cie),
             CieOrFde::Fde(partial) => {
                 let parsed = partial.parse(|section, bases, offset| {
-                    let is_last = |cie: &_| gimli::CommonInformationEntry::offset(cie) == gimli::UnwindOffset::into(offset);
-                    last_cie.clone().filter(is_last).map_or_else(|| section.cie_from_offset(bases, offset), Ok)
+                    let is_last = |cie: &_| {
+                        gimli::CommonInformationEntry::offset(cie) == gimli::UnwindOffset::into(offset)
+                    };
+                    last_cie
+                        .clone()
+                        .filter(is_last)
+                        .map_or_else(|| section.cie_from_offset(bases, offset), Ok)
                 });
                 // The linker leaves the entries of discarded functions at address zero.
                 let kept = parsed.ok().filter(|entry| entry.len() > 0 && entry.initial_address() != 0);
@@ -154,19 +183,27 @@ fn convert<'a>(
             RegisterRule::ValOffset(offset) => Saved::IsCfa(*offset),
             RegisterRule::Register(other) => Saved::In(Register(other.0)),
             RegisterRule::Expression(expression) => match operations(bytes(expression)?, facts.width)[..] {
-                [Operation::RegisterOffset { register, offset, .. }] => Saved::At(Register(register.0), offset),
+                [Operation::RegisterOffset { register, offset, .. }] => {
+                    Saved::At(Register(register.0), offset)
+                }
                 _ => Saved::AtExpression(bytes(expression)?),
             },
             RegisterRule::ValExpression(expression) => Saved::IsExpression(bytes(expression)?),
-            RegisterRule::Undefined | RegisterRule::Architectural | RegisterRule::Constant(_) => Saved::Undefined,
+            RegisterRule::Undefined | RegisterRule::Architectural | RegisterRule::Constant(_) => {
+                Saved::Undefined
+            }
         })
     };
     let column = entry.cie().return_address_register();
-    let others = row.registers().filter(|(register, _)| *register != column && facts.tracefs_name(Register(register.0)).is_some());
+    let others = row
+        .registers()
+        .filter(|(register, _)| *register != column && facts.tracefs_name(Register(register.0)).is_some());
     Some(UnwindRule {
         cfa,
         return_address: saved(column, &row.register(column).unwrap_or(RegisterRule::SameValue))?,
-        saved: others.map(|(register, rule)| Some((Register(register.0), saved(*register, rule)?))).collect::<Option<_>>()?,
+        saved: others
+            .map(|(register, rule)| Some((Register(register.0), saved(*register, rule)?)))
+            .collect::<Option<_>>()?,
         is_signal_frame: entry.is_signal_trampoline(),
         source,
     })

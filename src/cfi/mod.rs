@@ -30,7 +30,8 @@ pub(crate) struct UnwindTables<'a> {
 impl<'a> UnwindTables<'a> {
     /// `debug` is the file that holds `.debug_frame`, which may be `elf` itself.
     pub(crate) fn new(elf: &Elf<'a>, debug: &Elf<'a>, orc: Option<OrcTable<'a>>) -> Self {
-        let frames = [FrameTable::eh_frame(elf), FrameTable::debug_frame(debug)].into_iter().flatten().collect();
+        let frames =
+            [FrameTable::eh_frame(elf), FrameTable::debug_frame(debug)].into_iter().flatten().collect();
         Self { arch: elf.arch, frames, orc, cache: FrozenMap::new() }
     }
 
@@ -42,17 +43,24 @@ impl<'a> UnwindTables<'a> {
         code_from: impl Fn(LinkAddress) -> Option<&'a [u8]>,
     ) -> Option<&UnwindRule<'a>> {
         let cached = self.cache.get(&address);
-        cached.unwrap_or_else(|| self.cache.insert(address, Box::new(self.find_rule(address, code_from)))).as_ref()
+        cached
+            .unwrap_or_else(|| self.cache.insert(address, Box::new(self.find_rule(address, code_from))))
+            .as_ref()
     }
 
-    fn find_rule(&self, address: LinkAddress, code_from: impl Fn(LinkAddress) -> Option<&'a [u8]>) -> Option<UnwindRule<'a>> {
+    fn find_rule(
+        &self,
+        address: LinkAddress,
+        code_from: impl Fn(LinkAddress) -> Option<&'a [u8]>,
+    ) -> Option<UnwindRule<'a>> {
         // ORC comes from the final code, so it is right where inline assembly moves the stack.
         // It tracks few registers, but only the stack and the return address matter in a kernel.
         if let Some(rule) = self.orc.as_ref().and_then(|orc| orc.rule_at(self.arch.facts(), address)) {
             return Some(rule);
         }
         let (rule, since) = self.frames.iter().find_map(|table| table.rule_at(self.arch.facts(), address))?;
-        let before = code_from(since).and_then(|code| code.get(..usize::try_from(address.since(since)).ok()?));
+        let before =
+            code_from(since).and_then(|code| code.get(..usize::try_from(address.since(since)).ok()?));
         Some(rule.corrected_for_epilogue(self.arch, before.unwrap_or_default()))
     }
 

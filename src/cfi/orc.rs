@@ -25,7 +25,8 @@ pub(crate) struct OrcTable<'a> {
 
 impl<'a> OrcTable<'a> {
     pub(crate) fn read(elf: &Elf<'a>) -> Option<Self> {
-        let places = elf.section(".orc_unwind_ip").filter(|_| !elf.arch.facts().kernel.orc_registers.is_empty())?;
+        let places =
+            elf.section(".orc_unwind_ip").filter(|_| !elf.arch.facts().kernel.orc_registers.is_empty())?;
         let mut table = Self {
             places: elf.content(places).ok()?,
             places_address: places.address,
@@ -37,7 +38,9 @@ impl<'a> OrcTable<'a> {
         if elf.is_relocatable || !slots.clone().step_by(1024).is_sorted_by_key(|slot| table.place(slot)) {
             let mut order: Vec<_> = slots.collect();
             // Where one section ends at the start of another, the entry that says something wins.
-            order.sort_by_key(|&slot| (table.place(slot), table.field(slot, 2).is_some_and(|flags| flags & 0xf != 0)));
+            order.sort_by_key(|&slot| {
+                (table.place(slot), table.field(slot, 2).is_some_and(|flags| flags & 0xf != 0))
+            });
             table.order = Some(order);
         }
         Some(table)
@@ -57,7 +60,8 @@ impl<'a> OrcTable<'a> {
         let (mut low, mut high) = (0, (self.places.len() / 4) as u32);
         while low < high {
             let middle = low.midpoint(high);
-            (low, high) = if self.place(slot(middle)) <= address { (middle + 1, high) } else { (low, middle) };
+            (low, high) =
+                if self.place(slot(middle)) <= address { (middle + 1, high) } else { (low, middle) };
         }
         low.checked_sub(1).map(slot)
     }
@@ -78,8 +82,12 @@ impl<'a> OrcTable<'a> {
         let register = |number: u16| *facts.kernel.orc_registers.get(usize::from(number.checked_sub(1)?))?;
         rule.cfa = match flags & 0xf {
             _ if !is_call => return None,
-            STORED_AT_FRAME_POINTER => Cfa::Stored { register: facts.frame_pointer, at: stack_offset, then: 0 },
-            STORED_AT_STACK_POINTER => Cfa::Stored { register: facts.stack_pointer, at: 0, then: stack_offset },
+            STORED_AT_FRAME_POINTER => {
+                Cfa::Stored { register: facts.frame_pointer, at: stack_offset, then: 0 }
+            }
+            STORED_AT_STACK_POINTER => {
+                Cfa::Stored { register: facts.stack_pointer, at: 0, then: stack_offset }
+            }
             number => Cfa::At(register(number)?, stack_offset),
         };
         rule.saved.extend(match flags >> 4 & 0xf {

@@ -7,7 +7,11 @@ use probeaddr_arch::{Arch, Facts, Register, ReturnAddress};
 pub(crate) enum Cfa<'a> {
     At(Register, i64),
     /// The word in memory at the register plus `at`, plus `then`.
-    Stored { register: Register, at: i64, then: i64 },
+    Stored {
+        register: Register,
+        at: i64,
+        then: i64,
+    },
     Expression(&'a [u8]),
 }
 
@@ -56,7 +60,13 @@ impl UnwindRule<'_> {
             ReturnAddress::Link { register, .. } => (0, Saved::In(register)),
         };
         let cfa = Cfa::At(facts.stack_pointer, pushed);
-        Self { cfa, return_address, saved: Vec::new(), is_signal_frame: false, source: RuleSource::Convention }
+        Self {
+            cfa,
+            return_address,
+            saved: Vec::new(),
+            is_signal_frame: false,
+            source: RuleSource::Convention,
+        }
     }
 
     /// Whether the stack pointer is where the call left it.
@@ -66,13 +76,18 @@ impl UnwindRule<'_> {
 
     /// Whether the return address is where a return probe replaces it.
     pub(crate) fn is_entry_state(&self, facts: &Facts) -> bool {
-        self.has_no_frame(facts) && self.return_address == Self::at_entry(facts).return_address && !self.is_signal_frame
+        self.has_no_frame(facts)
+            && self.return_address == Self::at_entry(facts).return_address
+            && !self.is_signal_frame
     }
 
     /// Mends the rule of a compiler that describes no epilogue. `before` is the code since the
     /// rule took effect.
     pub(super) fn corrected_for_epilogue(mut self, arch: &dyn Arch, before: &[u8]) -> Self {
-        if matches!(self.cfa, Cfa::At(..)) && !self.has_no_frame(arch.facts()) && arch.frame_was_popped(before) {
+        if matches!(self.cfa, Cfa::At(..))
+            && !self.has_no_frame(arch.facts())
+            && arch.frame_was_popped(before)
+        {
             self.cfa = Self::at_entry(arch.facts()).cfa;
         }
         self
@@ -80,18 +95,28 @@ impl UnwindRule<'_> {
 
     /// The rule in words.
     pub(crate) fn describe(&self, facts: &Facts) -> String {
-        let name = |register| facts.tracefs_name(register).map_or_else(|| format!("register {}", register.0), |name| format!("%{name}"));
+        let name = |register| {
+            facts
+                .tracefs_name(register)
+                .map_or_else(|| format!("register {}", register.0), |name| format!("%{name}"))
+        };
         let cfa = match self.cfa {
             Cfa::At(register, offset) => format!("is {}{offset:+}", name(register)),
-            Cfa::Stored { register, at, then } => format!("is the word at {}{at:+}, {then:+}", name(register)),
+            Cfa::Stored { register, at, then } => {
+                format!("is the word at {}{at:+}, {then:+}", name(register))
+            }
             Cfa::Expression(_) => "comes from an expression".into(),
         };
         let return_address = match self.return_address {
             Saved::Undefined => "there is no return address: this is an outermost frame".into(),
             Saved::In(register) => format!("the return address is in {}", name(register)),
             Saved::AtCfa(offset) => format!("the return address is on the stack, at CFA{offset:+}"),
-            Saved::At(register, offset) => format!("the return address is in memory, at {}{offset:+}", name(register)),
-            Saved::IsCfa(_) | Saved::AtExpression(_) | Saved::IsExpression(_) => "the return address comes from an expression".into(),
+            Saved::At(register, offset) => {
+                format!("the return address is in memory, at {}{offset:+}", name(register))
+            }
+            Saved::IsCfa(_) | Saved::AtExpression(_) | Saved::IsExpression(_) => {
+                "the return address comes from an expression".into()
+            }
         };
         let source = match self.source {
             RuleSource::EhFrame => ".eh_frame",

@@ -56,14 +56,20 @@ impl End {
         match self {
             Self::Complete => "",
             Self::StackExhausted => "record a larger copy of the stack, as with --call-graph dwarf,65528",
-            Self::NoUnwindInfo => "build that code with -fasynchronous-unwind-tables, or install its debug file",
-            Self::BadUnwindInfo => "the unwind table is wrong there, which is common in assembly; try perf record -g",
+            Self::NoUnwindInfo => {
+                "build that code with -fasynchronous-unwind-tables, or install its debug file"
+            }
+            Self::BadUnwindInfo => {
+                "the unwind table is wrong there, which is common in assembly; try perf record -g"
+            }
             Self::MissingFile => "give --sysroot, or unpack what `perf archive` makes into ~/.debug",
             Self::WrongBuild => "a file has changed since the recording; give --sysroot with the old one",
             Self::Unmapped => "for -g, build with -fno-omit-frame-pointer, or record with --call-graph dwarf",
             Self::Uretprobe => "remove the return probe while recording, or use %exit in its place",
             Self::NotRecorded => "record with -g or --call-graph dwarf",
-            Self::Truncated => "raise the sysctl kernel.perf_event_max_stack, or record with --call-graph dwarf",
+            Self::Truncated => {
+                "raise the sysctl kernel.perf_event_max_stack, or record with --call-graph dwarf"
+            }
         }
     }
 }
@@ -156,17 +162,27 @@ impl<'m, M: Memory> Walker<'m, M> {
     }
 
     fn load(&self, base: u64, offset: i64) -> Result<u64, End> {
-        self.memory.word(RuntimeAddress(self.facts.width.truncate(base.wrapping_add_signed(offset)))).ok_or(End::StackExhausted)
+        self.memory
+            .word(RuntimeAddress(self.facts.width.truncate(base.wrapping_add_signed(offset))))
+            .ok_or(End::StackExhausted)
     }
 
     fn evaluate(&self, expression: &[u8], cfa: Option<u64>) -> Result<u64, End> {
-        evaluate(expression, self.facts.width, cfa, |register| self.register(register), |address| self.load(address.0, 0))
+        evaluate(
+            expression,
+            self.facts.width,
+            cfa,
+            |register| self.register(register),
+            |address| self.load(address.0, 0),
+        )
     }
 
     fn cfa(&self, rule: &UnwindRule<'_>) -> Result<u64, End> {
         let value = match rule.cfa {
             Cfa::At(register, offset) => self.register(register)?.wrapping_add_signed(offset),
-            Cfa::Stored { register, at, then } => self.load(self.register(register)?, at)?.wrapping_add_signed(then),
+            Cfa::Stored { register, at, then } => {
+                self.load(self.register(register)?, at)?.wrapping_add_signed(then)
+            }
             Cfa::Expression(expression) => self.evaluate(expression, None)?,
         };
         Ok(self.facts.width.truncate(value))
@@ -211,7 +227,9 @@ impl<'m, M: Memory> Walker<'m, M> {
 
     /// Moves to the caller along the chain of frames, where the ABI demands that there be one.
     pub(crate) fn step_by_back_chain(&mut self) -> Result<Step, End> {
-        let ReturnAddress::Link { save_slot, .. } = self.facts.return_address else { return Err(End::NoUnwindInfo) };
+        let ReturnAddress::Link { save_slot, .. } = self.facts.return_address else {
+            return Err(End::NoUnwindInfo);
+        };
         let cfa = self.load(self.register(self.facts.stack_pointer)?, 0)?;
         if cfa == 0 {
             return Err(End::Complete);
@@ -224,7 +242,11 @@ impl<'m, M: Memory> Walker<'m, M> {
     fn arrive(&mut self, cfa: u64, address: u64, was_interrupted: bool) -> Result<(), End> {
         const MAX_STALLS: u8 = 4;
         // A signal handler may run on another stack; any other caller's frame is higher up.
-        self.stalls = if cfa > self.register(self.facts.stack_pointer)? && !was_interrupted { 0 } else { self.stalls + 1 };
+        self.stalls = if cfa > self.register(self.facts.stack_pointer)? && !was_interrupted {
+            0
+        } else {
+            self.stalls + 1
+        };
         if address == 0 {
             return Err(End::Complete);
         }
@@ -236,7 +258,8 @@ impl<'m, M: Memory> Walker<'m, M> {
         }
         self.registers.set(self.facts.stack_pointer, Some(cfa));
         self.registers.set(self.facts.program_counter, Some(address));
-        self.place = if was_interrupted { Place::Interrupted } else { Place::Returning }(RuntimeAddress(address));
+        self.place =
+            if was_interrupted { Place::Interrupted } else { Place::Returning }(RuntimeAddress(address));
         Ok(())
     }
 }

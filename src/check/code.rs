@@ -7,20 +7,32 @@ use crate::address::LinkAddress;
 use crate::finding::Code;
 use crate::target::{Binary, Function};
 
-const NO_BOUNDS: Verdict = Verdict::Unknown("no symbol or unwind entry shows where this function starts; install the debug file");
+const NO_BOUNDS: Verdict =
+    Verdict::Unknown("no symbol or unwind entry shows where this function starts; install the debug file");
 
 /// The filler after the last function before an address, if filler is all that it is.
 pub(super) fn gap_around<'a>(binary: &Binary<'a>, address: LinkAddress) -> Option<Function<'a>> {
     const LONGEST_INSTRUCTION: u64 = 15;
     const WIDEST_ALIGNMENT: i64 = 4096;
     let section = binary.elf.as_ref()?.code_range_at(address)?;
-    let earlier = (1..WIDEST_ALIGNMENT).map(|back| address.shifted(-back)).take_while(|at| section.contains(at)).find_map(|at| binary.function_at(at))?;
-    let end = binary.symbols().next_after(address).unwrap_or(section.end).min(section.end).min(address.plus(LONGEST_INSTRUCTION));
+    let earlier = (1..WIDEST_ALIGNMENT)
+        .map(|back| address.shifted(-back))
+        .take_while(|at| section.contains(at))
+        .find_map(|at| binary.function_at(at))?;
+    let end = binary
+        .symbols()
+        .next_after(address)
+        .unwrap_or(section.end)
+        .min(section.end)
+        .min(address.plus(LONGEST_INSTRUCTION));
     let gap = Function { symbol: None, range: earlier.range.end..end };
     let code = binary.code_of(&gap)?;
     let so_far = &code[..code.len().min(address.since(gap.range.start) as usize + 1)];
-    let is_filler = |each: &probeaddr_arch::Instruction| each.content != Content::Code || each.kprobe_hazard == Some(Hazard::Trap);
-    let all_filler = binary.arch.scan(code).iter().take_while(|each| (each.offset as usize) < so_far.len()).all(is_filler);
+    let is_filler = |each: &probeaddr_arch::Instruction| {
+        each.content != Content::Code || each.kprobe_hazard == Some(Hazard::Trap)
+    };
+    let all_filler =
+        binary.arch.scan(code).iter().take_while(|each| (each.offset as usize) < so_far.len()).all(is_filler);
     (all_filler || so_far.iter().all(|&byte| byte == 0)).then_some(gap)
 }
 
@@ -46,14 +58,27 @@ impl Subject<'_, '_> {
 
 pub(super) fn inside_function(subject: &Subject<'_, '_>) -> Option<Verdict> {
     match subject.named {
-        Some(_) if subject.binary.addresses_are_hidden && !subject.is_at_symbol() => Some(Verdict::Unknown("the list hides its addresses; read it as root")),
+        Some(_) if subject.binary.addresses_are_hidden && !subject.is_at_symbol() => {
+            Some(Verdict::Unknown("the list hides its addresses; read it as root"))
+        }
         Some(function) if function.range.contains(&subject.address) => Some(Verdict::Passed),
         Some(function) => {
-            let landing = subject.function().map(|other| format!(", in {}", other.place(subject.address))).unwrap_or_default();
-            let message = format!("{} is {:#x} bytes long, so {} is past its end{landing}", function.name(), function.size(), function.place(subject.address));
+            let landing = subject
+                .function()
+                .map(|other| format!(", in {}", other.place(subject.address)))
+                .unwrap_or_default();
+            let message = format!(
+                "{} is {:#x} bytes long, so {} is past its end{landing}",
+                function.name(),
+                function.size(),
+                function.place(subject.address)
+            );
             Verdict::refuse(Code::OutsideFunction, message)
         }
-        None if subject.binary.elf.is_none() => Verdict::refuse(Code::NotCode, format!("no function in the list holds {}; give a link-time address", subject.address)),
+        None if subject.binary.elf.is_none() => Verdict::refuse(
+            Code::NotCode,
+            format!("no function in the list holds {}; give a link-time address", subject.address),
+        ),
         None if subject.decoded.is_some() => None,
         None => subject.undecoded(),
     }
@@ -69,9 +94,16 @@ pub(super) fn is_code(subject: &Subject<'_, '_>) -> Option<Verdict> {
         };
     }
     if let Some(stub) = subject.binary.stub_at(subject.address) {
-        return refuse(&format!("in a PLT stub, which some calls skip; probe {} in its own library", stub.target.unwrap_or("the function")));
+        return refuse(&format!(
+            "in a PLT stub, which some calls skip; probe {} in its own library",
+            stub.target.unwrap_or("the function")
+        ));
     }
-    if subject.function().and_then(|function| function.symbol).is_some_and(|symbol| symbol.piece() == crate::symbols::Piece::Prefix) {
+    if subject
+        .function()
+        .and_then(|function| function.symbol)
+        .is_some_and(|symbol| symbol.piece() == crate::symbols::Piece::Prefix)
+    {
         return refuse("the padding before a function; drop the prefix from the name");
     }
     match subject.instruction().map(|instruction| instruction.content) {
@@ -90,16 +122,24 @@ pub(super) fn on_boundary(subject: &Subject<'_, '_>) -> Option<Verdict> {
     let alignment = u64::from(subject.binary.facts().instruction_alignment);
     let misalignment = subject.address.0 % alignment;
     let (start, length) = match subject.instruction().zip(subject.decoded) {
-        Some((instruction, decoded)) => (decoded.function.range.start.plus(instruction.offset.into()), instruction.length.into()),
-        None if misalignment != 0 && subject.is_in_code() => (subject.address.shifted(-(misalignment as i64)), alignment),
+        Some((instruction, decoded)) => {
+            (decoded.function.range.start.plus(instruction.offset.into()), instruction.length.into())
+        }
+        None if misalignment != 0 && subject.is_in_code() => {
+            (subject.address.shifted(-(misalignment as i64)), alignment)
+        }
         None if subject.is_at_symbol() => return Some(Verdict::Passed),
         None => return subject.undecoded(),
     };
     if start == subject.address {
         return Some(Verdict::Passed);
     }
-    let [place, start, end] = [subject.address, start, start.plus(length)].map(|address| subject.place(address));
-    Verdict::refuse(Code::MidInstruction, format!("{place} is inside the instruction that runs from {start} to {end}"))
+    let [place, start, end] =
+        [subject.address, start, start.plus(length)].map(|address| subject.place(address));
+    Verdict::refuse(
+        Code::MidInstruction,
+        format!("{place} is inside the instruction that runs from {start} to {end}"),
+    )
 }
 
 pub(super) fn can_be_stepped(subject: &Subject<'_, '_>) -> Option<Verdict> {
@@ -114,10 +154,19 @@ pub(super) fn can_be_stepped(subject: &Subject<'_, '_>) -> Option<Verdict> {
         Some(hazard) => {
             let outcome = match hazard {
                 _ if is_kernel => "the kernel cannot put a kprobe on it",
-                Hazard::Mistaken | Hazard::DisturbsStepping | Hazard::SystemCall => "a uprobe on it would fail or harm the program",
+                Hazard::Mistaken | Hazard::DisturbsStepping | Hazard::SystemCall => {
+                    "a uprobe on it would fail or harm the program"
+                }
                 _ => "a uprobe on it would never fire",
             };
-            Verdict::refuse(Code::Instruction, format!("the instruction at {} {}, so {outcome}", subject.place(subject.address), hazard.reason()))
+            Verdict::refuse(
+                Code::Instruction,
+                format!(
+                    "the instruction at {} {}, so {outcome}",
+                    subject.place(subject.address),
+                    hazard.reason()
+                ),
+            )
         }
         None => Some(Verdict::Passed),
     }
@@ -130,7 +179,10 @@ pub(super) fn outside_atomic_sequence(subject: &Subject<'_, '_>) -> Option<Verdi
     match subject.instruction() {
         Some(instruction) if instruction.in_atomic_sequence => {
             let place = subject.place(subject.address);
-            Verdict::refuse(Code::AtomicSequence, format!("{place} is in a larx...stcx. sequence, which a probe makes retry for ever"))
+            Verdict::refuse(
+                Code::AtomicSequence,
+                format!("{place} is in a larx...stcx. sequence, which a probe makes retry for ever"),
+            )
         }
         Some(_) => Some(Verdict::Passed),
         None => subject.undecoded(),

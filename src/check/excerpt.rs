@@ -53,11 +53,16 @@ impl fmt::Display for Mark {
 /// the function with no offset.
 pub(crate) fn excerpt(site: &Site<'_>, is_by_name: bool, context: usize) -> Vec<ExcerptLine> {
     let binary = &site.binary;
-    let Some((function, code)) = site.function.as_ref().and_then(|function| Some((function, binary.code_of(function)?))) else { return Vec::new() };
+    let Some((function, code)) =
+        site.function.as_ref().and_then(|function| Some((function, binary.code_of(function)?)))
+    else {
+        return Vec::new();
+    };
     let start = function.range.start;
     let (scanned, offset) = (binary.arch.scan(code), site.address.since(start));
     let landing = binary.is_kernel_code().then(|| {
-        let ftrace_site = binary.kernel_tables().ftrace_site_in(&function.range).map(|site| site.since(start) as u32);
+        let ftrace_site =
+            binary.kernel_tables().ftrace_site_in(&function.range).map(|site| site.since(start) as u32);
         let window = binary.arch.entry_window(code, ftrace_site);
         if offset == 0 && (is_by_name || window.moves_any_spelling) { window.landing.into() } else { offset }
     });
@@ -65,18 +70,30 @@ pub(crate) fn excerpt(site: &Site<'_>, is_by_name: bool, context: usize) -> Vec<
     let index = Instruction::index_at(&scanned, offset).unwrap_or(scanned.len());
     let disassembler = binary.arch.disassembler();
     let line = |instruction: &Instruction| {
-        let (at, bytes) = (u64::from(instruction.offset), code.get(instruction.offset as usize..instruction.end() as usize).unwrap_or_default());
+        let (at, bytes) = (
+            u64::from(instruction.offset),
+            code.get(instruction.offset as usize..instruction.end() as usize).unwrap_or_default(),
+        );
         let address = binary.shown_address(start.plus(at)).unwrap_or_default();
         let inside = offset.wrapping_sub(at);
         let marks = [
             (at == 0).then_some(Mark::GlobalEntry),
             (at == local && local != 0).then_some(Mark::LocalEntry),
-            (inside < bytes.len() as u64).then_some(if inside == 0 { Mark::Site } else { Mark::SiteInside(inside as u32) }),
+            (inside < bytes.len() as u64).then_some(if inside == 0 {
+                Mark::Site
+            } else {
+                Mark::SiteInside(inside as u32)
+            }),
             (Some(at) == landing).then_some(Mark::KernelLanding),
         ];
         let is_data = matches!(instruction.content, Content::JumpTable | Content::Traceback | Content::Data);
         let text = if is_data { disassembler.data(bytes) } else { disassembler.text(bytes, address.0) };
-        ExcerptLine { offset: instruction.offset, address, text, marks: marks.into_iter().flatten().collect() }
+        ExcerptLine {
+            offset: instruction.offset,
+            address,
+            text,
+            marks: marks.into_iter().flatten().collect(),
+        }
     };
     scanned[index.saturating_sub(context)..scanned.len().min(index + context + 1)].iter().map(line).collect()
 }

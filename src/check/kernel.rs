@@ -8,7 +8,8 @@ use crate::finding::Code;
 use crate::kernel::{KernelTables, Patch};
 use crate::target::Role;
 
-const NO_TABLE: Verdict = Verdict::Unknown("the image does not show where that table is; name the debug vmlinux");
+const NO_TABLE: Verdict =
+    Verdict::Unknown("the image does not show where that table is; name the debug vmlinux");
 
 impl Subject<'_, '_> {
     fn tables(&self) -> Option<&KernelTables> {
@@ -25,7 +26,9 @@ impl Subject<'_, '_> {
     fn spans(&self) -> impl Iterator<Item = Range<LinkAddress>> {
         let symbols = self.binary.symbols();
         let parent = std::iter::once_with(move || {
-            let stem = symbols.at(symbols.span_around(self.address)?.start).find_map(|symbol| Some(symbol.name.split_once('.')?.0))?;
+            let stem = symbols
+                .at(symbols.span_around(self.address)?.start)
+                .find_map(|symbol| Some(symbol.name.split_once('.')?.0))?;
             symbols.span_around(symbols.address_of(stem)?)
         });
         symbols.span_around(self.address).into_iter().chain(parent.flatten())
@@ -44,7 +47,9 @@ impl Subject<'_, '_> {
 pub(super) fn stays_in_memory(subject: &Subject<'_, '_>) -> Option<Verdict> {
     let tables = subject.tables()?;
     let (is_resident, when) = match (subject.binary.role, &subject.binary.elf, &tables.text) {
-        (Role::Module(_), Some(elf), _) => (!elf.section_at(subject.address)?.name.starts_with(".init"), "once the module is loaded"),
+        (Role::Module(_), Some(elf), _) => {
+            (!elf.section_at(subject.address)?.name.starts_with(".init"), "once the module is loaded")
+        }
         // A loaded module lists only what has stayed.
         (Role::Module(_), None, _) => return None,
         (_, _, Some(text)) => (text.contains(&subject.address), "after boot"),
@@ -54,23 +59,43 @@ pub(super) fn stays_in_memory(subject: &Subject<'_, '_>) -> Option<Verdict> {
     if is_resident {
         return Some(Verdict::Passed);
     }
-    let message = format!("{} is in init text, which the kernel frees {when}; probe a function that it calls", subject.function_name());
+    let message = format!(
+        "{} is in init text, which the kernel frees {when}; probe a function that it calls",
+        subject.function_name()
+    );
     Verdict::refuse(Code::InitText, message)
 }
 
 pub(super) fn not_blacklisted(subject: &Subject<'_, '_>) -> Option<Verdict> {
     let tables = subject.tables_for_resident_code()?;
-    let refuse = |why: &str| Verdict::refuse(Code::Blacklisted, format!("{} {why}, since a probe there could recurse; probe a caller or a callee", subject.function_name()));
+    let refuse = |why: &str| {
+        Verdict::refuse(
+            Code::Blacklisted,
+            format!(
+                "{} {why}, since a probe there could recurse; probe a caller or a callee",
+                subject.function_name()
+            ),
+        )
+    };
     for address in [subject.address].into_iter().chain(subject.spans().skip(1).map(|parent| parent.start)) {
         if let Some((_, bound)) = tables.forbidden.iter().find(|(range, _)| range.contains(&address)) {
-            return refuse(&format!("is in the kernel's {} code, which takes no kprobes", bound.trim_start_matches(['_', '.']).split(['_', '.']).next()?));
+            return refuse(&format!(
+                "is in the kernel's {} code, which takes no kprobes",
+                bound.trim_start_matches(['_', '.']).split(['_', '.']).next()?
+            ));
         }
     }
     let live = || subject.target.running.as_ref().filter(|_| subject.target.is_live)?.blacklist();
     let is_listed = match (&tables.blacklist, tables.blacklist.is_none().then(live).flatten()) {
-        (Some(listed), _) => subject.spans().any(|span| listed.get(listed.partition_point(|&at| at < span.start)).is_some_and(|at| span.contains(at))),
-        (None, Some(listed)) if subject.binary.addresses_are_hidden || subject.binary.elf.is_some() => subject.names().any(|name| listed.iter().any(|entry| entry.1 == name)),
-        (None, Some(listed)) => subject.spans().any(|span| listed.iter().any(|entry| entry.0.contains(&span.start))),
+        (Some(listed), _) => subject.spans().any(|span| {
+            listed.get(listed.partition_point(|&at| at < span.start)).is_some_and(|at| span.contains(at))
+        }),
+        (None, Some(listed)) if subject.binary.addresses_are_hidden || subject.binary.elf.is_some() => {
+            subject.names().any(|name| listed.iter().any(|entry| entry.1 == name))
+        }
+        (None, Some(listed)) => {
+            subject.spans().any(|span| listed.iter().any(|entry| entry.0.contains(&span.start)))
+        }
         (None, None) => return Some(if subject.binary.elf.is_some() { NO_TABLE } else { ONLY_SYMBOLS }),
     };
     if is_listed { refuse("is on the kernel's kprobe blacklist") } else { Some(Verdict::Passed) }
@@ -82,9 +107,19 @@ pub(super) fn is_traceable(subject: &Subject<'_, '_>) -> Option<Verdict> {
     let has_site = match (&tables.ftrace_sites, tables.ftrace_sites.is_none().then(live).flatten()) {
         (Some(_), _) => subject.spans().any(|span| tables.ftrace_site_in(&span).is_some()),
         (None, Some(names)) => subject.names().any(|name| names.contains(name)),
-        (None, None) if subject.target.config().is_some_and(|config| !config.has("DYNAMIC_FTRACE") || config.has("KPROBE_EVENTS_ON_NOTRACE")) => true,
+        (None, None)
+            if subject.target.config().is_some_and(|config| {
+                !config.has("DYNAMIC_FTRACE") || config.has("KPROBE_EVENTS_ON_NOTRACE")
+            }) =>
+        {
+            true
+        }
         (None, None) if subject.binary.elf.is_none() => return Some(ONLY_SYMBOLS),
-        (None, None) => return Some(Verdict::Unknown("neither a table of ftrace sites nor the kernel's configuration was found")),
+        (None, None) => {
+            return Some(Verdict::Unknown(
+                "neither a table of ftrace sites nor the kernel's configuration was found",
+            ));
+        }
     };
     if has_site {
         return Some(Verdict::Passed);
@@ -94,7 +129,10 @@ pub(super) fn is_traceable(subject: &Subject<'_, '_>) -> Option<Verdict> {
         Some(_) => "",
         None => " (unless it has CONFIG_KPROBE_EVENTS_ON_NOTRACE; its configuration was not found)",
     };
-    let message = format!("{} has no ftrace site, so the kernel refuses probe events in it{doubt}; probe a caller", subject.function_name());
+    let message = format!(
+        "{} has no ftrace site, so the kernel refuses probe events in it{doubt}; probe a caller",
+        subject.function_name()
+    );
     Verdict::refuse(Code::Notrace, message)
 }
 
@@ -104,7 +142,9 @@ pub(super) fn not_patched(subject: &Subject<'_, '_>) -> Option<Verdict> {
         (Some(Patch::JumpLabel), _) => "a jump label, which the kernel rewrites",
         (Some(Patch::StaticCall), _) => "a static call, which the kernel rewrites",
         (Some(Patch::Bug), _) => "the trap of a BUG or a WARN, which the kernel looks up by its address",
-        (None, Some(range)) if range.start != subject.address => "inside code that the kernel may replace at boot by other instructions",
+        (None, Some(range)) if range.start != subject.address => {
+            "inside code that the kernel may replace at boot by other instructions"
+        }
         _ if subject.binary.elf.is_none() => return Some(ONLY_SYMBOLS),
         _ if tables.patched.is_empty() && subject.binary.role == Role::Kernel => return Some(NO_TABLE),
         _ => return Some(Verdict::Passed),

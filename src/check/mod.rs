@@ -9,8 +9,8 @@ mod returns;
 use std::sync::Arc;
 
 pub(crate) use build::check_build;
-pub use excerpt::{ExcerptLine, Mark};
 pub(crate) use excerpt::excerpt;
+pub use excerpt::{ExcerptLine, Mark};
 use probeaddr_arch::Instruction;
 
 use crate::address::LinkAddress;
@@ -38,7 +38,8 @@ impl Verdict {
     }
 }
 
-const ONLY_SYMBOLS: Verdict = Verdict::Unknown("a symbol list has neither code nor tables; name the vmlinux or the boot image");
+const ONLY_SYMBOLS: Verdict =
+    Verdict::Unknown("a symbol list has neither code nor tables; name the vmlinux or the boot image");
 
 /// A check gives nothing where it does not apply.
 type Check = fn(&Subject<'_, '_>) -> Option<Verdict>;
@@ -87,7 +88,10 @@ impl<'a> Subject<'_, 'a> {
 
     fn instruction(&self) -> Option<&Instruction> {
         let decoded = self.decoded?;
-        decoded.instructions.get(Instruction::index_at(&decoded.instructions, self.address.since(decoded.function.range.start))?)
+        decoded.instructions.get(Instruction::index_at(
+            &decoded.instructions,
+            self.address.since(decoded.function.range.start),
+        )?)
     }
 
     fn place(&self, address: LinkAddress) -> String {
@@ -116,14 +120,29 @@ impl<'t, 'a> Checker<'t, 'a> {
         let holder = site.holder();
         let is_gap = holder.is_none();
         let function = holder.or_else(|| code::gap_around(binary, site.address));
-        if !self.last.as_ref().is_some_and(|last| Arc::ptr_eq(&last.binary, binary) && Some(&last.function) == function.as_ref()) {
+        if !self.last.as_ref().is_some_and(|last| {
+            Arc::ptr_eq(&last.binary, binary) && Some(&last.function) == function.as_ref()
+        }) {
             self.last = function.map(|function| {
                 let code = binary.code_of(&function).unwrap_or_default();
-                Decoded { binary: binary.clone(), function, is_gap, code, instructions: binary.arch.scan(code) }
+                Decoded {
+                    binary: binary.clone(),
+                    function,
+                    is_gap,
+                    code,
+                    instructions: binary.arch.scan(code),
+                }
             });
         }
         let is_return = trigger == Trigger::Return;
-        Subject { target: self.target, binary, address: site.address, is_return, named: site.function.as_ref(), decoded: self.last.as_ref() }
+        Subject {
+            target: self.target,
+            binary,
+            address: site.address,
+            is_return,
+            named: site.function.as_ref(),
+            decoded: self.last.as_ref(),
+        }
     }
 
     /// Each check that applies, with its result.
@@ -145,7 +164,11 @@ impl<'t, 'a> Checker<'t, 'a> {
                 },
             }
         }
-        findings.extend(unknown.into_iter().map(|(why, titles)| Finding::unverified(format!("not checked ({}): {why}", titles.join(", ")))));
+        findings.extend(
+            unknown.into_iter().map(|(why, titles)| {
+                Finding::unverified(format!("not checked ({}): {why}", titles.join(", ")))
+            }),
+        );
         findings
     }
 
@@ -156,8 +179,17 @@ impl<'t, 'a> Checker<'t, 'a> {
         let function = site.function.as_ref()?;
         let inside = Site { address: site.address.min(function.range.end.shifted(-1)), ..site.clone() };
         let subject = self.subject(&inside, trigger);
-        let starts: Vec<_> = subject.decoded?.instructions.iter().map(|each| function.range.start.plus(each.offset.into())).collect();
-        let is_good = |&&address: &&LinkAddress| !Subject { address, ..subject }.verdicts().any(|(_, verdict)| matches!(verdict, Verdict::Failed(_)));
+        let starts: Vec<_> = subject
+            .decoded?
+            .instructions
+            .iter()
+            .map(|each| function.range.start.plus(each.offset.into()))
+            .collect();
+        let is_good = |&&address: &&LinkAddress| {
+            !Subject { address, ..subject }
+                .verdicts()
+                .any(|(_, verdict)| matches!(verdict, Verdict::Failed(_)))
+        };
         let (before, after) = starts.split_at(starts.partition_point(|&start| start < site.address));
         let nearest = [before.iter().rev().take(REACH).find(is_good), after.iter().take(REACH).find(is_good)];
         let places: Vec<_> = nearest.into_iter().flatten().map(|&address| function.place(address)).collect();

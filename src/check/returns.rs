@@ -6,7 +6,10 @@ use crate::symbols::{Piece, is_mangled, source_name};
 use crate::target::Function;
 
 fn remedy(function: &Function<'_>) -> String {
-    function.symbol.map_or_else(|| "probe its return instructions".into(), |symbol| format!("use {}%exit", source_name(symbol.name)))
+    function.symbol.map_or_else(
+        || "probe its return instructions".into(),
+        |symbol| format!("use {}%exit", source_name(symbol.name)),
+    )
 }
 
 pub(super) fn at_entry(subject: &Subject<'_, '_>) -> Option<Verdict> {
@@ -15,19 +18,31 @@ pub(super) fn at_entry(subject: &Subject<'_, '_>) -> Option<Verdict> {
         return None;
     }
     let Some((function, decoded)) = subject.function().zip(subject.decoded) else {
-        return Verdict::refuse(Code::NotEntry, format!("{} is not known to be a function's entry, as a return probe needs", subject.place(address)));
+        return Verdict::refuse(
+            Code::NotEntry,
+            format!(
+                "{} is not known to be a function's entry, as a return probe needs",
+                subject.place(address)
+            ),
+        );
     };
-    let refuse = |why: &str| Verdict::refuse(Code::NotEntry, format!("{} {why}; {}", function.place(address), remedy(function)));
+    let refuse = |why: &str| {
+        Verdict::refuse(Code::NotEntry, format!("{} {why}; {}", function.place(address), remedy(function)))
+    };
     if function.symbol.is_some_and(|symbol| symbol.piece() == Piece::Cold) {
         return refuse("is in a cold part, which is jumped to and never called");
     }
     let offset = address.since(function.range.start);
-    let ftrace_site = binary.is_kernel_code().then(|| binary.kernel_tables().ftrace_site_in(&function.range)).flatten();
+    let ftrace_site =
+        binary.is_kernel_code().then(|| binary.kernel_tables().ftrace_site_in(&function.range)).flatten();
     let last = if binary.is_kernel_code() {
-        let window = binary.arch.entry_window(decoded.code, ftrace_site.map(|site| site.since(function.range.start) as u32));
+        let window = binary
+            .arch
+            .entry_window(decoded.code, ftrace_site.map(|site| site.since(function.range.start) as u32));
         u64::from(window.last)
     } else {
-        binary.common_entry(function).since(function.range.start) + u64::from(binary.arch.landing_pad(decoded.code))
+        binary.common_entry(function).since(function.range.start)
+            + u64::from(binary.arch.landing_pad(decoded.code))
     };
     if offset > last {
         return refuse("is past the function's entry, where a return probe would overwrite some other value");
@@ -40,29 +55,56 @@ pub(super) fn at_entry(subject: &Subject<'_, '_>) -> Option<Verdict> {
     if Some(address) != ftrace_site && binary.arch.return_address_was_copied(decoded.code, offset as u32) {
         return refuse("is after the function has saved its return address");
     }
-    let settled = if Some(address) == ftrace_site { binary.common_entry(function).min(address) } else { address };
+    let settled =
+        if Some(address) == ftrace_site { binary.common_entry(function).min(address) } else { address };
     match binary.rule_at(settled) {
         Some(rule) if rule.is_entry_state(binary.facts()) => Some(Verdict::Passed),
         Some(rule) => refuse(&format!("is not entered by a call: {}", rule.describe(binary.facts()))),
-        None => Some(Verdict::Unknown("no unwind table shows that this code is entered by a call; name the debug file, or use %exit")),
+        None => Some(Verdict::Unknown(
+            "no unwind table shows that this code is entered by a call; name the debug file, or use %exit",
+        )),
     }
 }
 
 /// Some code reads or keeps return addresses, and breaks when it meets the probe's in their place.
 pub(super) fn is_harmless(subject: &Subject<'_, '_>) -> Option<Verdict> {
-    const READERS: &[&str] = &["setjmp", "sigsetjmp", "getcontext", "swapcontext", "mcount", "dlopen", "dlmopen", "dlsym", "dlvsym", "backtrace"];
+    const READERS: &[&str] = &[
+        "setjmp",
+        "sigsetjmp",
+        "getcontext",
+        "swapcontext",
+        "mcount",
+        "dlopen",
+        "dlmopen",
+        "dlsym",
+        "dlvsym",
+        "backtrace",
+    ];
     let function = subject.function().filter(|_| subject.is_return && !subject.binary.is_kernel_code())?;
     if subject.binary.is_go_code(subject.address) {
-        return Verdict::refuse(Code::GoReturn, format!("Go moves and scans its stacks, and crashes on a return probe; {}", remedy(function)));
+        return Verdict::refuse(
+            Code::GoReturn,
+            format!("Go moves and scans its stacks, and crashes on a return probe; {}", remedy(function)),
+        );
     }
     let names = || subject.binary.symbols().at(function.range.start).map(|symbol| symbol.name);
-    let reads_it = |name: &str| READERS.contains(&name.trim_start_matches('_')) || name.contains(".get_pc_thunk.") || name.starts_with("_Unwind_R");
+    let reads_it = |name: &str| {
+        READERS.contains(&name.trim_start_matches('_'))
+            || name.contains(".get_pc_thunk.")
+            || name.starts_with("_Unwind_R")
+    };
     if names().any(reads_it) {
-        let message = format!("{} uses its own return address, which a return probe replaces; {}", function.name(), remedy(function));
+        let message = format!(
+            "{} uses its own return address, which a return probe replaces; {}",
+            function.name(),
+            remedy(function)
+        );
         return Verdict::refuse(Code::NotEntry, message);
     }
     if names().any(is_mangled) {
-        return Some(Verdict::Unknown("an exception or a panic that passes a return probe aborts the program; %exit is safe"));
+        return Some(Verdict::Unknown(
+            "an exception or a panic that passes a return probe aborts the program; %exit is safe",
+        ));
     }
     Some(Verdict::Passed)
 }

@@ -44,7 +44,9 @@ impl<'a> Dwarf<'a> {
         match value {
             Value::UnitRef(offset) => Some(DieRef { unit: unit.id, offset: offset.0.try_into().ok()? }),
             Value::DebugInfoRef(_) if unit.skeleton.is_some() => None,
-            Value::DebugInfoRef(offset) if unit.id.home == Home::Supplement => anywhere_in(Home::Supplement, offset.0),
+            Value::DebugInfoRef(offset) if unit.id.home == Home::Supplement => {
+                anywhere_in(Home::Supplement, offset.0)
+            }
             Value::DebugInfoRef(offset) => anywhere_in(Home::Main, offset.0),
             Value::DebugInfoRefSup(offset) => anywhere_in(Home::Supplement, offset.0),
             Value::DebugTypesRef(signature) => self.type_by_signature(signature.0),
@@ -93,7 +95,9 @@ impl<'d, 'a> Die<'d, 'a> {
 
     /// This entry, then the abstract one that it is a copy of, then that one's declaration.
     pub(super) fn lineage(&self) -> impl Iterator<Item = Self> + use<'d, 'a> {
-        let origin = |die: &Self| die.follow(gimli::DW_AT_abstract_origin).or_else(|| die.follow(gimli::DW_AT_specification));
+        let origin = |die: &Self| {
+            die.follow(gimli::DW_AT_abstract_origin).or_else(|| die.follow(gimli::DW_AT_specification))
+        };
         std::iter::successors(Some(self.clone()), origin).take(NESTING)
     }
 
@@ -107,7 +111,9 @@ impl<'d, 'a> Die<'d, 'a> {
     }
 
     pub(super) fn linkage_name(&self) -> Option<&'a str> {
-        self.lineage().find_map(|die| die.string(gimli::DW_AT_linkage_name).or_else(|| die.string(gimli::DW_AT_MIPS_linkage_name)))
+        self.lineage().find_map(|die| {
+            die.string(gimli::DW_AT_linkage_name).or_else(|| die.string(gimli::DW_AT_MIPS_linkage_name))
+        })
     }
 
     pub(super) fn children(&self) -> Vec<Self> {
@@ -121,14 +127,24 @@ impl<'d, 'a> Die<'d, 'a> {
     }
 
     pub(super) fn ranges(&self) -> impl Iterator<Item = Range<LinkAddress>> + use<'a> {
-        let ranges = self.unit.gimli().die_ranges(&self.entry).into_iter().flat_map(|ranges| ranges.map_while(Result::ok));
+        let ranges = self
+            .unit
+            .gimli()
+            .die_ranges(&self.entry)
+            .into_iter()
+            .flat_map(|ranges| ranges.map_while(Result::ok));
         ranges.map(|range| LinkAddress(range.begin)..LinkAddress(range.end))
     }
 
     /// The entries around this one, the outermost first, without the unit's own.
     pub(super) fn ancestors(&self) -> Vec<Self> {
-        let toward = |outer: &Self| outer.children().into_iter().take_while(|child| child.id() <= self.id()).last();
-        std::iter::successors(self.root(), toward).skip(1).take_while(|die| die.id() != self.id()).take(NESTING).collect()
+        let toward =
+            |outer: &Self| outer.children().into_iter().take_while(|child| child.id() <= self.id()).last();
+        std::iter::successors(self.root(), toward)
+            .skip(1)
+            .take_while(|die| die.id() != self.id())
+            .take(NESTING)
+            .collect()
     }
 
     pub(super) fn root(&self) -> Option<Self> {

@@ -31,7 +31,8 @@ fn hash(name: &str) -> u32 {
 }
 
 fn without_arguments(name: &str) -> &str {
-    if name.starts_with("operator") { name.split(" <").next() } else { name.split('<').next() }.unwrap_or(name)
+    if name.starts_with("operator") { name.split(" <").next() } else { name.split('<').next() }
+        .unwrap_or(name)
 }
 
 impl<'a> Dwarf<'a> {
@@ -53,16 +54,21 @@ impl<'a> Dwarf<'a> {
         let query = NameQuery::new(&demangled);
         let name = last_component(&demangled);
         let last = NameQuery::new(&name);
-        let units = (!last.is_glob() && self.all_instances.get().is_none()).then(|| self.units_naming(&name)).flatten();
+        let units = (!last.is_glob() && self.all_instances.get().is_none())
+            .then(|| self.units_naming(&name))
+            .flatten();
         let mut found = match units {
             Some(units) => self.visit_units(&units, |unit| self.instances_in(unit, Some(&name))),
             None => {
                 let all = self.index_all_names();
-                let same_hash = all.partition_point(|each| each.name_hash < hash(&name))..all.partition_point(|each| each.name_hash <= hash(&name));
+                let same_hash = all.partition_point(|each| each.name_hash < hash(&name))
+                    ..all.partition_point(|each| each.name_hash <= hash(&name));
                 let candidates = if last.is_glob() { all } else { &all[same_hash] };
                 let same_string = candidates.chunk_by(|a, b| (a.name, a.is_scoped) == (b.name, b.is_scoped));
                 // A glob's `*` may stand for namespaces too.
-                let may_match = |first: &Instance<'_>| last.matches_symbol(first.name) || (last.is_glob() && first.is_scoped);
+                let may_match = |first: &Instance<'_>| {
+                    last.matches_symbol(first.name) || (last.is_glob() && first.is_scoped)
+                };
                 same_string.filter(|run| may_match(&run[0])).flatten().copied().collect()
             }
         };
@@ -75,12 +81,16 @@ impl<'a> Dwarf<'a> {
     }
 
     pub(crate) fn instance(&self, function: DieRef) -> Option<Instance<'a>> {
-        self.instances_in(self.unit(function.unit)?, None).into_iter().find(|instance| instance.die == function)
+        self.instances_in(self.unit(function.unit)?, None)
+            .into_iter()
+            .find(|instance| instance.die == function)
     }
 
     fn instances_in(&self, unit: &Unit<'a>, wanted: Option<&str>) -> Vec<Instance<'a>> {
         let entries = function_entries(unit);
-        let language = self.die_in(unit, unit.inner.header.header_size() as u32).and_then(|root| root.number(gimli::DW_AT_language));
+        let language = self
+            .die_in(unit, unit.inner.header.header_size() as u32)
+            .and_then(|root| root.number(gimli::DW_AT_language));
         let is_scoped = language.is_some_and(|language| {
             let name = gimli::DwLang(language as u16).static_string().unwrap_or_default();
             name.contains("plus_plus") || name.ends_with("Rust")
@@ -92,18 +102,32 @@ impl<'a> Dwarf<'a> {
             if wanted.is_some_and(|wanted| wanted != name) {
                 continue;
             }
-            let is_inside_itself = entry.is_inlined && entry.parent.is_some_and(|parent| names[parent] == Some(name));
+            let is_inside_itself =
+                entry.is_inlined && entry.parent.is_some_and(|parent| names[parent] == Some(name));
             if is_inside_itself && self.die_in(unit, entry.offset).is_some_and(|die| die.is_rejoined_tail()) {
                 continue;
             }
             let die = DieRef { unit: unit.id, offset: entry.offset };
             let address = entry.entry_address(unit).filter(|&address| self.is_code(address));
-            instances.extend(address.map(|address| Instance { name, die, entry: address, is_inlined: entry.is_inlined, is_scoped, name_hash: hash(name) }));
+            instances.extend(address.map(|address| Instance {
+                name,
+                die,
+                entry: address,
+                is_inlined: entry.is_inlined,
+                is_scoped,
+                name_hash: hash(name),
+            }));
         }
         instances
     }
 
-    fn name_of(&self, unit: &Unit<'a>, entries: &[FunctionEntry<'a>], names: &mut [Option<&'a str>], first: usize) -> Option<&'a str> {
+    fn name_of(
+        &self,
+        unit: &Unit<'a>,
+        entries: &[FunctionEntry<'a>],
+        names: &mut [Option<&'a str>],
+        first: usize,
+    ) -> Option<&'a str> {
         let mut index = first;
         for _ in 0..NESTING {
             let name = match (names[index], entries[index].name) {
@@ -126,7 +150,8 @@ impl<'a> Dwarf<'a> {
 
     /// The name with its namespaces, and with its parameters where DWARF has the mangled name.
     pub(crate) fn full_name(&self, instance: &Instance<'a>) -> String {
-        let die = Some(instance).filter(|instance| instance.is_scoped).and_then(|instance| self.die(instance.die));
+        let die =
+            Some(instance).filter(|instance| instance.is_scoped).and_then(|instance| self.die(instance.die));
         let full = die.and_then(|die| match die.linkage_name().filter(|name| is_mangled(name)) {
             Some(mangled) => Some(demangle(mangled).into_owned()),
             None => Some(die.owner_of(gimli::DW_AT_name)?.qualified_name()),
@@ -151,13 +176,16 @@ impl Die<'_, '_> {
     fn is_rejoined_tail(&self) -> bool {
         let declared = |name| self.owner_of(name).and_then(|owner| owner.number(name));
         let call_line = self.number(gimli::DW_AT_call_line);
-        let same_column = self.number(gimli::DW_AT_call_column).is_none_or(|column| Some(column) == declared(gimli::DW_AT_decl_column));
+        let same_column = self
+            .number(gimli::DW_AT_call_column)
+            .is_none_or(|column| Some(column) == declared(gimli::DW_AT_decl_column));
         call_line.is_none() || (call_line == declared(gimli::DW_AT_decl_line) && same_column)
     }
 
     /// The names of the namespaces and types around this entry, then its own.
     fn qualified_name(&self) -> String {
-        let path: Vec<_> = self.ancestors().iter().chain([self]).filter_map(|die| die.string(gimli::DW_AT_name)).collect();
+        let path: Vec<_> =
+            self.ancestors().iter().chain([self]).filter_map(|die| die.string(gimli::DW_AT_name)).collect();
         path.join("::")
     }
 }

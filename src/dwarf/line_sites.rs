@@ -35,16 +35,28 @@ type ByFile<'a> = BTreeMap<Arc<SourceFile>, FileLines<'a>>;
 
 impl<'a> Dwarf<'a> {
     /// The files whose path ends in `name`, with the sites of the lines that are `wanted`.
-    pub(crate) fn lines_of_file(&self, name: &str, wanted: impl Fn(&SourceLine) -> bool + Sync) -> ByFile<'a> {
+    pub(crate) fn lines_of_file(
+        &self,
+        name: &str,
+        wanted: impl Fn(&SourceLine) -> bool + Sync,
+    ) -> ByFile<'a> {
         let base_name = Path::new(name).file_name().and_then(|base| base.to_str()).unwrap_or(name);
         self.lines_in_units(&self.units_listing(base_name), base_name, &|file| file.is_named(name), &wanted)
     }
 
     /// The sites of a function's own lines, in all the given instances of it.
-    pub(crate) fn lines_of_function(&self, instances: &[Instance<'a>], declared: &SourceLine) -> Vec<LineSite<'a>> {
-        let units: Vec<_> = instances.iter().map(|instance| instance.die.unit).collect::<BTreeSet<_>>().into_iter().collect();
+    pub(crate) fn lines_of_function(
+        &self,
+        instances: &[Instance<'a>],
+        declared: &SourceLine,
+    ) -> Vec<LineSite<'a>> {
+        let units: Vec<_> =
+            instances.iter().map(|instance| instance.die.unit).collect::<BTreeSet<_>>().into_iter().collect();
         let base_name = declared.file.path.file_name().and_then(|base| base.to_str()).unwrap_or_default();
-        let by_file = self.lines_in_units(&units, base_name, &|file| file.path == declared.file.path, &|line| line.number >= declared.number);
+        let by_file =
+            self.lines_in_units(&units, base_name, &|file| file.path == declared.file.path, &|line| {
+                line.number >= declared.number
+            });
         let sites = by_file.into_values().flat_map(|lines| lines.sites);
         sites.filter(|site| site.function_line == Some(declared.number)).collect()
     }
@@ -59,17 +71,25 @@ impl<'a> Dwarf<'a> {
         let in_unit = |unit: &Unit<'a>| {
             let Some(program) = &unit.with_lines().inner.line_program else { return Vec::new() };
             let has_base_name = |&index: &u64| {
-                let name = program.header().file(index).and_then(|file| self.string(unit.with_lines(), file.path_name()));
+                let name = program
+                    .header()
+                    .file(index)
+                    .and_then(|file| self.string(unit.with_lines(), file.path_name()));
                 name.is_some_and(|name| name.ends_with(base_name))
             };
             let indexes = (0..=program.header().file_names().len() as u64).filter(has_base_name);
             let mut files = BTreeMap::<_, Vec<_>>::new();
-            for (index, file) in indexes.filter_map(|index| Some((index as u32, self.source_file(unit, index)?))) {
+            for (index, file) in
+                indexes.filter_map(|index| Some((index as u32, self.source_file(unit, index)?)))
+            {
                 if is_file(&file) {
                     files.entry(file).or_default().push(index);
                 }
             }
-            files.into_iter().map(|(file, indexes)| (file.clone(), self.file_lines(unit, &file, &indexes, wanted))).collect()
+            files
+                .into_iter()
+                .map(|(file, indexes)| (file.clone(), self.file_lines(unit, &file, &indexes, wanted)))
+                .collect()
         };
         let mut by_file = ByFile::new();
         for (file, lines) in self.visit_units(units, in_unit) {
@@ -82,10 +102,20 @@ impl<'a> Dwarf<'a> {
         by_file
     }
 
-    fn file_lines(&self, unit: &Unit<'a>, file: &Arc<SourceFile>, indexes: &[u32], wanted: &dyn Fn(&SourceLine) -> bool) -> FileLines<'a> {
+    fn file_lines(
+        &self,
+        unit: &Unit<'a>,
+        file: &Arc<SourceFile>,
+        indexes: &[u32],
+        wanted: &dyn Fn(&SourceLine) -> bool,
+    ) -> FileLines<'a> {
         let mut lines = FileLines::default();
         let mut seen = BTreeSet::new();
-        let rows = self.line_table(unit).rows.iter().filter(|row| row.is_statement && row.line != 0 && indexes.contains(&row.file));
+        let rows = self
+            .line_table(unit)
+            .rows
+            .iter()
+            .filter(|row| row.is_statement && row.line != 0 && indexes.contains(&row.file));
         for row in rows.filter(|row| self.is_code(row.address)) {
             lines.with_code.insert(row.line);
             let line = SourceLine { file: file.clone(), number: row.line };
@@ -95,14 +125,27 @@ impl<'a> Dwarf<'a> {
             let stack = self.functions_in(unit, row.address);
             let owner = owner(&stack, &line);
             let function = owner.map(|(_, die)| die.id());
-            let is_inlined = owner.map_or(!stack.is_empty(), |(_, die)| die.tag() == gimli::DW_TAG_inlined_subroutine);
+            let is_inlined =
+                owner.map_or(!stack.is_empty(), |(_, die)| die.tag() == gimli::DW_TAG_inlined_subroutine);
             if seen.insert((row.line, function.or(stack.last().map(Die::id)))) {
-                let (function_name, function_line) = (owner.and_then(|(_, die)| die.name()), owner.map(|(number, _)| number));
-                lines.sites.push(LineSite { line, address: row.address, function, function_name, function_line, is_inlined });
-            } else if let Some(site) = lines.sites.iter_mut().rfind(|site| site.line.number == row.line && site.function == function) {
+                let (function_name, function_line) =
+                    (owner.and_then(|(_, die)| die.name()), owner.map(|(number, _)| number));
+                lines.sites.push(LineSite {
+                    line,
+                    address: row.address,
+                    function,
+                    function_name,
+                    function_line,
+                    is_inlined,
+                });
+            } else if let Some(site) =
+                lines.sites.iter_mut().rfind(|site| site.line.number == row.line && site.function == function)
+            {
                 // A cold part may lie below its function, but a line starts in the main part.
                 let main_part = stack.first().and_then(|real| real.ranges().next());
-                if main_part.is_some_and(|range| range.contains(&row.address) && !range.contains(&site.address)) {
+                if main_part
+                    .is_some_and(|range| range.contains(&row.address) && !range.contains(&site.address))
+                {
                     site.address = row.address;
                 }
             }
@@ -115,6 +158,7 @@ impl<'a> Dwarf<'a> {
 /// is the one that is declared last before the line.
 fn owner<'s, 'd, 'a>(stack: &'s [Die<'d, 'a>], line: &SourceLine) -> Option<(u32, &'s Die<'d, 'a>)> {
     let declared = stack.iter().filter_map(|die| Some((die.declaration()?, die)));
-    let before = declared.filter(|(start, _)| start.file.path == line.file.path && start.number <= line.number);
+    let before =
+        declared.filter(|(start, _)| start.file.path == line.file.path && start.number <= line.number);
     before.map(|(start, die)| (start.number, die)).max_by_key(|&(number, _)| number)
 }

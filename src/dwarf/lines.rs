@@ -107,9 +107,13 @@ impl<'a> Dwarf<'a> {
             });
         }
         let mut sequences: Vec<_> = rows.split_inclusive(|row| row.ends_sequence).collect();
-        sequences.retain(|rows| self.is_code(rows[0].address) && rows[0].address < rows[rows.len() - 1].address);
+        sequences
+            .retain(|rows| self.is_code(rows[0].address) && rows[0].address < rows[rows.len() - 1].address);
         sequences.sort_by_key(|rows| rows[0].address);
-        Some(LineTable { rows: sequences.concat(), files: vec![Default::default(); program.header().file_names().len() + 1] })
+        Some(LineTable {
+            rows: sequences.concat(),
+            files: vec![Default::default(); program.header().file_names().len() + 1],
+        })
     }
 
     /// The file with an index in a unit's line table.
@@ -119,8 +123,11 @@ impl<'a> Dwarf<'a> {
             let header = unit.inner.line_program.as_ref()?.header();
             let file = header.file(index)?;
             let text = |value| Path::new(self.string(unit, value).unwrap_or_default());
-            let base = tidy(self.store.text(unit.inner.comp_dir.map_or(&[], |directory| directory.slice())).as_ref());
-            let directory = file.directory(header).filter(|_| file.directory_index() != 0).map_or(Path::new(""), text);
+            let base = tidy(
+                self.store.text(unit.inner.comp_dir.map_or(&[], |directory| directory.slice())).as_ref(),
+            );
+            let directory =
+                file.directory(header).filter(|_| file.directory_index() != 0).map_or(Path::new(""), text);
             let relative = tidy(&directory.join(text(file.path_name())));
             let shown = relative.strip_prefix(&base).unwrap_or(&relative).display().to_string();
             Some(Arc::new(SourceFile { path: tidy(&base.join(relative)), shown }))
@@ -133,17 +140,27 @@ impl<'a> Dwarf<'a> {
 
     pub(super) fn line_in(&self, unit: &Unit<'a>, address: LinkAddress) -> Option<SourceLine> {
         let rows = &self.line_table(unit).rows;
-        let row = rows[..rows.partition_point(|row| row.address <= address)].last().filter(|row| !row.ends_sequence && row.line != 0)?;
+        let row = rows[..rows.partition_point(|row| row.address <= address)]
+            .last()
+            .filter(|row| !row.ends_sequence && row.line != 0)?;
         Some(SourceLine { file: self.source_file(unit, row.file.into())?, number: row.line })
     }
 
     /// Where the code starts that follows a function's prologue: at the row that says so, or else
     /// at the second row, as debuggers have it. `entry` is past any code that direct calls skip.
-    pub(crate) fn prologue_end(&self, function: &Range<LinkAddress>, entry: LinkAddress) -> Option<LinkAddress> {
+    pub(crate) fn prologue_end(
+        &self,
+        function: &Range<LinkAddress>,
+        entry: LinkAddress,
+    ) -> Option<LinkAddress> {
         let rows = &self.line_table(self.unit_at(entry)?).rows;
-        let inside = rows[rows.partition_point(|row| row.address < function.start)..].iter().take_while(|row| row.address < function.end);
+        let inside = rows[rows.partition_point(|row| row.address < function.start)..]
+            .iter()
+            .take_while(|row| row.address < function.end);
         let marked = inside.clone().find(|row| row.ends_prologue);
-        marked.or_else(|| inside.clone().find(|row| row.address > entry && row.is_statement)).map(|row| row.address.max(entry))
+        marked
+            .or_else(|| inside.clone().find(|row| row.address > entry && row.is_statement))
+            .map(|row| row.address.max(entry))
     }
 }
 
@@ -159,6 +176,7 @@ impl Die<'_, '_> {
     }
 
     pub(super) fn call_line(&self) -> Option<SourceLine> {
-        self.value(gimli::DW_AT_call_line).and_then(|_| self.source_line(gimli::DW_AT_call_file, gimli::DW_AT_call_line))
+        self.value(gimli::DW_AT_call_line)
+            .and_then(|_| self.source_line(gimli::DW_AT_call_file, gimli::DW_AT_call_line))
     }
 }

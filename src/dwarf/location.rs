@@ -25,7 +25,10 @@ pub(crate) enum Base {
     Cfa,
     ReturnValue,
     /// The pointer at an address.
-    Load { address: Box<Sum>, in_user_space: bool },
+    Load {
+        address: Box<Sum>,
+        in_user_space: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,12 +73,18 @@ const COMPUTED: &str = "its value must be computed, which a probe cannot do";
 
 impl<'a> Context<'_, 'a> {
     /// An error says why the value cannot be had.
-    pub(super) fn evaluate(&self, expression: gimli::Expression<Reader<'a>>) -> Result<Location, &'static str> {
-        let operations: Vec<_> = expression.operations(self.unit.inner.encoding()).collect::<Result<_, _>>().or(Err(COMPUTED))?;
+    pub(super) fn evaluate(
+        &self,
+        expression: gimli::Expression<Reader<'a>>,
+    ) -> Result<Location, &'static str> {
+        let operations: Vec<_> =
+            expression.operations(self.unit.inner.encoding()).collect::<Result<_, _>>().or(Err(COMPUTED))?;
         let mut pieces = Vec::new();
         for part in operations.split_inclusive(|operation| matches!(operation, Operation::Piece { .. })) {
             match part {
-                [inner @ .., Operation::Piece { size_in_bits, bit_offset: None | Some(0) }] if size_in_bits % 8 == 0 => {
+                [inner @ .., Operation::Piece { size_in_bits, bit_offset: None | Some(0) }]
+                    if size_in_bits % 8 == 0 =>
+                {
                     pieces.push((size_in_bits / 8, self.simple(inner).ok()));
                 }
                 whole if pieces.is_empty() => return self.simple(whole),
@@ -90,7 +99,9 @@ impl<'a> Context<'_, 'a> {
             [] => Err("it is optimised out"),
             [.., Operation::Uninitialized] => Err("it has no value yet"),
             [.., Operation::TLS] => Err("it is thread-local, and a probe cannot find a thread's own copy"),
-            [Operation::Register { register }] => Ok(Location::Value(Sum::new(Base::Register(Register(register.0)), 0))),
+            [Operation::Register { register }] => {
+                Ok(Location::Value(Sum::new(Base::Register(Register(register.0)), 0)))
+            }
             [Operation::ImplicitValue { data }] => constant(data.slice()).ok_or(COMPUTED),
             [Operation::ImplicitPointer { .. }] => Err("it points to a value that is not in memory"),
             [inner @ .., Operation::StackValue] => self.sum(inner).map(Location::Value),
@@ -108,29 +119,43 @@ impl<'a> Context<'_, 'a> {
                 Operation::UnsignedConstant { value } => Sum::new(Base::Zero, value as i64),
                 Operation::SignedConstant { value } => Sum::new(Base::Zero, value),
                 Operation::Address { address } => Sum::new(Base::Image, address as i64),
-                Operation::AddressIndex { index } => Sum::new(Base::Image, self.unit.gimli().address(index).or(Err(COMPUTED))? as i64),
-                Operation::RegisterOffset { register, offset, .. } => Sum::new(Base::Register(Register(register.0)), offset),
-                Operation::FrameOffset { offset } => self.frame_base.ok_or("its function has no known frame")?.clone().plus(offset),
+                Operation::AddressIndex { index } => {
+                    Sum::new(Base::Image, self.unit.gimli().address(index).or(Err(COMPUTED))? as i64)
+                }
+                Operation::RegisterOffset { register, offset, .. } => {
+                    Sum::new(Base::Register(Register(register.0)), offset)
+                }
+                Operation::FrameOffset { offset } => {
+                    self.frame_base.ok_or("its function has no known frame")?.clone().plus(offset)
+                }
                 Operation::CallFrameCFA => Sum::new(Base::Cfa, 0),
                 Operation::PlusConstant { value } => pop()?.plus(value as i64),
                 Operation::Plus => match (pop()?, pop()?) {
-                    (Sum { base: Base::Zero, offset }, other) | (other, Sum { base: Base::Zero, offset }) => other.plus(offset),
+                    (Sum { base: Base::Zero, offset }, other) | (other, Sum { base: Base::Zero, offset }) => {
+                        other.plus(offset)
+                    }
                     _ => return Err(COMPUTED),
                 },
                 Operation::Minus => match (pop()?, pop()?) {
                     (Sum { base: Base::Zero, offset }, other) => other.plus(offset.wrapping_neg()),
                     _ => return Err(COMPUTED),
                 },
-                Operation::Deref { size, space: false, .. } if size == self.unit.inner.encoding().address_size && loads < MAX_DEREFERENCES => {
+                Operation::Deref { size, space: false, .. }
+                    if size == self.unit.inner.encoding().address_size && loads < MAX_DEREFERENCES =>
+                {
                     loads += 1;
                     pop()?.loaded(false)
                 }
                 Operation::EntryValue { expression } if self.at_entry => {
                     let inner = Context { at_entry: false, ..*self };
-                    let Ok(Location::Value(sum)) = inner.evaluate(gimli::Expression(expression)) else { return Err(COMPUTED) };
+                    let Ok(Location::Value(sum)) = inner.evaluate(gimli::Expression(expression)) else {
+                        return Err(COMPUTED);
+                    };
                     sum
                 }
-                Operation::EntryValue { .. } | Operation::ParameterRef { .. } => return Err("only the caller still has its value"),
+                Operation::EntryValue { .. } | Operation::ParameterRef { .. } => {
+                    return Err("only the caller still has its value");
+                }
                 _ => return Err(COMPUTED),
             };
             stack.push(result);

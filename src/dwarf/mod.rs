@@ -22,8 +22,8 @@ pub(crate) use die::DieRef;
 use elsa::sync::FrozenMap;
 pub(crate) use functions::Instance;
 pub(crate) use line_sites::LineSite;
-pub use lines::SourceLine;
 pub(crate) use lines::SourceFile;
+pub use lines::SourceLine;
 pub(crate) use location::{Base, Location, Sum};
 use probeaddr_arch::Width;
 use rustc_hash::FxHashMap;
@@ -60,7 +60,12 @@ pub(crate) struct Dwarf<'a> {
 
 impl<'a> Dwarf<'a> {
     /// Reads the DWARF in `elf`, whose path is `debug_path`, for the binary at `path`.
-    pub(crate) fn load(locator: Arc<Locator>, elf: &Elf<'a>, debug_path: &Path, path: &Path) -> Result<Self, String> {
+    pub(crate) fn load(
+        locator: Arc<Locator>,
+        elf: &Elf<'a>,
+        debug_path: &Path,
+        path: &Path,
+    ) -> Result<Self, String> {
         let mut sections = load_sections(elf)?;
         if let Some(supplement) = DebugFile::supplement(&locator, elf, debug_path)? {
             sections.set_sup(load_sections(&supplement.elf)?);
@@ -70,7 +75,12 @@ impl<'a> Dwarf<'a> {
             locator,
             path: path.into(),
             width: elf.width(),
-            code: elf.sections.iter().filter(|section| section.is_executable()).map(|section| section.range()).collect(),
+            code: elf
+                .sections
+                .iter()
+                .filter(|section| section.is_executable())
+                .map(|section| section.range())
+                .collect(),
             sections: Arc::new(sections),
             units: FrozenMap::new(),
             unit_offsets: Default::default(),

@@ -43,7 +43,10 @@ impl<'a> FunctionEntry<'a> {
         });
         let list = self.ranges.and_then(|list| unit.gimli().attr_ranges(list).ok()?);
         let listed = list.into_iter().flat_map(|list| list.map_while(Result::ok));
-        single.filter(|_| self.ranges.is_none()).into_iter().chain(listed.map(|range| LinkAddress(range.begin)..LinkAddress(range.end)))
+        single
+            .filter(|_| self.ranges.is_none())
+            .into_iter()
+            .chain(listed.map(|range| LinkAddress(range.begin)..LinkAddress(range.end)))
     }
 
     /// `DW_AT_entry_pc`. Without it, an inlined copy is entered at its lowest address, and a real
@@ -74,7 +77,8 @@ pub(super) fn function_entries<'a>(unit: &Unit<'a>) -> Vec<FunctionEntry<'a>> {
                 continue;
             }
             let parent = open.last().map(|&(_, index)| index);
-            let mut function = FunctionEntry { offset: offset as u32, parent, is_inlined, ..Default::default() };
+            let mut function =
+                FunctionEntry { offset: offset as u32, parent, is_inlined, ..Default::default() };
             for specification in abbreviation.attributes() {
                 let field = match specification.name() {
                     gimli::DW_AT_name => &mut function.name,
@@ -125,10 +129,20 @@ impl ScopeTree {
             let first = tree.ranges.len();
             tree.ranges.extend(entry.ranges(unit));
             if !entry.is_inlined {
-                tree.real.extend(tree.ranges[first..].iter().filter(|range| dwarf.is_code(range.start)).map(|range| (range.clone(), index)));
+                tree.real.extend(
+                    tree.ranges[first..]
+                        .iter()
+                        .filter(|range| dwarf.is_code(range.start))
+                        .map(|range| (range.clone(), index)),
+                );
             }
             let ranges = first as u32..tree.ranges.len() as u32;
-            tree.scopes.push(Scope { offset: entry.offset, ranges, end: index + 1, is_inlined: entry.is_inlined });
+            tree.scopes.push(Scope {
+                offset: entry.offset,
+                ranges,
+                end: index + 1,
+                is_inlined: entry.is_inlined,
+            });
         }
         for (index, entry) in entries.iter().enumerate().rev() {
             if let Some(parent) = entry.parent {
@@ -142,7 +156,10 @@ impl ScopeTree {
     /// The offsets of the entries that cover an address, the real function first.
     fn covering(&self, address: LinkAddress) -> Vec<u32> {
         let started = &self.real[..self.real.partition_point(|(range, _)| range.start <= address)];
-        let Some(&(_, real)) = started.iter().rev().take(NESTING).find(|(range, _)| range.contains(&address)) else { return Vec::new() };
+        let Some(&(_, real)) = started.iter().rev().take(NESTING).find(|(range, _)| range.contains(&address))
+        else {
+            return Vec::new();
+        };
         let mut stack = vec![self.scopes[real as usize].offset];
         let (mut next, mut end) = (real + 1, self.scopes[real as usize].end);
         while next < end {
@@ -175,7 +192,8 @@ impl<'a> Dwarf<'a> {
 
     /// The functions that cover an address: the real one, then each that is inlined into the last.
     pub(crate) fn functions_at(&self, address: LinkAddress) -> Vec<DieRef> {
-        self.unit_at(address).map_or_else(Vec::new, |unit| self.functions_in(unit, address).iter().map(Die::id).collect())
+        self.unit_at(address)
+            .map_or_else(Vec::new, |unit| self.functions_in(unit, address).iter().map(Die::id).collect())
     }
 
     /// The inline stack at an address, the innermost function first.
@@ -184,9 +202,17 @@ impl<'a> Dwarf<'a> {
         let mut line = self.line_in(unit, address);
         let mut frames = Vec::new();
         for die in self.functions_in(unit, address).iter().rev() {
-            let function = die.linkage_name().filter(|name| crate::symbols::is_mangled(name)).or_else(|| die.name()).map(demangle);
+            let function = die
+                .linkage_name()
+                .filter(|name| crate::symbols::is_mangled(name))
+                .or_else(|| die.name())
+                .map(demangle);
             let is_inlined = die.tag() == gimli::DW_TAG_inlined_subroutine;
-            frames.push(SourceFrame { function, line: std::mem::replace(&mut line, die.call_line()), is_inlined });
+            frames.push(SourceFrame {
+                function,
+                line: std::mem::replace(&mut line, die.call_line()),
+                is_inlined,
+            });
         }
         // Assembly has lines but no functions.
         if frames.last().is_none_or(|last| last.is_inlined) {

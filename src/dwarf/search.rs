@@ -28,7 +28,11 @@ fn find_all(haystack: &[u8], needles: &[Vec<u8>]) -> Vec<usize> {
         });
         each.collect::<Vec<_>>()
     };
-    let mut hits: Vec<_> = (0..haystack.len().div_ceil(CHUNK)).into_par_iter().with_min_len(16).flat_map_iter(in_chunk).collect();
+    let mut hits: Vec<_> = (0..haystack.len().div_ceil(CHUNK))
+        .into_par_iter()
+        .with_min_len(16)
+        .flat_map_iter(in_chunk)
+        .collect();
     hits.sort_unstable();
     hits
 }
@@ -46,7 +50,8 @@ impl<'a> Dwarf<'a> {
         // The linker lets a string share the tail of a longer one, so each occurrence may be used.
         let strings = bytes_of(&self.sections.debug_str);
         let ends_name = |&at: &usize| matches!(strings.get(at + name.len()), Some(0 | b'<'));
-        let mut needles: Vec<_> = find_all(strings, &[name.into()]).into_iter().filter(ends_name).map(offset_needle).collect();
+        let mut needles: Vec<_> =
+            find_all(strings, &[name.into()]).into_iter().filter(ends_name).map(offset_needle).collect();
         needles.push(name.into());
         if needles.len() > MAX_NEEDLES {
             return None;
@@ -59,13 +64,18 @@ impl<'a> Dwarf<'a> {
 
     /// Whether a unit can have a copy of a function and not hold the name or its offset itself.
     fn names_are_indirect(&self) -> bool {
-        use gimli::{DW_AT_GNU_dwo_name, DW_AT_abstract_origin, DW_AT_specification, DW_FORM_ref_addr, DW_FORM_strp};
-        let across_units = [DW_AT_abstract_origin, DW_AT_specification].map(|name| vec![name.0 as u8, DW_FORM_ref_addr.0 as u8]);
-        let gnu_split = vec![DW_AT_GNU_dwo_name.0 as u8 | 0x80, (DW_AT_GNU_dwo_name.0 >> 7) as u8, DW_FORM_strp.0 as u8];
+        use gimli::{
+            DW_AT_GNU_dwo_name, DW_AT_abstract_origin, DW_AT_specification, DW_FORM_ref_addr, DW_FORM_strp,
+        };
+        let across_units = [DW_AT_abstract_origin, DW_AT_specification]
+            .map(|name| vec![name.0 as u8, DW_FORM_ref_addr.0 as u8]);
+        let gnu_split =
+            vec![DW_AT_GNU_dwo_name.0 as u8 | 0x80, (DW_AT_GNU_dwo_name.0 >> 7) as u8, DW_FORM_strp.0 as u8];
         self.sections.sup.is_some()
             || !bytes_of(&self.sections.debug_str_offsets).is_empty()
             || !bytes_of(&self.sections.debug_addr).is_empty()
-            || !find_all(bytes_of(&self.sections.debug_abbrev), &[&across_units[..], &[gnu_split]].concat()).is_empty()
+            || !find_all(bytes_of(&self.sections.debug_abbrev), &[&across_units[..], &[gnu_split]].concat())
+                .is_empty()
     }
 
     /// The units whose line table may list a file with this base name.
@@ -73,7 +83,8 @@ impl<'a> Dwarf<'a> {
         let all = self.unit_ids(Home::Main);
         let name = [base_name.as_bytes(), b"\0"].concat();
         let tables = [bytes_of(&self.sections.debug_line_str), bytes_of(&self.sections.debug_str)];
-        let mut needles: Vec<_> = tables.iter().flat_map(|table| memmem::find_iter(table, &name)).map(offset_needle).collect();
+        let mut needles: Vec<_> =
+            tables.iter().flat_map(|table| memmem::find_iter(table, &name)).map(offset_needle).collect();
         needles.push(name);
         if needles.len() > 4 * MAX_NEEDLES || self.sections.sup.is_some() {
             return all.into();
@@ -90,7 +101,12 @@ impl<'a> Dwarf<'a> {
     }
 
     /// The entries outside any function or type that have this name and one of these tags.
-    pub(super) fn top_level_entries(&self, unit: &Unit<'a>, tags: &[gimli::DwTag], name: &str) -> Vec<DieRef> {
+    pub(super) fn top_level_entries(
+        &self,
+        unit: &Unit<'a>,
+        tags: &[gimli::DwTag],
+        name: &str,
+    ) -> Vec<DieRef> {
         let mut found = Vec::new();
         let Ok(mut entries) = unit.inner.entries_raw(None) else { return found };
         // Only the children of the unit and of its namespaces count.
@@ -106,14 +122,21 @@ impl<'a> Dwarf<'a> {
             if depth == open_depth && abbreviation.tag() == gimli::DW_TAG_namespace {
                 open_depth += 1;
             } else if depth == open_depth && tags.contains(&abbreviation.tag()) {
-                found.extend(self.die_in(unit, offset).filter(|die| die.name() == Some(name)).as_ref().map(Die::id));
+                found.extend(
+                    self.die_in(unit, offset).filter(|die| die.name() == Some(name)).as_ref().map(Die::id),
+                );
             }
         }
         found
     }
 
     /// Such entries in other units, as far as the first units that have one for which `accept` holds.
-    pub(super) fn find_top_level(&self, tags: &[gimli::DwTag], name: &str, accept: impl Fn(&Die<'_, 'a>) -> bool + Sync) -> Vec<DieRef> {
+    pub(super) fn find_top_level(
+        &self,
+        tags: &[gimli::DwTag],
+        name: &str,
+        accept: impl Fn(&Die<'_, 'a>) -> bool + Sync,
+    ) -> Vec<DieRef> {
         let all = || [self.unit_ids(Home::Main), self.unit_ids(Home::Supplement)].concat();
         let in_unit = |unit: &Unit<'a>| {
             let mut found = self.top_level_entries(unit, tags, name);
@@ -121,6 +144,10 @@ impl<'a> Dwarf<'a> {
             found
         };
         let candidates = self.units_naming(name).unwrap_or_else(all);
-        candidates.chunks(32).map(|ids| self.visit_units(ids, in_unit)).find(|found| !found.is_empty()).unwrap_or_default()
+        candidates
+            .chunks(32)
+            .map(|ids| self.visit_units(ids, in_unit))
+            .find(|found| !found.is_empty())
+            .unwrap_or_default()
     }
 }

@@ -11,11 +11,15 @@ const HOMES: [Home; 3] = [Home::Main, Home::Supplement, Home::Types];
 
 /// Packs a unit's offset (32 bits), an entry's offset (30) and the unit's home (2).
 fn pack(die: DieRef) -> Option<TypeId> {
-    (die.offset < 1 << 30).then(|| TypeId(u64::from(die.unit.offset) << 32 | u64::from(die.offset) << 2 | die.unit.home as u64))
+    (die.offset < 1 << 30)
+        .then(|| TypeId(u64::from(die.unit.offset) << 32 | u64::from(die.offset) << 2 | die.unit.home as u64))
 }
 
 fn unpack(id: TypeId) -> Option<DieRef> {
-    Some(DieRef { unit: UnitId { home: *HOMES.get(id.0 as usize & 3)?, offset: (id.0 >> 32) as u32 }, offset: id.0 as u32 >> 2 })
+    Some(DieRef {
+        unit: UnitId { home: *HOMES.get(id.0 as usize & 3)?, offset: (id.0 >> 32) as u32 },
+        offset: id.0 as u32 >> 2,
+    })
 }
 
 impl<'d, 'a> Die<'d, 'a> {
@@ -31,13 +35,20 @@ impl<'d, 'a> Die<'d, 'a> {
         let length = dimensions.get(index).and_then(|each| {
             each.number(gimli::DW_AT_count).or_else(|| each.number(gimli::DW_AT_upper_bound)?.checked_add(1))
         });
-        Type::Array { element: dimensions.get(index + 1).map_or_else(|| self.type_id(), |inner| pack(inner.id())), length }
+        Type::Array {
+            element: dimensions.get(index + 1).map_or_else(|| self.type_id(), |inner| pack(inner.id())),
+            length,
+        }
     }
 
     fn member(&self) -> Option<Member<'a>> {
         let byte_offset = match self.value(gimli::DW_AT_data_member_location) {
             None => 0,
-            Some(Value::Exprloc(expression)) => match expression.operations(self.unit.inner.encoding()).map_while(Result::ok).collect::<Vec<_>>()[..] {
+            Some(Value::Exprloc(expression)) => match expression
+                .operations(self.unit.inner.encoding())
+                .map_while(Result::ok)
+                .collect::<Vec<_>>()[..]
+            {
                 [Operation::PlusConstant { value }] => value,
                 // A virtual base class is found through the object's table.
                 _ => return None,
@@ -54,7 +65,12 @@ impl<'d, 'a> Die<'d, 'a> {
             }
             None => self.number(gimli::DW_AT_data_bit_offset).unwrap_or(0),
         };
-        Some(Member { name: self.string(gimli::DW_AT_name).unwrap_or_default(), ty, bit_offset: byte_offset.wrapping_mul(8).wrapping_add(in_container), bits })
+        Some(Member {
+            name: self.string(gimli::DW_AT_name).unwrap_or_default(),
+            ty,
+            bit_offset: byte_offset.wrapping_mul(8).wrapping_add(in_container),
+            bits,
+        })
     }
 }
 
@@ -67,18 +83,39 @@ impl<'a> Dwarf<'a> {
 
 impl<'a> Types<'a> for Dwarf<'a> {
     fn link(&self, id: TypeId) -> Option<Type<'a>> {
-        use gimli::{DW_ATE_complex_float, DW_ATE_decimal_float, DW_ATE_float, DW_ATE_signed, DW_ATE_signed_char, DW_ATE_unsigned_char};
+        use gimli::{
+            DW_ATE_complex_float, DW_ATE_decimal_float, DW_ATE_float, DW_ATE_signed, DW_ATE_signed_char,
+            DW_ATE_unsigned_char,
+        };
         let die = self.type_entry(id)?;
-        let (name, size, inner) = (die.name().unwrap_or_default(), die.number(gimli::DW_AT_byte_size), die.type_id());
-        let record = |keyword| Type::Record { keyword, name, size: size.filter(|_| !die.has(gimli::DW_AT_declaration)) };
+        let (name, size, inner) =
+            (die.name().unwrap_or_default(), die.number(gimli::DW_AT_byte_size), die.type_id());
+        let record = |keyword| Type::Record {
+            keyword,
+            name,
+            size: size.filter(|_| !die.has(gimli::DW_AT_declaration)),
+        };
         Some(match die.tag() {
-            gimli::DW_TAG_enumeration_type if inner.is_some() => Type::Typedef(if name.is_empty() { "enum" } else { name }, inner),
+            gimli::DW_TAG_enumeration_type if inner.is_some() => {
+                Type::Typedef(if name.is_empty() { "enum" } else { name }, inner)
+            }
             gimli::DW_TAG_enumeration_type => {
-                let is_negative = |each: &Die<'_, '_>| matches!(each.value(gimli::DW_AT_const_value), Some(Value::Sdata(..0)));
-                Type::Integer { name, size: size?, is_signed: die.children().iter().any(is_negative), is_character: false }
+                let is_negative = |each: &Die<'_, '_>| {
+                    matches!(each.value(gimli::DW_AT_const_value), Some(Value::Sdata(..0)))
+                };
+                Type::Integer {
+                    name,
+                    size: size?,
+                    is_signed: die.children().iter().any(is_negative),
+                    is_character: false,
+                }
             }
             gimli::DW_TAG_base_type => match gimli::DwAte(die.number(gimli::DW_AT_encoding)? as u8) {
-                encoding if [DW_ATE_float, DW_ATE_complex_float, DW_ATE_decimal_float].contains(&encoding) => Type::Float { name, size: size? },
+                encoding
+                    if [DW_ATE_float, DW_ATE_complex_float, DW_ATE_decimal_float].contains(&encoding) =>
+                {
+                    Type::Float { name, size: size? }
+                }
                 encoding => Type::Integer {
                     name,
                     size: size?,
@@ -86,7 +123,9 @@ impl<'a> Types<'a> for Dwarf<'a> {
                     is_character: [DW_ATE_signed_char, DW_ATE_unsigned_char].contains(&encoding),
                 },
             },
-            gimli::DW_TAG_pointer_type | gimli::DW_TAG_reference_type | gimli::DW_TAG_rvalue_reference_type => Type::Pointer(inner),
+            gimli::DW_TAG_pointer_type
+            | gimli::DW_TAG_reference_type
+            | gimli::DW_TAG_rvalue_reference_type => Type::Pointer(inner),
             gimli::DW_TAG_array_type => die.array_from(None),
             gimli::DW_TAG_subrange_type => die.ancestors().pop()?.array_from(Some(die.id())),
             gimli::DW_TAG_structure_type => record("struct"),
@@ -104,7 +143,10 @@ impl<'a> Types<'a> for Dwarf<'a> {
 
     fn members(&self, record: TypeId) -> Vec<Member<'a>> {
         let children = self.type_entry(record).map_or_else(Vec::new, |die| die.children());
-        let is_stored = |die: &&Die<'_, 'a>| matches!(die.tag(), gimli::DW_TAG_member | gimli::DW_TAG_inheritance) && !die.has(gimli::DW_AT_declaration);
+        let is_stored = |die: &&Die<'_, 'a>| {
+            matches!(die.tag(), gimli::DW_TAG_member | gimli::DW_TAG_inheritance)
+                && !die.has(gimli::DW_AT_declaration)
+        };
         children.iter().filter(is_stored).filter_map(Die::member).collect()
     }
 

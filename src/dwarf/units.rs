@@ -65,7 +65,13 @@ impl<'a> Dwarf<'a> {
 
     /// The units of `.debug_info`, in order.
     pub(super) fn unit_ids(&self, home: Home) -> &[UnitId] {
-        let list = || self.sections_of(home).into_iter().flat_map(|sections| headers(sections, home)).map(|(id, _)| id).collect();
+        let list = || {
+            self.sections_of(home)
+                .into_iter()
+                .flat_map(|sections| headers(sections, home))
+                .map(|(id, _)| id)
+                .collect()
+        };
         self.unit_offsets[usize::from(home == Home::Supplement)].get_or_init(list)
     }
 
@@ -76,7 +82,11 @@ impl<'a> Dwarf<'a> {
 
     fn header(&self, id: UnitId) -> Option<Header<'a>> {
         match id.home {
-            Home::Types => self.sections.type_units().map_while(Result::ok).find(|header| header.offset().0 == id.offset as usize),
+            Home::Types => self
+                .sections
+                .type_units()
+                .map_while(Result::ok)
+                .find(|header| header.offset().0 == id.offset as usize),
             home => self.sections_of(home)?.unit_header(DebugInfoOffset(id.offset as usize)).ok(),
         }
     }
@@ -92,11 +102,16 @@ impl<'a> Dwarf<'a> {
 
     /// Visits units on all cores, and joins the results in order. A few are kept for later
     /// questions; all the units of a kernel would take hundreds of megabytes.
-    pub(super) fn visit_units<T: Send>(&self, ids: &[UnitId], visit: impl Fn(&Unit<'a>) -> Vec<T> + Sync) -> Vec<T> {
+    pub(super) fn visit_units<T: Send>(
+        &self,
+        ids: &[UnitId],
+        visit: impl Fn(&Unit<'a>) -> Vec<T> + Sync,
+    ) -> Vec<T> {
         const KEPT: usize = 16;
         let one = |&id: &UnitId| {
             let is_kept = ids.len() <= KEPT || self.units.get(&id).is_some();
-            if is_kept { self.unit(id).map(&visit) } else { self.parse_unit(id).as_ref().map(&visit) }.unwrap_or_default()
+            if is_kept { self.unit(id).map(&visit) } else { self.parse_unit(id).as_ref().map(&visit) }
+                .unwrap_or_default()
         };
         if ids.len() == 1 { one(&ids[0]) } else { ids.par_iter().flat_map_iter(one).collect() }
     }
@@ -124,8 +139,10 @@ impl<'a> Dwarf<'a> {
     }
 
     fn in_order(&self, ranges: Vec<(gimli::Range, UnitId)>) -> Vec<(Range<LinkAddress>, UnitId)> {
-        let ranges = ranges.into_iter().map(|(range, id)| (LinkAddress(range.begin)..LinkAddress(range.end), id));
-        let mut ranges: Vec<_> = ranges.filter(|(range, _)| !range.is_empty() && self.is_code(range.start)).collect();
+        let ranges =
+            ranges.into_iter().map(|(range, id)| (LinkAddress(range.begin)..LinkAddress(range.end), id));
+        let mut ranges: Vec<_> =
+            ranges.filter(|(range, _)| !range.is_empty() && self.is_code(range.start)).collect();
         ranges.sort_by_key(|(range, _)| range.start);
         ranges
     }
@@ -154,7 +171,9 @@ impl<'a> Dwarf<'a> {
         let index = || {
             let all = [Home::Main, Home::Types].into_iter().flat_map(|home| headers(&self.sections, home));
             let types = all.filter_map(|(unit, header)| match header.type_() {
-                UnitType::Type { type_signature, type_offset } => Some((type_signature.0, DieRef { unit, offset: type_offset.0 as u32 })),
+                UnitType::Type { type_signature, type_offset } => {
+                    Some((type_signature.0, DieRef { unit, offset: type_offset.0 as u32 }))
+                }
                 _ => None,
             });
             types.collect()

@@ -69,20 +69,30 @@ impl<'a> Elf<'a> {
             let version = versions.get(&(number & !HIDDEN)).copied();
             Some(DynamicSymbol { symbol, version, is_default: number & HIDDEN == 0 })
         });
-        let slots = parsed.dynrelas.iter().chain(parsed.dynrels.iter()).chain(parsed.pltrelocs.iter()).map(|entry| {
-            let address = LinkAddress(entry.r_offset);
-            let stored = || Some(word_at(self.bytes_from(address)?, 0, self.width())? as i64);
-            Slot {
-                address,
-                kind: self.arch.relocation(entry.r_type),
-                symbol: parsed.dynsyms.get(entry.r_sym).and_then(|symbol| parsed.dynstrtab.get_at(symbol.st_name)).unwrap_or(""),
-                addend: entry.r_addend.or_else(stored).unwrap_or(0),
-            }
-        });
+        let slots =
+            parsed.dynrelas.iter().chain(parsed.dynrels.iter()).chain(parsed.pltrelocs.iter()).map(|entry| {
+                let address = LinkAddress(entry.r_offset);
+                let stored = || Some(word_at(self.bytes_from(address)?, 0, self.width())? as i64);
+                Slot {
+                    address,
+                    kind: self.arch.relocation(entry.r_type),
+                    symbol: parsed
+                        .dynsyms
+                        .get(entry.r_sym)
+                        .and_then(|symbol| parsed.dynstrtab.get_at(symbol.st_name))
+                        .unwrap_or(""),
+                    addend: entry.r_addend.or_else(stored).unwrap_or(0),
+                }
+            });
         Some(Dynamic {
             symbols: symbols.collect(),
             slots: slots.collect(),
-            search_path: parsed.runpaths.iter().chain(&parsed.rpaths).flat_map(|path| path.split(':')).collect(),
+            search_path: parsed
+                .runpaths
+                .iter()
+                .chain(&parsed.rpaths)
+                .flat_map(|path| path.split(':'))
+                .collect(),
             needed: parsed.libraries,
         })
     }
@@ -90,7 +100,8 @@ impl<'a> Elf<'a> {
     /// Reads `DT_VERDEF`, which goblin finds only through the section headers.
     fn version_names(&self, mut definitions: &[u8], strings: &'a [u8]) -> HashMap<u16, &'a str> {
         let mut next = || {
-            let (number, names, next) = (u16_at(definitions, 4)?, u32_at(definitions, 12)?, u32_at(definitions, 16)?);
+            let (number, names, next) =
+                (u16_at(definitions, 4)?, u32_at(definitions, 12)?, u32_at(definitions, 16)?);
             let name = string_at(strings, u32_at(definitions, names as usize)? as usize)?;
             definitions = definitions.get(next as usize..).filter(|_| next != 0).unwrap_or_default();
             Some((number, self.store.text(name)))

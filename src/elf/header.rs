@@ -35,7 +35,11 @@ impl<'a> Elf<'a> {
         }
     }
 
-    fn parse_class<H: FileHeader<Endian = LE>>(store: &'a Store, data: &'a [u8], width: Width) -> Result<Self, String> {
+    fn parse_class<H: FileHeader<Endian = LE>>(
+        store: &'a Store,
+        data: &'a [u8],
+        width: Width,
+    ) -> Result<Self, String> {
         let header = H::parse(data).map_err(|_| damaged("its header is incomplete"))?;
         let machine = header.e_machine(LE).0;
         let arch = probeaddr_arch::by_elf_header(machine, width, header.e_flags(LE).0)
@@ -44,15 +48,18 @@ impl<'a> Elf<'a> {
             return Err("is a core dump; name the program or kernel that it came from".into());
         }
         let is_relocatable = header.e_type(LE) == elf::ET_REL;
-        let program_headers = header.program_headers(LE, data).map_err(|_| damaged("its program headers are cut off"))?;
+        let program_headers =
+            header.program_headers(LE, data).map_err(|_| damaged("its program headers are cut off"))?;
         let segments: Vec<_> = program_headers.iter().map(segment).collect();
         let mut sections = sections(store, header, data)?;
         if is_relocatable {
             lay_out(&mut sections);
         }
-        let is_cut = |load: &Segment| load.file_size > 0 && slice_at(data, load.offset.0, load.file_size).is_none();
+        let is_cut =
+            |load: &Segment| load.file_size > 0 && slice_at(data, load.offset.0, load.file_size).is_none();
         let entry = LinkAddress(header.e_entry(LE).into());
-        let elf = Self { store, data, arch, is_relocatable, entry, sections, segments, dynamic: OnceLock::new() };
+        let elf =
+            Self { store, data, arch, is_relocatable, entry, sections, segments, dynamic: OnceLock::new() };
         if elf.loads().any(is_cut) && !elf.lacks_code() {
             return Err(damaged("a segment is cut off"));
         }
@@ -76,9 +83,11 @@ fn sections<'a, H: FileHeader<Endian = LE>>(
     data: &'a [u8],
 ) -> Result<Vec<Section<'a>>, String> {
     let headers = header.section_headers(LE, data).map_err(|_| damaged("its section headers are cut off"))?;
-    let names = header.shstrndx(LE, data).ok().and_then(|index| headers.get(index as usize)?.data(LE, data).ok());
+    let names =
+        header.shstrndx(LE, data).ok().and_then(|index| headers.get(index as usize)?.data(LE, data).ok());
     let section = |(index, header): (usize, &H::SectionHeader)| {
-        let name = store.text(string_at(names.unwrap_or_default(), header.sh_name(LE) as usize).unwrap_or_default());
+        let name =
+            store.text(string_at(names.unwrap_or_default(), header.sh_name(LE) as usize).unwrap_or_default());
         Ok(Section {
             name,
             address: LinkAddress(header.sh_addr(LE).into()),
@@ -89,7 +98,9 @@ fn sections<'a, H: FileHeader<Endian = LE>>(
             flags: header.sh_flags(LE),
             link: header.sh_link(LE) as usize,
             info: header.sh_info(LE) as usize,
-            stored: header.data(LE, data).map_err(|_| damaged(format_args!("its section {name} is cut off")))?,
+            stored: header
+                .data(LE, data)
+                .map_err(|_| damaged(format_args!("its section {name} is cut off")))?,
             prepared: OnceLock::new(),
         })
     };

@@ -174,7 +174,8 @@ impl<'a> Elf<'a> {
 
     /// Whether it describes code that it does not hold, as a separate debug file does.
     pub(crate) fn lacks_code(&self) -> bool {
-        let mut code = self.sections.iter().filter(|section| section.is_executable() && section.size > 0).peekable();
+        let mut code =
+            self.sections.iter().filter(|section| section.is_executable() && section.size > 0).peekable();
         code.peek().is_some() && code.all(|section| !section.has_content())
     }
 
@@ -184,7 +185,9 @@ impl<'a> Elf<'a> {
     }
 
     pub(crate) fn has_dwarf(&self) -> bool {
-        [".debug_info", ".zdebug_info"].iter().any(|name| self.section(name).is_some_and(Section::has_content))
+        [".debug_info", ".zdebug_info"]
+            .iter()
+            .any(|name| self.section(name).is_some_and(Section::has_content))
     }
 
     pub(crate) fn has_symtab(&self) -> bool {

@@ -33,18 +33,24 @@ fn with_addend<R: Rela<Endian = LE>>(rela: &R) -> Entry {
 impl<'a> Elf<'a> {
     pub(super) fn relocated(&self, section: &Section<'a>, bytes: &'a [u8]) -> &'a [u8] {
         let applies = |table: &&Section<'a>| {
-            self.is_relocatable && matches!(table.kind, elf::SHT_REL | elf::SHT_RELA) && table.info == section.index
+            self.is_relocatable
+                && matches!(table.kind, elf::SHT_REL | elf::SHT_RELA)
+                && table.info == section.index
         };
         let Some(table) = self.sections.iter().find(applies) else { return bytes };
         let mut copy = bytes.to_vec();
         let symtab = self.symtab();
         let apply = |entry: Entry| {
-            if let (Some(symbol), Some(kind)) = (symtab.get(entry.symbol as usize), self.arch.relocation(entry.kind)) {
+            if let (Some(symbol), Some(kind)) =
+                (symtab.get(entry.symbol as usize), self.arch.relocation(entry.kind))
+            {
                 write(&mut copy, &entry, kind, symbol.address.0, section.address.plus(entry.offset).0);
             }
         };
         match (self.width(), table.kind) {
-            (Width::Bits64, elf::SHT_RELA) => all::<elf::Rela64<LE>>(table.stored).iter().map(with_addend).for_each(apply),
+            (Width::Bits64, elf::SHT_RELA) => {
+                all::<elf::Rela64<LE>>(table.stored).iter().map(with_addend).for_each(apply)
+            }
             (Width::Bits32, elf::SHT_REL) => all::<elf::Rel32<LE>>(table.stored)
                 .iter()
                 .map(|rel| Entry { addend: None, ..with_addend(&elf::Rela32::from(*rel)) })
@@ -66,7 +72,9 @@ fn write(bytes: &mut [u8], entry: &Entry, kind: Relocation, symbol: u64, place: 
     let (value, width) = match kind {
         Relocation::Absolute(width) => (target, width),
         Relocation::Relative(width) => (distance, width),
-        Relocation::Branch { mask } => ((u32_at(bytes, at)? & !mask | distance as u32 & mask).into(), Width::Bits32),
+        Relocation::Branch { mask } => {
+            ((u32_at(bytes, at)? & !mask | distance as u32 & mask).into(), Width::Bits32)
+        }
         Relocation::GlobalData | Relocation::JumpSlot | Relocation::Rebase => return None,
     };
     let size = usize::from(width.bytes());

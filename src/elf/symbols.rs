@@ -54,7 +54,12 @@ impl<'a> Elf<'a> {
         let stored = |section: Option<&Section<'a>>| section.map_or(&[][..], |section| section.stored);
         let table = of_kind(elf::SHT_SYMTAB);
         let strings = stored(table.and_then(|table| self.sections.get(table.link)));
-        Symtab { elf: self, entries: stored(table), strings, extended: stored(of_kind(elf::SHT_SYMTAB_SHNDX)) }
+        Symtab {
+            elf: self,
+            entries: stored(table),
+            strings,
+            extended: stored(of_kind(elf::SHT_SYMTAB_SHNDX)),
+        }
     }
 }
 
@@ -85,7 +90,8 @@ impl<'e, 'a> Symtab<'e, 'a> {
 
     #[inline]
     fn read<S: Sym<Endian = LE> + Pod>(&self, index: usize) -> Option<ElfSymbol<'a>> {
-        let (symbol, _) = pod::from_bytes::<S>(self.entries.get(index.checked_mul(size_of::<S>())?..)?).ok()?;
+        let (symbol, _) =
+            pod::from_bytes::<S>(self.entries.get(index.checked_mul(size_of::<S>())?..)?).ok()?;
         let number = symbol.st_shndx(LE);
         let section = match number {
             elf::SHN_XINDEX => self.elf.sections.get(u32_at(self.extended, index * 4)? as usize),

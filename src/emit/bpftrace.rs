@@ -11,36 +11,55 @@ use crate::text::{is_identifier, printable};
 const VALUES_PER_CALL: usize = 6;
 
 pub(super) fn probe(definition: &Definition) -> Result<String, Finding> {
-    let unsupported = |field: &Field| Finding::error(Code::Variable, format!("bpftrace has no form for `{field}`; use the tracefs format"));
+    let unsupported = |field: &Field| {
+        Finding::error(Code::Variable, format!("bpftrace has no form for `{field}`; use the tracefs format"))
+    };
     let writer = Writer { definition, facts: definition.arch.0.facts() };
     let values = definition.fields.iter().enumerate().map(|(index, field)| {
         let (conversion, value) = writer.field(field).ok_or_else(|| unsupported(field))?;
         Ok((format!(" {}={conversion}", field.name_at(index)), format!(", {value}")))
     });
     let values: Vec<_> = values.collect::<Result<_, Finding>>()?;
-    let calls: Vec<_> = if values.is_empty() { vec![&values[..]] } else { values.chunks(VALUES_PER_CALL).collect() };
+    let calls: Vec<_> =
+        if values.is_empty() { vec![&values[..]] } else { values.chunks(VALUES_PER_CALL).collect() };
     let mut body = String::new();
     for (index, call) in calls.iter().enumerate() {
         let (format, arguments): (String, String) = call.iter().cloned().unzip();
         let start = if index == 0 { format!("{}:", definition.event.name) } else { String::new() };
-        body += &format!(" printf(\"{start}{format}{}\"{arguments});", if index + 1 == calls.len() { "\\n" } else { "" });
+        body += &format!(
+            " printf(\"{start}{format}{}\"{arguments});",
+            if index + 1 == calls.len() { "\\n" } else { "" }
+        );
     }
     Ok(format!("{} {{{body} }}", attach_point(definition)?))
 }
 
 fn attach_point(definition: &Definition) -> Result<String, Finding> {
-    let refuse = |why: &str| Err(Finding::error(Code::Unaddressable, format!("bpftrace {why}; use the tracefs format")));
+    let refuse = |why: &str| {
+        Err(Finding::error(Code::Unaddressable, format!("bpftrace {why}; use the tracefs format")))
+    };
     match &definition.place {
-        Place::Kernel { is_anchor: true, .. } => refuse("names a kernel's code by its function, which would not reach this place"),
-        Place::Kernel { offset: 1.., .. } if definition.kind == Kind::Kretprobe => refuse("takes no offset on a return probe"),
+        Place::Kernel { is_anchor: true, .. } => {
+            refuse("names a kernel's code by its function, which would not reach this place")
+        }
+        Place::Kernel { offset: 1.., .. } if definition.kind == Kind::Kretprobe => {
+            refuse("takes no offset on a return probe")
+        }
         Place::Kernel { .. } => Ok(format!("{}:{}", definition.kind, definition.place)),
         Place::User { path, address, semaphore, .. } => {
-            let Some(path) = path.to_str().filter(|path| printable(path) == *path && !path.contains(['"', '\\', '*', '$'])) else { return refuse("cannot spell this path") };
+            let Some(path) = path
+                .to_str()
+                .filter(|path| printable(path) == *path && !path.contains(['"', '\\', '*', '$']))
+            else {
+                return refuse("cannot spell this path");
+            };
             let is_plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
             let path = if is_plain { path.into() } else { format!("\"{path}\"") };
             match semaphore {
                 // Only bpftrace's own kind of probe raises the semaphore, and it finds every site itself.
-                Some((_, provider, name)) if is_identifier(provider) && is_identifier(name) => Ok(format!("usdt:{path}:{provider}:{name}")),
+                Some((_, provider, name)) if is_identifier(provider) && is_identifier(name) => {
+                    Ok(format!("usdt:{path}:{provider}:{name}"))
+                }
                 Some(_) => refuse("cannot spell this marker"),
                 None => Ok(format!("{}:{path}:{address}", definition.kind)),
             }
@@ -60,22 +79,36 @@ impl Writer<'_> {
         if let Place::User { semaphore: Some(_), .. } = self.definition.place {
             let number = field.name.as_ref()?.strip_prefix("arg")?.parse::<u8>().ok()?.checked_sub(1)?;
             let is_string = field.ty.as_ref().is_some_and(FetchType::is_string);
-            return Some(if is_string { ("\\\"%s\\\"", format!("str(arg{number})")) } else { ("%ld", format!("arg{number}")) });
+            return Some(if is_string {
+                ("\\\"%s\\\"", format!("str(arg{number})"))
+            } else {
+                ("%ld", format!("arg{number}"))
+            });
         }
         Some(match (&field.fetch, field.ty.clone().unwrap_or(FetchType::Integer(Notation::Hex, word))) {
             (Fetch::Comm, _) => ("\\\"%s\\\"", "comm".into()),
             (Fetch::Text(text), _) => ("\\\"%s\\\"", format!("\"{text}\"")),
             (fetch, FetchType::String) => ("\\\"%s\\\"", format!("str({})", self.address(fetch, false)?)),
             (fetch, FetchType::UserString) => ("\\\"%s\\\"", format!("str({})", self.address(fetch, true)?)),
-            (fetch, FetchType::Integer(Notation::Signed, bits)) => ("%ld", format!("(int64)(int{bits}){}", self.value(fetch, bits)?)),
-            (fetch, FetchType::Integer(notation, bits)) => {
-                (if notation == Notation::Hex { "0x%lx" } else { "%lu" }, format!("(uint64)(uint{bits}){}", self.value(fetch, bits)?))
+            (fetch, FetchType::Integer(Notation::Signed, bits)) => {
+                ("%ld", format!("(int64)(int{bits}){}", self.value(fetch, bits)?))
             }
+            (fetch, FetchType::Integer(notation, bits)) => (
+                if notation == Notation::Hex { "0x%lx" } else { "%lu" },
+                format!("(uint64)(uint{bits}){}", self.value(fetch, bits)?),
+            ),
             (fetch, FetchType::Char) => ("'%c'", self.value(fetch, 8)?),
-            (fetch, FetchType::Symbol | FetchType::SymbolString) => ("%s", format!("ksym({})", self.value(fetch, word)?)),
-            (fetch, FetchType::Bitfield { width, shift, container }) => {
-                ("%lu", format!("((uint64){} >> {shift}) & {:#x}", self.value(fetch, container)?, u64::MAX >> (64 - width)))
+            (fetch, FetchType::Symbol | FetchType::SymbolString) => {
+                ("%s", format!("ksym({})", self.value(fetch, word)?))
             }
+            (fetch, FetchType::Bitfield { width, shift, container }) => (
+                "%lu",
+                format!(
+                    "((uint64){} >> {shift}) & {:#x}",
+                    self.value(fetch, container)?,
+                    u64::MAX >> (64 - width)
+                ),
+            ),
             (_, FetchType::Array(..) | FetchType::PathName { .. }) => return None,
         })
     }
@@ -101,16 +134,26 @@ impl Writer<'_> {
         let word = 8 * self.facts.width.bytes();
         let (base, offset) = match (fetch, &self.definition.place) {
             (Fetch::Deref { base, offset, .. }, _) => (self.value(base, word)?, *offset),
-            (Fetch::StackWord(number), _) => (self.value(&Fetch::StackPointer, word)?, number.checked_mul(u64::from(word) / 8)? as i64),
-            (Fetch::AtAddress(address), _) => (address.to_string(), 0),
-            (Fetch::AtSymbol(name, offset), _) if is_identifier(&name.replace('.', "_")) => (format!("kaddr(\"{name}\")"), *offset),
-            (Fetch::AtFileOffset(data), Place::User { offset, .. }) if !self.definition.kind.is_return() => {
-                (self.register(self.facts.tracefs_name(self.facts.program_counter)?), data.since(*offset) as i64)
+            (Fetch::StackWord(number), _) => {
+                (self.value(&Fetch::StackPointer, word)?, number.checked_mul(u64::from(word) / 8)? as i64)
             }
+            (Fetch::AtAddress(address), _) => (address.to_string(), 0),
+            (Fetch::AtSymbol(name, offset), _) if is_identifier(&name.replace('.', "_")) => {
+                (format!("kaddr(\"{name}\")"), *offset)
+            }
+            (Fetch::AtFileOffset(data), Place::User { offset, .. }) if !self.definition.kind.is_return() => (
+                self.register(self.facts.tracefs_name(self.facts.program_counter)?),
+                data.since(*offset) as i64,
+            ),
             _ => return None,
         };
-        let is_user = is_user || !self.definition.kind.is_kernel() || matches!(fetch, Fetch::Deref { user: true, .. });
+        let is_user =
+            is_user || !self.definition.kind.is_kernel() || matches!(fetch, Fetch::Deref { user: true, .. });
         let sign = if offset < 0 { '-' } else { '+' };
-        Some(format!("{}(((uint64){base} {sign} {}))", if is_user { "uptr" } else { "kptr" }, offset.unsigned_abs()))
+        Some(format!(
+            "{}(((uint64){base} {sign} {}))",
+            if is_user { "uptr" } else { "kptr" },
+            offset.unsigned_abs()
+        ))
     }
 }

@@ -74,15 +74,27 @@ impl EventNamer {
     /// Notes that a wish which needs no change is made too. All others must be announced already.
     pub(crate) fn reserve(&mut self, group: &str, wish: &str) {
         if !self.wishes.is_empty() {
-            self.wishes.entry((group.into(), wish.into())).and_modify(|wishes| _ = wishes.insert(wish.into()));
+            self.wishes
+                .entry((group.into(), wish.into()))
+                .and_modify(|wishes| _ = wishes.insert(wish.into()));
         }
     }
 
     pub(crate) fn name(&mut self, group: &str, wish: &str, kind: Kind, fields: &[Field]) -> EventName {
         let legal = if is_identifier(wish) { wish.into() } else { legal_name(wish) };
-        let collides = || legal != wish && self.wishes.get(&(group.into(), legal.clone())).is_some_and(|wishes| wishes.len() > 1);
+        let collides = || {
+            legal != wish
+                && self.wishes.get(&(group.into(), legal.clone())).is_some_and(|wishes| wishes.len() > 1)
+        };
         let base = if legal.len() > MAX_EVENT_NAME || collides() { hashed(&legal, wish) } else { legal };
-        let layout = (kind, fields.iter().enumerate().map(|(index, field)| (field.name_at(index), field.ty.clone())).collect());
+        let layout = (
+            kind,
+            fields
+                .iter()
+                .enumerate()
+                .map(|(index, field)| (field.name_at(index), field.ty.clone()))
+                .collect(),
+        );
         let mut event = EventName { group: group.into(), name: base.clone() };
         for number in 1.. {
             if *self.layouts.entry(event.clone()).or_insert_with(|| Layout::clone(&layout)) == layout {

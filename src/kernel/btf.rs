@@ -80,7 +80,8 @@ impl<'a> Btf<'a> {
         let header = |index: usize| u32_at(bytes, 4 * index).map(u64::from);
         let part = |index| slice_at(bytes, header(1)? + header(index)?, header(index + 1)?);
         let (mut types, strings) = (part(2).filter(|_| bytes.starts_with(&[0x9f, 0xeb, 1]))?, part(4)?);
-        let mut btf = base.cloned().unwrap_or(Self { entries: Vec::new(), first_own: 0, strings: Vec::new(), width });
+        let mut btf =
+            base.cloned().unwrap_or(Self { entries: Vec::new(), first_own: 0, strings: Vec::new(), width });
         btf.first_own = btf.entries.len();
         btf.strings.push(strings);
         while !types.is_empty() {
@@ -100,7 +101,11 @@ impl<'a> Btf<'a> {
         for table in &self.strings {
             match offset.checked_sub(table.len()) {
                 Some(rest) => offset = rest,
-                None => return string_at(table, offset).and_then(|name| str::from_utf8(name).ok()).unwrap_or_default(),
+                None => {
+                    return string_at(table, offset)
+                        .and_then(|name| str::from_utf8(name).ok())
+                        .unwrap_or_default();
+                }
             }
         }
         ""
@@ -108,12 +113,20 @@ impl<'a> Btf<'a> {
 
     /// The signatures of the functions of this name.
     pub(crate) fn signatures(&self, name: &str) -> Vec<Signature<'a>> {
-        let functions = self.entries[self.first_own..].iter().filter(|entry| entry.kind() == FUNCTION && self.string(entry.word(0)) == name);
+        let functions = self.entries[self.first_own..]
+            .iter()
+            .filter(|entry| entry.kind() == FUNCTION && self.string(entry.word(0)) == name);
         let signature = |prototype: Entry<'a>| {
-            let all = (0..prototype.count()).map(|index| (self.string(prototype.word(3 + 2 * index)), prototype.reference(4 + 2 * index)));
+            let all = (0..prototype.count()).map(|index| {
+                (self.string(prototype.word(3 + 2 * index)), prototype.reference(4 + 2 * index))
+            });
             // A last parameter with no type stands for `...`.
             let parameters: Vec<_> = all.filter(|(_, ty)| ty.is_some()).collect();
-            Signature { is_variadic: parameters.len() < prototype.count(), parameters, returns: prototype.reference(2) }
+            Signature {
+                is_variadic: parameters.len() < prototype.count(),
+                parameters,
+                returns: prototype.reference(2),
+            }
         };
         functions.filter_map(|function| self.entry(function.reference(2)?)).map(signature).collect()
     }
@@ -125,14 +138,24 @@ impl<'a> Types<'a> for Btf<'a> {
         let entry = self.entry(id)?;
         let (name, size, inner) = (self.string(entry.word(0)), entry.word(2).into(), entry.reference(2));
         Some(match entry.kind() {
-            INT => Type::Integer { name, size, is_signed: entry.word(3) & SIGNED != 0, is_character: name.ends_with("char") },
+            INT => Type::Integer {
+                name,
+                size,
+                is_signed: entry.word(3) & SIGNED != 0,
+                is_character: name.ends_with("char"),
+            },
             ENUM | ENUM64 => Type::Integer { name, size, is_signed: entry.flag(), is_character: false },
             FLOAT => Type::Float { name, size },
             POINTER => Type::Pointer(inner),
-            ARRAY => Type::Array { element: entry.reference(3), length: Some(entry.word(5).into()).filter(|&length| length > 0) },
+            ARRAY => Type::Array {
+                element: entry.reference(3),
+                length: Some(entry.word(5).into()).filter(|&length| length > 0),
+            },
             STRUCT => Type::Record { keyword: "struct", name, size: Some(size) },
             UNION => Type::Record { keyword: "union", name, size: Some(size) },
-            FORWARD => Type::Record { keyword: if entry.flag() { "union" } else { "struct" }, name, size: None },
+            FORWARD => {
+                Type::Record { keyword: if entry.flag() { "union" } else { "struct" }, name, size: None }
+            }
             TYPEDEF => Type::Typedef(name, inner),
             CONST => Type::Qualified("const", inner),
             VOLATILE => Type::Qualified("volatile", inner),
@@ -144,23 +167,34 @@ impl<'a> Types<'a> for Btf<'a> {
     }
 
     fn members(&self, record: TypeId) -> Vec<Member<'a>> {
-        let Some(entry) = self.entry(record).filter(|entry| matches!(entry.kind(), STRUCT | UNION)) else { return Vec::new() };
+        let Some(entry) = self.entry(record).filter(|entry| matches!(entry.kind(), STRUCT | UNION)) else {
+            return Vec::new();
+        };
         let member = |index: usize| {
             let (ty, place) = (entry.reference(4 + 3 * index), u64::from(entry.word(5 + 3 * index)));
             // Without the flag, a bitfield has an integer type of its own width.
             let narrow = || {
                 let integer = self.entry(self.underlying(ty).0?).filter(|integer| integer.kind() == INT)?;
-                Some(integer.word(3) & 0xff).filter(|&bits| u64::from(bits) != 8 * u64::from(integer.word(2))).map(u64::from)
+                Some(integer.word(3) & 0xff)
+                    .filter(|&bits| u64::from(bits) != 8 * u64::from(integer.word(2)))
+                    .map(u64::from)
             };
-            let (bit_offset, bits) = if entry.flag() { (place & 0xff_ffff, Some(place >> 24)) } else { (place, narrow()) };
-            Member { name: self.string(entry.word(3 + 3 * index)), ty, bit_offset, bits: bits.filter(|&bits| bits > 0) }
+            let (bit_offset, bits) =
+                if entry.flag() { (place & 0xff_ffff, Some(place >> 24)) } else { (place, narrow()) };
+            Member {
+                name: self.string(entry.word(3 + 3 * index)),
+                ty,
+                bit_offset,
+                bits: bits.filter(|&bits| bits > 0),
+            }
         };
         (0..entry.count()).map(member).collect()
     }
 
     fn definition(&self, declared: TypeId) -> Option<TypeId> {
         let name = self.string(self.entry(declared)?.word(0));
-        let is_it = |entry: &Entry<'_>| matches!(entry.kind(), STRUCT | UNION) && self.string(entry.word(0)) == name;
+        let is_it =
+            |entry: &Entry<'_>| matches!(entry.kind(), STRUCT | UNION) && self.string(entry.word(0)) == name;
         let mut found = (1..).zip(&self.entries).filter(|(_, entry)| is_it(entry)).map(|(id, _)| TypeId(id));
         found.next().filter(|_| found.next().is_none())
     }

@@ -22,7 +22,8 @@ impl Config {
     }
 
     fn parse(bytes: &[u8]) -> Option<Self> {
-        let expanded = Compression::detect(bytes).map(|compression| compression.expand(bytes, None)).transpose().ok()?;
+        let expanded =
+            Compression::detect(bytes).map(|compression| compression.expand(bytes, None)).transpose().ok()?;
         let text = String::from_utf8(expanded.unwrap_or_else(|| bytes.into())).ok()?;
         text.contains("\nCONFIG_").then_some(Self { text })
     }

@@ -16,7 +16,11 @@ pub(crate) fn unpack_boot_image(bytes: &[u8]) -> Result<Vec<u8>, String> {
     const PAYLOAD_LENGTH: usize = 0x24c;
     let payload = || {
         let setup_size = (u64::from(*bytes.get(SETUP_SECTORS)?) + 1) * 512;
-        slice_at(bytes, setup_size + u64::from(u32_at(bytes, PAYLOAD_OFFSET)?), u32_at(bytes, PAYLOAD_LENGTH)?.into())
+        slice_at(
+            bytes,
+            setup_size + u64::from(u32_at(bytes, PAYLOAD_OFFSET)?),
+            u32_at(bytes, PAYLOAD_LENGTH)?.into(),
+        )
     };
     let payload = payload().ok_or("it is truncated")?;
     let unknown = "its compression is not gzip, xz, zstd or lz4; use the kernel's vmlinux or System.map";
@@ -26,15 +30,19 @@ pub(crate) fn unpack_boot_image(bytes: &[u8]) -> Result<Vec<u8>, String> {
 /// The value of a key in a module's `.modinfo`.
 pub(crate) fn module_info<'a>(elf: &Elf<'a>, key: &str) -> Option<&'a str> {
     let mut entries = elf.section_data(".modinfo").ok()?.split(|&byte| byte == 0);
-    entries.find_map(|entry| entry.strip_prefix(key.as_bytes())?.strip_prefix(b"=")).map(|value| elf.store.text(value))
+    entries
+        .find_map(|entry| entry.strip_prefix(key.as_bytes())?.strip_prefix(b"="))
+        .map(|value| elf.store.text(value))
 }
 
 /// What `uname -r` prints for a kernel, or for the kernel that a module was built for.
 pub(crate) fn release<'a>(elf: &Elf<'a>) -> Option<&'a str> {
     const BANNER: &[u8] = b"Linux version ";
     let banner = || {
-        let constants = elf.section_data(".rodata").ok().filter(|bytes| !bytes.is_empty()).unwrap_or(elf.data);
-        let mut after = memchr::memmem::find_iter(constants, BANNER).filter_map(|at| string_at(constants, at + BANNER.len()));
+        let constants =
+            elf.section_data(".rodata").ok().filter(|bytes| !bytes.is_empty()).unwrap_or(elf.data);
+        let mut after = memchr::memmem::find_iter(constants, BANNER)
+            .filter_map(|at| string_at(constants, at + BANNER.len()));
         after.find(|text| text.first().is_some_and(u8::is_ascii_digit)).map(|text| elf.store.text(text))
     };
     let text = if elf.is_relocatable { module_info(elf, "vermagic") } else { banner() };

@@ -24,7 +24,8 @@ pub(crate) fn embedded_symbols<'a>(elf: &Elf<'a>) -> Option<Vec<Symbol<'a>>> {
     let bytes = elf.section_data(".rodata").ok().filter(|bytes| !bytes.is_empty()).unwrap_or(elf.data);
     // A character that is in use is its own token, so the ten digits are always in a row.
     let digits: Vec<u8> = (b'0'..=b'9').flat_map(|digit| [digit, 0]).collect();
-    let image = Image { bytes, width: elf.width(), text: elf.section(".text").map(|section| section.address) };
+    let image =
+        Image { bytes, width: elf.width(), text: elf.section(".text").map(|section| section.address) };
     let (names, addresses) = memmem::find_iter(bytes, &digits).take(16).find_map(|at| image.decode(at))?;
     let symbols = elf.store.keep_text(names).split('\n').zip(addresses).filter_map(|(entry, address)| {
         let mut symbol = Symbol::from_letter(entry.get(1..)?, address, *entry.as_bytes().first()?);
@@ -84,13 +85,19 @@ impl<'a> Image<'a> {
     }
 
     fn tokens(&self, zero_token: usize) -> Option<Tokens<'a>> {
-        let end = (b'0'..=u8::MAX).try_fold(zero_token, |at, _| Some(at + string_at(self.bytes, at)?.len() + 1))?;
+        let end =
+            (b'0'..=u8::MAX).try_fold(zero_token, |at, _| Some(at + string_at(self.bytes, at)?.len() + 1))?;
         let index = self.aligned(end);
         let offset = |code: usize| u16_at(self.bytes, index + 2 * code).map(usize::from);
         let start = zero_token.checked_sub(offset(b'0'.into())?)?;
-        let texts: Vec<_> = (0..256).map(|code| string_at(self.bytes, start + offset(code)?)).collect::<Option<_>>()?;
+        let texts: Vec<_> =
+            (0..256).map(|code| string_at(self.bytes, start + offset(code)?)).collect::<Option<_>>()?;
         let is_packed = texts.iter().map(|text| text.len() + 1).sum::<usize>() == end - start;
-        (is_packed && !texts.iter().any(|text| text.contains(&b'\n'))).then_some(Tokens { start, end: index + 512, texts })
+        (is_packed && !texts.iter().any(|text| text.contains(&b'\n'))).then_some(Tokens {
+            start,
+            end: index + 512,
+            texts,
+        })
     }
 
     /// One name's token codes, and where the next name starts. A long name has two length bytes.
@@ -112,11 +119,14 @@ impl<'a> Image<'a> {
             return None;
         }
         let skip = |from, names| {
-            (0..names).try_fold(from, |at, _| self.name_at(at).filter(|(codes, _)| codes.len() <= MAX_NAME).map(|(_, next)| next))
+            (0..names).try_fold(from, |at, _| {
+                self.name_at(at).filter(|(codes, _)| codes.len() <= MAX_NAME).map(|(_, next)| next)
+            })
         };
         let second_marker = skip(start, NAMES_PER_MARKER)?;
         let markers = self.aligned(skip(second_marker, count - NAMES_PER_MARKER)?);
-        let agree = u32_at(self.bytes, markers)? == 0 && u32_at(self.bytes, markers + 4)? as usize == second_marker - start;
+        let agree = u32_at(self.bytes, markers)? == 0
+            && u32_at(self.bytes, markers + 4)? as usize == second_marker - start;
         (agree && markers < limit).then_some(count)
     }
 
@@ -124,7 +134,8 @@ impl<'a> Image<'a> {
         // On ppc64le the base is left for the kernel to relocate at boot.
         let stored = word_at(self.bytes, self.aligned(offsets + 4 * count), self.width).map(LinkAddress);
         let base = stored.filter(|base| base.0 != 0).or(self.text)?;
-        let values: Vec<i32> = (0..count).map(|index| i32_at(self.bytes, offsets + 4 * index)).collect::<Option<_>>()?;
+        let values: Vec<i32> =
+            (0..count).map(|index| i32_at(self.bytes, offsets + 4 * index)).collect::<Option<_>>()?;
         // Where per-CPU symbols are absolute, they are the positive values, and the rest count down.
         let counts_down = values[count / 2] < 0;
         let address = |&value: &i32| match value {

@@ -34,7 +34,8 @@ impl<'a> Running<'a> {
             store,
             release: system.release().to_string_lossy().into(),
             machine: system.machine().to_string_lossy().into(),
-            tracefs: tracefs.map_or_else(|| Self::TRACEFS_MOUNTS.map(PathBuf::from).into(), |given| vec![given.into()]),
+            tracefs: tracefs
+                .map_or_else(|| Self::TRACEFS_MOUNTS.map(PathBuf::from).into(), |given| vec![given.into()]),
             has_modules: OnceLock::new(),
             symbols: OnceLock::new(),
             traceable: OnceLock::new(),
@@ -48,7 +49,10 @@ impl<'a> Running<'a> {
 
     /// The build id of the kernel, or of a loaded module.
     pub(crate) fn build_id(&self, module: Option<&str>) -> Option<Vec<u8>> {
-        let path = module.map_or_else(|| "/sys/kernel/notes".into(), |name| format!("/sys/module/{name}/notes/.note.gnu.build-id"));
+        let path = module.map_or_else(
+            || "/sys/kernel/notes".into(),
+            |name| format!("/sys/module/{name}/notes/.note.gnu.build-id"),
+        );
         build_id_in(&read_regular(path.as_ref()).ok()?).map(Vec::from)
     }
 
@@ -57,7 +61,9 @@ impl<'a> Running<'a> {
     }
 
     pub(crate) fn has_modules(&self) -> bool {
-        *self.has_modules.get_or_init(|| read_regular("/proc/modules".as_ref()).is_ok_and(|list| !list.is_empty()))
+        *self
+            .has_modules
+            .get_or_init(|| read_regular("/proc/modules".as_ref()).is_ok_and(|list| !list.is_empty()))
     }
 
     fn text(&self, path: &Path) -> Result<&'a str> {
@@ -76,8 +82,12 @@ impl<'a> Running<'a> {
     /// The names of the functions that have an ftrace site, if the kernel shows them.
     pub(crate) fn traceable(&self) -> Option<&FxHashSet<&'a str>> {
         let read = || {
-            let list = self.tracefs.iter().find_map(|directory| self.text(&directory.join("available_filter_functions")).ok())?;
-            Some(list.lines().filter_map(|line| line.split(' ').next()).collect()).filter(|_| !list.is_empty())
+            let list = self
+                .tracefs
+                .iter()
+                .find_map(|directory| self.text(&directory.join("available_filter_functions")).ok())?;
+            Some(list.lines().filter_map(|line| line.split(' ').next()).collect())
+                .filter(|_| !list.is_empty())
         };
         self.traceable.get_or_init(read).as_ref()
     }
@@ -87,10 +97,19 @@ impl<'a> Running<'a> {
         let parse = |line: &'a str| {
             let mut words = line.split_whitespace();
             let (start, end) = words.next()?.split_once('-')?;
-            let address = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok().map(LinkAddress);
+            let address =
+                |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok().map(LinkAddress);
             Some((address(start)?..address(end)?, words.next()?))
         };
-        let read = || Some(self.text("/sys/kernel/debug/kprobes/blacklist".as_ref()).ok()?.lines().filter_map(parse).collect());
+        let read = || {
+            Some(
+                self.text("/sys/kernel/debug/kprobes/blacklist".as_ref())
+                    .ok()?
+                    .lines()
+                    .filter_map(parse)
+                    .collect(),
+            )
+        };
         self.blacklist.get_or_init(read).as_deref()
     }
 }

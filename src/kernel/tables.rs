@@ -72,7 +72,14 @@ impl<'a> Finder<'_, 'a> {
         let decode = |size: usize, is_relative: bool| {
             (0..).step_by(size).zip(bytes.chunks_exact(size)).map(move |(at, entry)| {
                 let relative = || start.plus(at).shifted(i32_at(entry, 0).unwrap_or(0).into()).0;
-                (LinkAddress(width.truncate(if is_relative { relative() } else { word_at(entry, 0, width).unwrap_or(0) })), entry)
+                (
+                    LinkAddress(width.truncate(if is_relative {
+                        relative()
+                    } else {
+                        word_at(entry, 0, width).unwrap_or(0)
+                    })),
+                    entry,
+                )
             })
         };
         let fits = |&(size, is_relative): &(usize, bool)| {
@@ -89,7 +96,8 @@ impl<'a> Finder<'_, 'a> {
             (Patch::StaticCall, self.sites(".static_call_sites", "static_call_sites", &[8])),
             (Patch::Bug, self.sites("__bug_table", "__bug_table", &[12, 8, 16, 24])),
         ];
-        let mut patched: Vec<_> = kinds.iter().flat_map(|(patch, sites)| sites.iter().map(|site| (site.0, *patch))).collect();
+        let mut patched: Vec<_> =
+            kinds.iter().flat_map(|(patch, sites)| sites.iter().map(|site| (site.0, *patch))).collect();
         patched.sort();
         patched
     }
@@ -99,8 +107,12 @@ impl<'a> Finder<'_, 'a> {
         // The length is the last byte but one, unless a count of padding follows, as before Linux 5.13.
         let replaced = self.sites(".altinstructions", "", &[12, 14, 13]).into_iter();
         let replaced = replaced.map(|(start, entry)| (start, entry[if entry.len() == 14 { 12 } else { 10 }]));
-        let paravirtual = self.sites(".parainstructions", "", &[2 * word]).into_iter().map(|(start, entry)| (start, entry[word + 1]));
-        let mut ranges: Vec<_> = replaced.chain(paravirtual).map(|(start, length)| start..start.plus(length.into())).collect();
+        let paravirtual = self
+            .sites(".parainstructions", "", &[2 * word])
+            .into_iter()
+            .map(|(start, entry)| (start, entry[word + 1]));
+        let mut ranges: Vec<_> =
+            replaced.chain(paravirtual).map(|(start, length)| start..start.plus(length.into())).collect();
         ranges.sort_by_key(|range| (range.start, range.end));
         ranges
     }
@@ -111,18 +123,32 @@ impl KernelTables {
     pub(crate) fn read<'a>(facts: &Facts, elf: Option<&Elf<'a>>, symbols: &SymbolTable<'a>) -> Self {
         let own_ranges = facts.kernel.forbidden_ranges;
         let is_bound = |name: &str| {
-            name.starts_with("__st") || name.ends_with("text") || name.ends_with("_end") || name.ends_with("_text_start")
+            name.starts_with("__st")
+                || name.ends_with("text")
+                || name.ends_with("_end")
+                || name.ends_with("_text_start")
         };
-        let markers = symbols.all().filter(|symbol| symbol.size == 0 && symbol.name.starts_with('_') && is_bound(symbol.name));
+        let markers = symbols
+            .all()
+            .filter(|symbol| symbol.size == 0 && symbol.name.starts_with('_') && is_bound(symbol.name));
         let bounds: FxHashMap<_, _> = markers.map(|symbol| (symbol.name, symbol.address)).collect();
         let between = |start: &str, end: &str| Some(*bounds.get(start)?..*bounds.get(end)?);
-        let ranges = FORBIDDEN.iter().chain(own_ranges).filter_map(|&(start, end)| Some((between(start, end)?, end)));
-        let mut tables = Self { text: between("_stext", "_etext"), forbidden: ranges.collect(), ..Self::default() };
+        let ranges =
+            FORBIDDEN.iter().chain(own_ranges).filter_map(|&(start, end)| Some((between(start, end)?, end)));
+        let mut tables =
+            Self { text: between("_stext", "_etext"), forbidden: ranges.collect(), ..Self::default() };
         let Some(elf) = elf else { return tables };
         let finder = Finder { elf, bounds: &bounds };
-        tables.forbidden.extend([".kprobes.text", ".noinstr.text"].into_iter().filter_map(|name| Some((elf.section(name)?.range(), name))));
-        tables.blacklist = finder.addresses("_kprobe_blacklist", "kprobe_blacklist").or(elf.is_relocatable.then(Vec::new));
-        tables.ftrace_sites = finder.addresses("__mcount_loc", "mcount_loc").or_else(|| finder.addresses("__patchable_function_entries", ""));
+        tables.forbidden.extend(
+            [".kprobes.text", ".noinstr.text"]
+                .into_iter()
+                .filter_map(|name| Some((elf.section(name)?.range(), name))),
+        );
+        tables.blacklist =
+            finder.addresses("_kprobe_blacklist", "kprobe_blacklist").or(elf.is_relocatable.then(Vec::new));
+        tables.ftrace_sites = finder
+            .addresses("__mcount_loc", "mcount_loc")
+            .or_else(|| finder.addresses("__patchable_function_entries", ""));
         tables.patched = finder.patched();
         if facts.kernel.has_alternatives {
             tables.alternatives = finder.alternatives();
@@ -132,7 +158,10 @@ impl KernelTables {
 
     pub(crate) fn ftrace_site_in(&self, range: &Range<LinkAddress>) -> Option<LinkAddress> {
         let sites = self.ftrace_sites.as_ref()?;
-        sites.get(sites.partition_point(|&site| site < range.start)).copied().filter(|site| range.contains(site))
+        sites
+            .get(sites.partition_point(|&site| site < range.start))
+            .copied()
+            .filter(|site| range.contains(site))
     }
 
     pub(crate) fn patch_at(&self, address: LinkAddress) -> Option<Patch> {

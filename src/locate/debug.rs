@@ -29,8 +29,15 @@ impl<'a> DebugSearch<'a> {
         let mut candidates = elf.build_id().map_or_else(Vec::new, |id| by_build_id(locator, id));
         let directory = locator.root.real_path(path).with_file_name("");
         if let Some((name, _)) = debug_link(elf) {
-            let mirror = |directory: &Path| Path::new("/usr/lib/debug").join(directory.strip_prefix("/").unwrap_or(directory));
-            let places = [directory.clone(), directory.join(".debug"), mirror(&directory), mirror(&path.with_file_name(""))];
+            let mirror = |directory: &Path| {
+                Path::new("/usr/lib/debug").join(directory.strip_prefix("/").unwrap_or(directory))
+            };
+            let places = [
+                directory.clone(),
+                directory.join(".debug"),
+                mirror(&directory),
+                mirror(&path.with_file_name("")),
+            ];
             candidates.extend(places.map(|place| locator.root.host_path(&place.join(name))));
         }
         candidates.dedup();
@@ -63,7 +70,10 @@ impl<'a> DebugSearch<'a> {
     /// Takes the file that the user named.
     pub(crate) fn given(elf: &Elf<'a>, debug: DebugFile<'a>) -> Self {
         match mismatch(elf, &debug.elf) {
-            Some(why) => Self { mismatch: Some(format!("{} describes another build: {why}", debug.path.display())), ..Self::default() },
+            Some(why) => Self {
+                mismatch: Some(format!("{} describes another build: {why}", debug.path.display())),
+                ..Self::default()
+            },
             None => Self { found: Some(debug), ..Self::default() },
         }
     }
@@ -96,9 +106,13 @@ impl<'a> DebugFile<'a> {
         candidates.extend(id.into_iter().flat_map(|id| by_build_id(locator, id)));
         let downloaded = std::iter::once_with(|| download(locator, id?)).flatten();
         let found = candidates.into_iter().chain(downloaded).find_map(|path| {
-            open(elf, &path).filter(|found| id.is_none() || found.build_id() == id).map(|elf| Self { elf, path })
+            open(elf, &path)
+                .filter(|found| id.is_none() || found.build_id() == id)
+                .map(|elf| Self { elf, path })
         });
-        found.map(Some).ok_or_else(|| format!("its supplement {} is missing or of another build", name.display()))
+        found
+            .map(Some)
+            .ok_or_else(|| format!("its supplement {} is missing or of another build", name.display()))
     }
 }
 
@@ -116,11 +130,18 @@ fn debug_link<'a>(elf: &Elf<'a>) -> Option<(&'a str, u32)> {
 fn mismatch(elf: &Elf<'_>, debug: &Elf<'_>) -> Option<String> {
     let text = |file: &Elf<'_>| file.section(".text").map(|section| section.range());
     match (elf.build_id(), debug.build_id(), debug_link(elf)) {
-        _ if elf.arch.facts().name != debug.arch.facts().name => Some(format!("it is for {}", debug.arch.facts().name)),
-        (Some(ours), Some(theirs), _) => (ours != theirs).then(|| format!("its build id is {}, not {}", hex(theirs), hex(ours))),
-        (.., Some((_, crc))) => (crc32fast::hash(debug.data) != crc).then(|| "its checksum is not the one in the debug link".into()),
+        _ if elf.arch.facts().name != debug.arch.facts().name => {
+            Some(format!("it is for {}", debug.arch.facts().name))
+        }
+        (Some(ours), Some(theirs), _) => {
+            (ours != theirs).then(|| format!("its build id is {}, not {}", hex(theirs), hex(ours)))
+        }
+        (.., Some((_, crc))) => (crc32fast::hash(debug.data) != crc)
+            .then(|| "its checksum is not the one in the debug link".into()),
         (Some(_), None, _) | (None, Some(_), _) => Some("only one of the two has a build id".into()),
-        (None, None, None) => (text(elf) != text(debug)).then(|| "its code has another size or address".into()),
+        (None, None, None) => {
+            (text(elf) != text(debug)).then(|| "its code has another size or address".into())
+        }
     }
 }
 
@@ -136,7 +157,8 @@ pub(crate) fn cached_by_perf(id: &[u8]) -> Vec<PathBuf> {
     let Some((first, rest)) = id.split_at_checked(2) else { return Vec::new() };
     let directory = cache.join(".build-id").join(first).join(rest);
     let is_binary = |name: &String| ["debug", "elf", "vdso", "kallsyms"].contains(&name.as_str());
-    let saved: Vec<_> = entries(&directory).into_iter().filter(is_binary).map(|name| directory.join(name)).collect();
+    let saved: Vec<_> =
+        entries(&directory).into_iter().filter(is_binary).map(|name| directory.join(name)).collect();
     if saved.is_empty() { vec![directory] } else { saved }
 }
 
@@ -144,12 +166,17 @@ fn by_build_id(locator: &Locator, id: &[u8]) -> Vec<PathBuf> {
     let text = hex(id);
     let Some((first, rest)) = text.split_at_checked(2) else { return Vec::new() };
     let variable = |name| std::env::var_os(name).map(PathBuf::from);
-    let client_cache = variable("DEBUGINFOD_CACHE_PATH")
-        .unwrap_or_else(|| variable("XDG_CACHE_HOME").unwrap_or_else(|| home().join(".cache")).join("debuginfod_client"));
-    let mut paths = vec![locator.root.host_path(format!("/usr/lib/debug/.build-id/{first}/{rest}.debug").as_ref())];
+    let client_cache = variable("DEBUGINFOD_CACHE_PATH").unwrap_or_else(|| {
+        variable("XDG_CACHE_HOME").unwrap_or_else(|| home().join(".cache")).join("debuginfod_client")
+    });
+    let mut paths =
+        vec![locator.root.host_path(format!("/usr/lib/debug/.build-id/{first}/{rest}.debug").as_ref())];
     paths.extend(cached_by_perf(id));
     paths.push(client_cache.join(&text).join("debuginfo"));
-    paths.extend(Some(home().join(".debuginfod_client_cache").join(&text).join("debuginfo")).filter(|old| old.exists()));
+    paths.extend(
+        Some(home().join(".debuginfod_client_cache").join(&text).join("debuginfo"))
+            .filter(|old| old.exists()),
+    );
     paths
 }
 

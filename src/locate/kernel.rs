@@ -21,7 +21,8 @@ pub(crate) fn image_paths(locator: &Locator, release: &str) -> Vec<PathBuf> {
 
 /// The roots that a kernel's file may have been unpacked into, then the search's own.
 fn installed_paths(locator: &Locator, file: &Path, relative: &str) -> Vec<PathBuf> {
-    let is_inside = |path: &&Path| locator.root.is_host() || path.starts_with(locator.root.host_path("/".as_ref()));
+    let is_inside =
+        |path: &&Path| locator.root.is_host() || path.starts_with(locator.root.host_path("/".as_ref()));
     let beside = file.ancestors().skip(1).filter(is_inside).map(|ancestor| ancestor.join(relative));
     beside.chain([locator.root.host_path(&Path::new("/").join(relative))]).collect()
 }
@@ -34,7 +35,12 @@ pub(crate) fn config_paths(locator: &Locator, file: &Path, release: &str) -> Vec
 }
 
 /// The files of the module `name` that go with the kernel in `file`.
-pub(crate) fn module_paths(locator: &Locator, file: &Path, release: &str, name: &str) -> impl Iterator<Item = PathBuf> {
+pub(crate) fn module_paths(
+    locator: &Locator,
+    file: &Path,
+    release: &str,
+    name: &str,
+) -> impl Iterator<Item = PathBuf> {
     let mut trees = Vec::new();
     for parent in ["lib/modules", "usr/lib/modules", "usr/lib/debug/lib/modules"] {
         trees.extend(installed_paths(locator, file, &format!("{parent}/{release}")));
@@ -48,7 +54,12 @@ pub(crate) fn module_paths(locator: &Locator, file: &Path, release: &str, name: 
 }
 
 /// Where a debug package may have put a module's debug file.
-pub(crate) fn module_debug_paths(locator: &Locator, module: &Path, release: &str, name: &str) -> Vec<PathBuf> {
+pub(crate) fn module_debug_paths(
+    locator: &Locator,
+    module: &Path,
+    release: &str,
+    name: &str,
+) -> Vec<PathBuf> {
     let trees = installed_paths(locator, module, &format!("usr/lib/debug/lib/modules/{release}"));
     trees.iter().filter_map(|tree| find_module(tree, name, limits::NESTING)).collect()
 }
@@ -60,7 +71,9 @@ fn find_module(directory: &Path, name: &str, depth: usize) -> Option<PathBuf> {
     names.into_iter().find_map(|entry| {
         let path = directory.join(&entry);
         match entry.split_once(".ko") {
-            Some((stem, "" | ".debug" | ".xz" | ".zst" | ".gz")) => (stem.replace('-', "_") == name).then_some(path),
+            Some((stem, "" | ".debug" | ".xz" | ".zst" | ".gz")) => {
+                (stem.replace('-', "_") == name).then_some(path)
+            }
             _ if depth > 0 && path.symlink_metadata().ok()?.is_dir() => find_module(&path, name, depth - 1),
             _ => None,
         }

@@ -45,9 +45,14 @@ impl Locator {
     /// The source file that was compiled as `path`. Each tail of the path is tried in each of the
     /// source directories, since a tree is seldom kept where it was built.
     pub(crate) fn find_source(&self, path: &Path) -> Option<PathBuf> {
-        let parts: Vec<_> = path.components().filter(|part| matches!(part, std::path::Component::Normal(_))).collect();
+        let parts: Vec<_> =
+            path.components().filter(|part| matches!(part, std::path::Component::Normal(_))).collect();
         let tails = || (0..parts.len()).map(|skipped| parts[skipped..].iter().collect::<PathBuf>());
-        let given = self.search.source_directories.iter().flat_map(|directory| tails().map(move |tail| directory.join(tail)));
+        let given = self
+            .search
+            .source_directories
+            .iter()
+            .flat_map(|directory| tails().map(move |tail| directory.join(tail)));
         given.chain([self.root.host_path(path)]).find(|candidate| candidate.is_file())
     }
 }

@@ -13,21 +13,36 @@ use crate::store::{open_regular, read_regular};
 pub(crate) fn find_program(locator: &Locator, name: &str, arch: Option<&dyn Arch>) -> Option<PathBuf> {
     let default_path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
     let path = variable(locator, "PATH").unwrap_or_else(|| default_path.into());
-    let mut programs = path.split(':').filter(|directory| !directory.is_empty()).map(|directory| Path::new(directory).join(name));
+    let mut programs = path
+        .split(':')
+        .filter(|directory| !directory.is_empty())
+        .map(|directory| Path::new(directory).join(name));
     let mapped = mapped_files(locator);
-    let is_named = |path: &&PathBuf| path.file_name().and_then(|file| file.to_str()).is_some_and(|file| is_library_named(file, name));
+    let is_named = |path: &&PathBuf| {
+        path.file_name().and_then(|file| file.to_str()).is_some_and(|file| is_library_named(file, name))
+    };
     (mapped.iter().find(is_named).cloned())
         .or_else(|| programs.find(|program| locator.root.host_path(program).is_file()))
         .or_else(|| find_library(locator, name, arch, &[]))
 }
 
 /// Finds a library, first in `directories` and then where the loader looks.
-pub(crate) fn find_library(locator: &Locator, name: &str, arch: Option<&dyn Arch>, directories: &[PathBuf]) -> Option<PathBuf> {
+pub(crate) fn find_library(
+    locator: &Locator,
+    name: &str,
+    arch: Option<&dyn Arch>,
+    directories: &[PathBuf],
+) -> Option<PathBuf> {
     let mut directories = directories.to_vec();
-    directories.extend(variable(locator, "LD_LIBRARY_PATH").iter().flat_map(|path| path.split(':')).map(PathBuf::from));
+    directories.extend(
+        variable(locator, "LD_LIBRARY_PATH").iter().flat_map(|path| path.split(':')).map(PathBuf::from),
+    );
     for file in entries(&locator.root.host_path("/etc/ld.so.conf.d".as_ref())) {
-        let listed = read_regular(&locator.root.host_path(&Path::new("/etc/ld.so.conf.d").join(file))).unwrap_or_default();
-        directories.extend(String::from_utf8_lossy(&listed).lines().filter(|line| line.starts_with('/')).map(PathBuf::from));
+        let listed = read_regular(&locator.root.host_path(&Path::new("/etc/ld.so.conf.d").join(file)))
+            .unwrap_or_default();
+        directories.extend(
+            String::from_utf8_lossy(&listed).lines().filter(|line| line.starts_with('/')).map(PathBuf::from),
+        );
     }
     for each in probeaddr_arch::ALL {
         directories.extend(["/lib", "/usr/lib"].map(|parent| Path::new(parent).join(each.facts().multiarch)));
@@ -49,7 +64,9 @@ pub(crate) fn find_library(locator: &Locator, name: &str, arch: Option<&dyn Arch
 
 fn is_library_named(file: &str, name: &str) -> bool {
     let is_version = |text: &str| text.chars().all(|c| c == '.' || c.is_ascii_digit());
-    file.strip_prefix(name).is_some_and(|rest| is_version(rest.strip_prefix(".so").unwrap_or(rest)) && !rest.starts_with(|c| c != '.'))
+    file.strip_prefix(name).is_some_and(|rest| {
+        is_version(rest.strip_prefix(".so").unwrap_or(rest)) && !rest.starts_with(|c| c != '.')
+    })
 }
 
 fn machine(path: &Path) -> Option<u16> {
@@ -60,9 +77,13 @@ fn machine(path: &Path) -> Option<u16> {
 
 /// An environment variable of the process that is meant. A sysroot has none.
 fn variable(locator: &Locator, name: &str) -> Option<String> {
-    let Some(pid) = locator.search.pid else { return std::env::var(name).ok().filter(|_| locator.root.is_host()) };
+    let Some(pid) = locator.search.pid else {
+        return std::env::var(name).ok().filter(|_| locator.root.is_host());
+    };
     let environment = read_regular(format!("/proc/{pid}/environ").as_ref()).ok()?;
-    String::from_utf8_lossy(&environment).split('\0').find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.into()))
+    String::from_utf8_lossy(&environment)
+        .split('\0')
+        .find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.into()))
 }
 
 /// The files that the process has mapped, which settles what the loader chose.
@@ -72,5 +93,8 @@ fn mapped_files(locator: &Locator) -> Vec<PathBuf> {
     // The paths are as we see them, so those of a process in a chroot start with its root.
     let root = std::fs::read_link(format!("/proc/{pid}/root")).unwrap_or_default();
     let inner = |path: &Path| Path::new("/").join(path.strip_prefix(&root).unwrap_or(path));
-    String::from_utf8_lossy(&maps).lines().filter_map(|line| Some(inner(line[line.find('/')?..].as_ref()))).collect()
+    String::from_utf8_lossy(&maps)
+        .lines()
+        .filter_map(|line| Some(inner(line[line.find('/')?..].as_ref())))
+        .collect()
 }

@@ -19,18 +19,24 @@ impl Root {
     pub(super) fn new(search: &Search) -> Result<Self> {
         let mut working_directory = PathBuf::from("/");
         let directory = match (&search.sysroot, search.pid) {
-            (Some(sysroot), _) => Some(std::path::absolute(sysroot).map_err(|error| Error::unreadable(sysroot, &error))?),
+            (Some(sysroot), _) => {
+                Some(std::path::absolute(sysroot).map_err(|error| Error::unreadable(sysroot, &error))?)
+            }
             (None, Some(pid)) if !Path::new(&format!("/proc/{pid}")).exists() => {
-                return Err(Error::input(format!("there is no process {pid}; check the number given to --pid")));
+                return Err(Error::input(format!(
+                    "there is no process {pid}; check the number given to --pid"
+                )));
             }
             (None, Some(pid)) => {
-                working_directory = std::fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or(working_directory);
+                working_directory =
+                    std::fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or(working_directory);
                 Some(PathBuf::from(format!("/proc/{pid}/root")))
             }
             (None, None) => None,
         };
         if let Some(directory) = &directory {
-            let metadata = std::fs::metadata(directory).map_err(|error| Error::unreadable(directory, &error))?;
+            let metadata =
+                std::fs::metadata(directory).map_err(|error| Error::unreadable(directory, &error))?;
             if !metadata.is_dir() {
                 return Err(Error::file(directory, "is not a directory, so it cannot be a root"));
             }

@@ -91,22 +91,33 @@ impl Attribute {
     }
 
     pub(super) fn id_of_sample(&self, bytes: &[u8]) -> Option<u64> {
-        let before = if self.has(field::IDENTIFIER) { 0 } else { self.size_of(field::IP | field::TID | field::TIME | field::ADDR) };
+        let before = if self.has(field::IDENTIFIER) {
+            0
+        } else {
+            self.size_of(field::IP | field::TID | field::TIME | field::ADDR)
+        };
         u64_at(bytes, HEADER_SIZE + before).filter(|_| self.has(field::IDENTIFIER | field::ID))
     }
 
     /// The process and the thread, which are -1 where they were not recorded.
     pub(crate) fn thread_of_sample(&self, bytes: &[u8]) -> Option<(i32, i32)> {
-        let ids = if self.has(field::TID) { u64_at(bytes, HEADER_SIZE + self.size_of(field::IDENTIFIER | field::IP))? } else { u64::MAX };
+        let ids = if self.has(field::TID) {
+            u64_at(bytes, HEADER_SIZE + self.size_of(field::IDENTIFIER | field::IP))?
+        } else {
+            u64::MAX
+        };
         Some((ids as i32, (ids >> 32) as i32))
     }
 
     pub(super) fn time_of_sample(&self, bytes: &[u8]) -> Option<u64> {
-        u64_at(bytes, HEADER_SIZE + self.size_of(field::IDENTIFIER | field::IP | field::TID)).filter(|_| self.has(field::TIME))
+        u64_at(bytes, HEADER_SIZE + self.size_of(field::IDENTIFIER | field::IP | field::TID))
+            .filter(|_| self.has(field::TIME))
     }
 
     pub(super) fn time_in_trailer(&self, bytes: &[u8]) -> Option<u64> {
-        let from_end = self.size_of(field::TIME | field::ID | field::STREAM_ID | field::CPU | field::IDENTIFIER);
-        u64_at(bytes, bytes.len().checked_sub(from_end)?).filter(|_| self.has_trailer && self.has(field::TIME))
+        let from_end =
+            self.size_of(field::TIME | field::ID | field::STREAM_ID | field::CPU | field::IDENTIFIER);
+        u64_at(bytes, bytes.len().checked_sub(from_end)?)
+            .filter(|_| self.has_trailer && self.has(field::TIME))
     }
 }

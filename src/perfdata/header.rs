@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::Attribute;
 use super::attribute::field;
 use super::record::{self, Cursor, HEADER_SIZE};
-use super::Attribute;
 use crate::bytes::{slice_at, string_at, u16_at, u32_at, u64_at};
 
 const FEATURE_BUILD_IDS: u64 = 2;
@@ -23,7 +23,8 @@ pub(crate) struct BuildId(pub(crate) Vec<u8>);
 impl BuildId {
     pub(crate) fn matches(&self, id: Option<&[u8]>) -> bool {
         const RECORDED: usize = 20;
-        id.and_then(|id| self.0.strip_prefix(&id[..id.len().min(RECORDED)])).is_some_and(|padding| padding.iter().all(|&byte| byte == 0))
+        id.and_then(|id| self.0.strip_prefix(&id[..id.len().min(RECORDED)]))
+            .is_some_and(|padding| padding.iter().all(|&byte| byte == 0))
     }
 }
 
@@ -51,9 +52,15 @@ impl Header {
         }
         let data = u64_at(file, 40)?..u64_at(file, 40)?.checked_add(u64_at(file, 48)?)?;
         // A table of the features' sections follows the data, once perf has finished.
-        let table = usize::try_from(data.end).ok().and_then(|end| file.get(end..)).filter(|_| !data.is_empty()).unwrap_or_default();
+        let table = usize::try_from(data.end)
+            .ok()
+            .and_then(|end| file.get(end..))
+            .filter(|_| !data.is_empty())
+            .unwrap_or_default();
         let features = u64_at(file, 72)?;
-        for (feature, entry) in (0..64).filter(|bit| features >> bit & 1 == 1).zip(table.chunks_exact(SECTION_SIZE)) {
+        for (feature, entry) in
+            (0..64).filter(|bit| features >> bit & 1 == 1).zip(table.chunks_exact(SECTION_SIZE))
+        {
             section(entry, 0).and_then(|content| header.add_feature(feature, content));
         }
         Some((header, data))
@@ -64,10 +71,14 @@ impl Header {
         const UPDATE_NAME: u64 = 2;
         let body = &bytes[HEADER_SIZE..];
         let mut absorb = || match record::kind(bytes) {
-            record::ATTRIBUTE if self.attributes.len() < MAX_EVENTS => self.add_attribute(body, body.get(u32_at(body, 4)? as usize..)?),
+            record::ATTRIBUTE if self.attributes.len() < MAX_EVENTS => {
+                self.add_attribute(body, body.get(u32_at(body, 4)? as usize..)?)
+            }
             record::BUILD_ID => self.add_build_id(bytes),
             record::FEATURE => self.add_feature(u64_at(body, 0)?, &body[8..]),
-            record::EVENT_UPDATE if u64_at(body, 0)? == UPDATE_NAME => self.name_event(*self.attribute_by_id.get(&u64_at(body, 8)?)?, string_at(body, 16)?),
+            record::EVENT_UPDATE if u64_at(body, 0)? == UPDATE_NAME => {
+                self.name_event(*self.attribute_by_id.get(&u64_at(body, 8)?)?, string_at(body, 16)?)
+            }
             _ => None,
         };
         absorb();
@@ -77,7 +88,8 @@ impl Header {
         const MAX_IDS: usize = 1 << 20;
         let (index, room) = (self.attributes.len(), MAX_IDS.saturating_sub(self.attribute_by_id.len()));
         self.attributes.push(Arc::new(Attribute::parse(bytes)?));
-        self.attribute_by_id.extend(ids.as_chunks().0.iter().take(room).map(|id| (u64::from_le_bytes(*id), index)));
+        self.attribute_by_id
+            .extend(ids.as_chunks().0.iter().take(room).map(|id| (u64::from_le_bytes(*id), index)));
         Some(())
     }
 
@@ -91,7 +103,9 @@ impl Header {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         match feature {
             FEATURE_MACHINE => self.machine = Some(text(cursor.counted_string()?)),
-            FEATURE_RELEASE => self.release = Some(text(cursor.counted_string()?)).filter(|release| !release.contains('/')),
+            FEATURE_RELEASE => {
+                self.release = Some(text(cursor.counted_string()?)).filter(|release| !release.contains('/'))
+            }
             FEATURE_BUILD_IDS => loop {
                 self.add_build_id(cursor.bytes(u16_at(cursor.0, 6)?.into())?)?;
             },
@@ -129,7 +143,10 @@ impl Header {
 
     pub(super) fn time_of_other(&self, bytes: &[u8]) -> Option<u64> {
         let first = self.attributes.first()?;
-        let identified = || self.attribute_by_id.get(&u64_at(bytes, bytes.len() - 8).filter(|_| first.has(field::IDENTIFIER))?);
+        let identified = || {
+            self.attribute_by_id
+                .get(&u64_at(bytes, bytes.len() - 8).filter(|_| first.has(field::IDENTIFIER))?)
+        };
         identified().map_or(first, |&index| &self.attributes[index]).time_in_trailer(bytes)
     }
 }

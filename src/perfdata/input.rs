@@ -30,11 +30,15 @@ impl Source {
         let real = if is_stdin { Path::new("/dev/stdin") } else { path };
         match std::fs::metadata(real) {
             Ok(metadata) if metadata.is_file() && metadata.len() > 0 => {
-                store::map(&store::open_regular(real)?.0).map(Self::Mapped).map_err(|error| Error::unreadable(path, &error))
+                store::map(&store::open_regular(real)?.0)
+                    .map(Self::Mapped)
+                    .map_err(|error| Error::unreadable(path, &error))
             }
             _ if is_stdin => Ok(Self::Stream(None)),
             Ok(metadata) if metadata.is_file() => Err(Error::file(path, "is empty; record it again")),
-            Ok(metadata) if std::os::unix::fs::FileTypeExt::is_fifo(&metadata.file_type()) => Ok(Self::Stream(Some(path.into()))),
+            Ok(metadata) if std::os::unix::fs::FileTypeExt::is_fifo(&metadata.file_type()) => {
+                Ok(Self::Stream(Some(path.into())))
+            }
             _ => Err(store::open_regular(path).err().unwrap_or_else(|| Error::file(path, NOT_PERF_DATA))),
         }
     }
@@ -58,18 +62,31 @@ impl<'m> Input<'m> {
         let bytes = match source {
             Source::Mapped(mapping) => Bytes::Mapped { mapping, end: mapping.len(), released: 0 },
             Source::Stream(None) => Bytes::Stream(Box::new(BufReader::with_capacity(1 << 20, io::stdin()))),
-            Source::Stream(Some(path)) => Bytes::Stream(Box::new(BufReader::with_capacity(1 << 20, store::open_stream(path).map_err(|_| "cannot be opened")?))),
+            Source::Stream(Some(path)) => Bytes::Stream(Box::new(BufReader::with_capacity(
+                1 << 20,
+                store::open_stream(path).map_err(|_| "cannot be opened")?,
+            ))),
         };
         let mut input = Self { bytes, position: 0, inflater: None, problem: None };
         let start = input.take(PIPE_HEADER_SIZE as usize).ok_or(NOT_PERF_DATA)?;
         match (&start[..8], u64_at(&start, 8), &mut input.bytes) {
-            (b"2ELIFREP", ..) => Err("was recorded on a big-endian machine; probeaddr supports ppc64le, x86-64 and i386".into()),
+            (b"2ELIFREP", ..) => {
+                Err("was recorded on a big-endian machine; probeaddr supports ppc64le, x86-64 and i386"
+                    .into())
+            }
             (MAGIC, Some(PIPE_HEADER_SIZE), _) => Ok((Header::default(), input)),
-            (MAGIC, _, Bytes::Stream(_)) => Err("is a pipe that holds a recording made for a file; name that file, or record with `-o -`".into()),
+            (MAGIC, _, Bytes::Stream(_)) => {
+                Err("is a pipe that holds a recording made for a file; name that file, or record with `-o -`"
+                    .into())
+            }
             (MAGIC, _, Bytes::Mapped { mapping, end, .. }) => {
-                let (header, data) = Header::parse_file(mapping).ok_or("is truncated or damaged in its header; record it again")?;
+                let (header, data) = Header::parse_file(mapping)
+                    .ok_or("is truncated or damaged in its header; record it again")?;
                 if data.is_empty() || data.end > mapping.len() as u64 {
-                    input.problem = Some("is truncated or still being written, so it lacks its last samples and its build ids".into());
+                    input.problem = Some(
+                        "is truncated or still being written, so it lacks its last samples and its build ids"
+                            .into(),
+                    );
                 } else {
                     *end = data.end as usize;
                 }
@@ -81,12 +98,17 @@ impl<'m> Input<'m> {
     }
 
     pub(super) fn progress(&self) -> (u64, Option<u64>) {
-        (self.position as u64, if let Bytes::Mapped { end, .. } = self.bytes { Some(end as u64) } else { None })
+        (
+            self.position as u64,
+            if let Bytes::Mapped { end, .. } = self.bytes { Some(end as u64) } else { None },
+        )
     }
 
     fn take(&mut self, length: usize) -> Option<RecordBytes<'m>> {
         let taken = match &mut self.bytes {
-            Bytes::Mapped { mapping, end, .. } => Cow::Borrowed(slice_at(&mapping[..*end], self.position as u64, length as u64)?),
+            Bytes::Mapped { mapping, end, .. } => {
+                Cow::Borrowed(slice_at(&mapping[..*end], self.position as u64, length as u64)?)
+            }
             Bytes::Stream(stream) => {
                 let mut bytes = vec![0; length];
                 stream.read_exact(&mut bytes).ok()?;
@@ -99,8 +121,12 @@ impl<'m> Input<'m> {
 
     fn skip(&mut self, length: u64) {
         match &mut self.bytes {
-            Bytes::Mapped { end, .. } => self.position = self.position.saturating_add(length as usize).min(*end),
-            Bytes::Stream(stream) => self.position += io::copy(&mut stream.take(length), &mut io::sink()).unwrap_or(0) as usize,
+            Bytes::Mapped { end, .. } => {
+                self.position = self.position.saturating_add(length as usize).min(*end)
+            }
+            Bytes::Stream(stream) => {
+                self.position += io::copy(&mut stream.take(length), &mut io::sink()).unwrap_or(0) as usize
+            }
         }
     }
 
@@ -112,10 +138,14 @@ impl<'m> Input<'m> {
     fn next_stored(&mut self) -> Option<RecordBytes<'m>> {
         let start = self.position;
         let header = self.take(HEADER_SIZE)?;
-        let Some(rest) = u16_at(&header, 6).and_then(|size| usize::from(size).checked_sub(HEADER_SIZE)) else {
-            return self.stop(format!("has a damaged record at byte {start}, so what follows that is left out"));
+        let Some(rest) = u16_at(&header, 6).and_then(|size| usize::from(size).checked_sub(HEADER_SIZE))
+        else {
+            return self
+                .stop(format!("has a damaged record at byte {start}, so what follows that is left out"));
         };
-        let Some(body) = self.take(rest) else { return self.stop("is truncated, so it lacks its last samples".into()) };
+        let Some(body) = self.take(rest) else {
+            return self.stop("is truncated, so it lacks its last samples".into());
+        };
         match &mut self.bytes {
             Bytes::Mapped { mapping, released, .. } => {
                 store::release_behind(mapping, released, start);
@@ -129,7 +159,12 @@ impl<'m> Input<'m> {
         loop {
             match self.inflater.as_mut().map(Inflater::next_record) {
                 Some(Ok(Some(bytes))) => return Some(Cow::Owned(bytes)),
-                Some(Err(_)) => return self.stop(format!("has damaged compressed data before byte {}, so what follows that is left out", self.position)),
+                Some(Err(_)) => {
+                    return self.stop(format!(
+                        "has damaged compressed data before byte {}, so what follows that is left out",
+                        self.position
+                    ));
+                }
                 Some(Ok(None)) | None => {}
             }
             let bytes = self.next_stored()?;
@@ -146,14 +181,25 @@ impl<'m> Input<'m> {
                 record::COMPRESSED => HEADER_SIZE..bytes.len(),
                 record::COMPRESSED_PADDED => {
                     let start = bytes.len().min(HEADER_SIZE + 8);
-                    start..bytes.len().min(start.saturating_add(u64_at(&bytes, HEADER_SIZE).unwrap_or(0) as usize))
+                    start
+                        ..bytes
+                            .len()
+                            .min(start.saturating_add(u64_at(&bytes, HEADER_SIZE).unwrap_or(0) as usize))
                 }
                 _ => return Some(bytes),
             };
             if self.inflater.is_none() {
-                self.inflater = Some(Inflater { decoder: Decoder::new().ok()?, packed: Cow::Borrowed(&[]), unread: 0..0, expanded: Vec::new(), start: 0 });
+                self.inflater = Some(Inflater {
+                    decoder: Decoder::new().ok()?,
+                    packed: Cow::Borrowed(&[]),
+                    unread: 0..0,
+                    expanded: Vec::new(),
+                    start: 0,
+                });
             }
-            self.inflater.iter_mut().for_each(|inflater| (inflater.packed, inflater.unread) = (bytes.clone(), payload.clone()));
+            self.inflater
+                .iter_mut()
+                .for_each(|inflater| (inflater.packed, inflater.unread) = (bytes.clone(), payload.clone()));
         }
     }
 }

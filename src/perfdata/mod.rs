@@ -63,7 +63,11 @@ impl<'m> Reader<'m> {
             record::FINISHED_ROUND => self.queue.end_round(),
             record::FIRST_OF_PERF.. => self.header.absorb(&bytes),
             record::SAMPLE => match self.header.attribute_of_sample(&bytes) {
-                Some(index) => self.queue.push(self.header.attributes[index].time_of_sample(&bytes), weight, Record::Sample(bytes, index)),
+                Some(index) => self.queue.push(
+                    self.header.attributes[index].time_of_sample(&bytes),
+                    weight,
+                    Record::Sample(bytes, index),
+                ),
                 None => self.damaged += 1,
             },
             _ => self.queue.push(self.header.time_of_other(&bytes), weight, Record::Other(bytes)),

@@ -112,8 +112,19 @@ impl<'r> RawSample<'r> {
         const ABI_32: u64 = 1;
         let mut cursor = Cursor(record.get(HEADER_SIZE..)?);
         let mut word = |field| if attribute.has(field) { cursor.u64().map(Some) } else { Some(None) };
-        let (_, address, ids, time) = (word(field::IDENTIFIER)?, word(field::IP)?, word(field::TID)?.unwrap_or(u64::MAX), word(field::TIME)?);
-        let (_, _, _, cpu, period) = (word(field::ADDR)?, word(field::ID)?, word(field::STREAM_ID)?, word(field::CPU)?, word(field::PERIOD)?);
+        let (_, address, ids, time) = (
+            word(field::IDENTIFIER)?,
+            word(field::IP)?,
+            word(field::TID)?.unwrap_or(u64::MAX),
+            word(field::TIME)?,
+        );
+        let (_, _, _, cpu, period) = (
+            word(field::ADDR)?,
+            word(field::ID)?,
+            word(field::STREAM_ID)?,
+            word(field::CPU)?,
+            word(field::PERIOD)?,
+        );
         let mut sample = Self {
             context: match u16_at(record, 4)? & 7 {
                 1 => Context::Kernel,
@@ -141,10 +152,13 @@ impl<'r> RawSample<'r> {
             cursor.u32().and_then(|size| cursor.bytes(size.into()))?;
         }
         if attribute.has(field::BRANCH_STACK) {
-            sample.hardware_stack = Some(branches(&mut cursor, attribute.branch_type)?).filter(|_| attribute.has_hardware_stack());
+            sample.hardware_stack = Some(branches(&mut cursor, attribute.branch_type)?)
+                .filter(|_| attribute.has_hardware_stack());
         }
         if let abi @ 1.. = if attribute.has(field::REGS_USER) { cursor.u64()? } else { 0 } {
-            sample.registers = Some((cursor.words(attribute.register_mask.count_ones().into())?, abi == ABI_32)).filter(|_| attribute.has(field::STACK_USER));
+            sample.registers =
+                Some((cursor.words(attribute.register_mask.count_ones().into())?, abi == ABI_32))
+                    .filter(|_| attribute.has(field::STACK_USER));
         }
         if let size @ 1.. = if attribute.has(field::STACK_USER) { cursor.u64()? } else { 0 } {
             let (copy, used) = (cursor.bytes(size)?, cursor.u64()?);
@@ -184,10 +198,24 @@ pub(crate) struct MappedFile<'r> {
 /// A record that changes what later samples mean.
 pub(crate) enum Change<'r> {
     Mapped(MappedFile<'r>),
-    Named { pid: i32, tid: i32, name: &'r [u8], is_exec: bool },
+    Named {
+        pid: i32,
+        tid: i32,
+        name: &'r [u8],
+        is_exec: bool,
+    },
     /// `is_real` is false for the records that perf makes up for threads that were there before it.
-    Forked { pid: i32, parent_pid: i32, tid: i32, parent_tid: i32, is_real: bool },
-    Exited { pid: i32, tid: i32 },
+    Forked {
+        pid: i32,
+        parent_pid: i32,
+        tid: i32,
+        parent_tid: i32,
+        is_real: bool,
+    },
+    Exited {
+        pid: i32,
+        tid: i32,
+    },
     Lost(u64),
     Nothing,
 }
@@ -199,8 +227,16 @@ impl<'r> Change<'r> {
         let (flags, body) = (u16_at(record, 4)?, record.get(HEADER_SIZE..)?);
         let id = |index: usize| u32_at(body, 4 * index).map(|id| id as i32);
         let mapped = |name_at, build_id| {
-            let (start, length, offset) = (RuntimeAddress(u64_at(body, 8)?), u64_at(body, 16)?, FileOffset(u64_at(body, 24)?));
-            Some(Self::Mapped(MappedFile { pid: id(0)?, start, length, offset, name: string_at(body, name_at)?, build_id }))
+            let (start, length, offset) =
+                (RuntimeAddress(u64_at(body, 8)?), u64_at(body, 16)?, FileOffset(u64_at(body, 24)?));
+            Some(Self::Mapped(MappedFile {
+                pid: id(0)?,
+                start,
+                length,
+                offset,
+                name: string_at(body, name_at)?,
+                build_id,
+            }))
         };
         match kind(record) {
             MMAP => mapped(32, None),
@@ -209,8 +245,19 @@ impl<'r> Change<'r> {
                 mapped(64, Some(BuildId(build_id.into())).filter(|id| !id.0.is_empty()))
             }
             MMAP2 => mapped(64, None),
-            COMM => Some(Self::Named { pid: id(0)?, tid: id(1)?, name: string_at(body, 8)?, is_exec: flags & IS_EXEC != 0 }),
-            FORK => Some(Self::Forked { pid: id(0)?, parent_pid: id(1)?, tid: id(2)?, parent_tid: id(3)?, is_real: flags & IS_EXEC == 0 }),
+            COMM => Some(Self::Named {
+                pid: id(0)?,
+                tid: id(1)?,
+                name: string_at(body, 8)?,
+                is_exec: flags & IS_EXEC != 0,
+            }),
+            FORK => Some(Self::Forked {
+                pid: id(0)?,
+                parent_pid: id(1)?,
+                tid: id(2)?,
+                parent_tid: id(3)?,
+                is_real: flags & IS_EXEC == 0,
+            }),
             EXIT => Some(Self::Exited { pid: id(0)?, tid: id(2)? }),
             LOST => Some(Self::Lost(u64_at(body, 8)?)),
             _ => Some(Self::Nothing),

@@ -23,23 +23,47 @@ pub(super) struct Draft<'a> {
 }
 
 /// The refusals that another offset in the same function may escape.
-const OF_THE_OFFSET: &[Code] = &[Code::OutsideFunction, Code::NotCode, Code::MidInstruction, Code::Instruction, Code::AtomicSequence, Code::PatchedSite];
+const OF_THE_OFFSET: &[Code] = &[
+    Code::OutsideFunction,
+    Code::NotCode,
+    Code::MidInstruction,
+    Code::Instruction,
+    Code::AtomicSequence,
+    Code::PatchedSite,
+];
 
 impl<'a> Draft<'a> {
-    pub(super) fn new(target: &Target<'a>, checker: &mut Checker<'_, 'a>, mut site: Site<'a>, spec: &ProbeSpec, options: &Options) -> Self {
+    pub(super) fn new(
+        target: &Target<'a>,
+        checker: &mut Checker<'_, 'a>,
+        mut site: Site<'a>,
+        spec: &ProbeSpec,
+        options: &Options,
+    ) -> Self {
         let trigger = spec.trigger;
-        let wants_variables = [crate::spec::Argument { name: None, operand: crate::spec::Operand::Variables, cast: None }];
-        move_past_prologue(target, &mut site, trigger, if options.detail == Detail::Variables { &wants_variables } else { &spec.arguments });
+        let wants_variables =
+            [crate::spec::Argument { name: None, operand: crate::spec::Operand::Variables, cast: None }];
+        move_past_prologue(
+            target,
+            &mut site,
+            trigger,
+            if options.detail == Detail::Variables { &wants_variables } else { &spec.arguments },
+        );
         let mut findings = std::mem::take(&mut site.findings);
         findings.extend(checker.findings(&site, trigger));
         findings.extend(check_build(target, &site));
         if options.unchecked {
             // Without the code there is no exit to put a probe on.
-            findings.iter_mut().filter(|finding| finding.code != Code::NoDebugInfo).for_each(|finding| finding.severity = Severity::Warning);
+            findings
+                .iter_mut()
+                .filter(|finding| finding.code != Code::NoDebugInfo)
+                .for_each(|finding| finding.severity = Severity::Warning);
         }
         let place = match Place::of(target, &site, trigger) {
             // That a place outside the code cannot be named goes without saying.
-            Err(_) if findings.iter().any(|finding| finding.is_error() && finding.code == Code::NotCode) => None,
+            Err(_) if findings.iter().any(|finding| finding.is_error() && finding.code == Code::NotCode) => {
+                None
+            }
             place => place.map_err(|finding| findings.push(finding)).ok(),
         };
         if place.as_ref().is_some_and(|place| !place.is_by_name()) {
@@ -62,7 +86,14 @@ impl<'a> Draft<'a> {
     }
 
     pub(super) fn offer_remedy(&mut self, checker: &mut Checker<'_, 'a>) {
-        let Some(index) = self.site.findings.iter().position(|finding| finding.is_error() && OF_THE_OFFSET.contains(&finding.code)) else { return };
+        let Some(index) = self
+            .site
+            .findings
+            .iter()
+            .position(|finding| finding.is_error() && OF_THE_OFFSET.contains(&finding.code))
+        else {
+            return;
+        };
         self.shows_code = true;
         if let Some(clause) = checker.nearest_good(&self.site, self.trigger) {
             self.site.findings[index].message += &format!("; {clause}");
@@ -71,15 +102,27 @@ impl<'a> Draft<'a> {
 
     pub(super) fn define(&mut self, namer: &mut EventNamer, destination: Destination) {
         let Some(place) = self.place.clone().filter(|_| self.is_accepted()) else { return };
-        let (arch, kind, fields) = (Architecture(self.site.binary.arch), self.kind(), std::mem::take(&mut self.fields));
-        let definition = Definition { arch, kind, event: namer.name(&self.group, &self.wish, kind, &fields), place, fields };
+        let (arch, kind, fields) =
+            (Architecture(self.site.binary.arch), self.kind(), std::mem::take(&mut self.fields));
+        let definition = Definition {
+            arch,
+            kind,
+            event: namer.name(&self.group, &self.wish, kind, &fields),
+            place,
+            fields,
+        };
         match definition.text(destination) {
             Ok(_) => self.definition = Some(definition),
             Err(finding) => self.site.findings.push(finding),
         }
     }
 
-    pub(super) fn finish(self, target: &Target<'a>, checker: &mut Checker<'_, 'a>, options: &Options) -> Probe {
+    pub(super) fn finish(
+        self,
+        target: &Target<'a>,
+        checker: &mut Checker<'_, 'a>,
+        options: &Options,
+    ) -> Probe {
         let (site, binary) = (&self.site, &self.site.binary);
         let holder = site.holder().or_else(|| site.function.clone()).and_then(|function| function.symbol);
         let dwarf = (options.detail != Detail::Plain).then(|| binary.dwarf().ok()).flatten();
@@ -90,13 +133,25 @@ impl<'a> Draft<'a> {
             Route::Inlined(_) => (innermost(), true),
             Route::Offset => (innermost(), frames.len() > 1),
             // A function may start with the code of another, which is not what was asked for.
-            Route::Function | Route::Implementation => (frames.last().and_then(|frame| frame.line.clone()), false),
+            Route::Function | Route::Implementation => {
+                (frames.last().and_then(|frame| frame.line.clone()), false)
+            }
             Route::Exit | Route::Marker(_) => (innermost(), false),
         };
         let is_explained = options.detail == Detail::Explanation;
         let is_by_name = self.place.as_ref().is_some_and(Place::is_by_name);
         let explanation = is_explained.then(|| Explanation {
-            frames: frames.iter().map(|frame| InlineFrame { function: frame.function.as_deref().or(holder.map(|symbol| symbol.name)).map(String::from), line: frame.line.clone() }).collect(),
+            frames: frames
+                .iter()
+                .map(|frame| InlineFrame {
+                    function: frame
+                        .function
+                        .as_deref()
+                        .or(holder.map(|symbol| symbol.name))
+                        .map(String::from),
+                    line: frame.line.clone(),
+                })
+                .collect(),
             unwind_rule: binary.rule_at(site.address).map(|rule| rule.describe(binary.facts())),
             checks: checker.verdicts(site, self.trigger),
         });
@@ -105,18 +160,27 @@ impl<'a> Draft<'a> {
             symbol: holder.map(|symbol| symbol.name.into()),
             offset: holder.map(|symbol| site.address.since(symbol.address)),
             address: binary.shown_address(site.address),
-            file_offset: binary.elf.as_ref().filter(|_| !binary.is_kernel_code()).and_then(|elf| elf.file_offset(site.address)),
+            file_offset: binary
+                .elf
+                .as_ref()
+                .filter(|_| !binary.is_kernel_code())
+                .and_then(|elf| elf.file_offset(site.address)),
             entry: site.entry,
             is_inlined,
             source,
             reason: (options.detail != Detail::Plain).then(|| self.reason(holder.map(|symbol| symbol.name))),
-            excerpt: if is_explained || self.shows_code { excerpt(site, is_by_name, if is_explained { 4 } else { 2 }) } else { Vec::new() },
+            excerpt: if is_explained || self.shows_code {
+                excerpt(site, is_by_name, if is_explained { 4 } else { 2 })
+            } else {
+                Vec::new()
+            },
             variables: Vec::new(),
             explanation,
             definition: None,
             findings: Vec::new(),
         };
-        let variables = (options.detail == Detail::Variables).then(|| Fetcher::new(target, site, self.trigger).visible_variables());
+        let variables = (options.detail == Detail::Variables)
+            .then(|| Fetcher::new(target, site, self.trigger).visible_variables());
         (probe.definition, probe.findings) = (self.definition, self.site.findings);
         match variables {
             Some(Ok(variables)) => probe.variables = variables,
@@ -132,13 +196,19 @@ impl<'a> Draft<'a> {
     /// Why the site is where it is.
     fn reason(&self, holder: Option<&str>) -> String {
         let (site, holder) = (&self.site, crate::symbols::demangle(holder.unwrap_or("an unnamed function")));
-        let has_two_entries = site.function.as_ref().is_some_and(|function| site.binary.local_entry(function) != Some(probeaddr_arch::LocalEntry::None));
+        let has_two_entries = site.function.as_ref().is_some_and(|function| {
+            site.binary.local_entry(function) != Some(probeaddr_arch::LocalEntry::None)
+        });
         let entry = match site.entry {
-            Some(Entry::Local) => format!("the local entry of {holder}, from st_other, which every call reaches"),
+            Some(Entry::Local) => {
+                format!("the local entry of {holder}, from st_other, which every call reaches")
+            }
             Some(Entry::Kernel) => format!("{holder}, whose local entry the kernel will find"),
             Some(Entry::Assumed) => format!("where the local entry of {holder} usually is"),
             Some(Entry::Prologue) => format!("past the prologue of {holder}, which stores its arguments"),
-            _ if has_two_entries && self.trigger == Trigger::Return => format!("the global entry of {holder}: a return probe is not moved"),
+            _ if has_two_entries && self.trigger == Trigger::Return => {
+                format!("the global entry of {holder}: a return probe is not moved")
+            }
             _ if has_two_entries => format!("the global entry of {holder}"),
             _ => format!("the entry of {holder}"),
         };
@@ -148,9 +218,14 @@ impl<'a> Draft<'a> {
             Route::Offset => format!("an explicit place in {holder}, which is never moved"),
             Route::Inlined(copy) => {
                 let call = site.binary.dwarf().ok().and_then(|dwarf| dwarf.call_line(*copy));
-                format!("a copy inlined into {holder}{}", call.map(|line| format!(" at {line}")).unwrap_or_default())
+                format!(
+                    "a copy inlined into {holder}{}",
+                    call.map(|line| format!(" at {line}")).unwrap_or_default()
+                )
             }
-            Route::Line { line, is_inlined, .. } => format!("the start of {line}, {} {holder}", if *is_inlined { "inlined into" } else { "in" }),
+            Route::Line { line, is_inlined, .. } => {
+                format!("the start of {line}, {} {holder}", if *is_inlined { "inlined into" } else { "in" })
+            }
             Route::Exit => format!("an instruction that leaves {holder}"),
             Route::Marker(marker) => format!("the marker {}:{} in {holder}", marker.provider, marker.name),
         }

@@ -29,17 +29,30 @@ pub struct ListedFunction {
 
 /// The functions that a spec's name or glob matches, in order of address. Without a spec, all
 /// functions and markers.
-pub fn list_functions(target: &Target<'_>, spec: Option<&str>, options: &Options) -> Result<Vec<ListedFunction>, Finding> {
+pub fn list_functions(
+    target: &Target<'_>,
+    spec: Option<&str>,
+    options: &Options,
+) -> Result<Vec<ListedFunction>, Finding> {
     let resolver = options.resolver(target);
     let parsed = resolver.parse(spec.unwrap_or("*"))?;
     let mut listed = Vec::new();
     let markers = match &parsed.point {
         Point::Marker { provider, name } => resolver.markers(provider, name)?,
-        Point::Address { .. } => return Err(Finding::error(Code::BadSpec, "-F takes a name or a glob; for an address, use --explain")),
+        Point::Address { .. } => {
+            return Err(Finding::error(
+                Code::BadSpec,
+                "-F takes a name or a glob; for an address, use --explain",
+            ));
+        }
         Point::Named(named) => {
             for binary in target.binaries(named.module.as_deref(), Some(&named.name))? {
                 let symbols = matching_symbols(&binary, &named.name);
-                listed.extend(map_all(symbols, || Checker::new(target), |checker, symbol| function(resolver, checker, &binary, &symbol, parsed.trigger)));
+                listed.extend(map_all(
+                    symbols,
+                    || Checker::new(target),
+                    |checker, symbol| function(resolver, checker, &binary, &symbol, parsed.trigger),
+                ));
             }
             if named.name == "*" { resolver.markers("*", "*").unwrap_or_default() } else { Vec::new() }
         }
@@ -48,26 +61,53 @@ pub fn list_functions(target: &Target<'_>, spec: Option<&str>, options: &Options
     listed.extend(markers.iter().filter_map(|site| {
         let crate::resolve::Route::Marker(marker) = &site.route else { return None };
         let spec = format!("%sdt_{}:{}", marker.provider, marker.name);
-        Some(ListedFunction { spec, address: Some(site.address), local_entry: None, refusal: refusal(target, &mut checker, site, Trigger::Reach) })
+        Some(ListedFunction {
+            spec,
+            address: Some(site.address),
+            local_entry: None,
+            refusal: refusal(target, &mut checker, site, Trigger::Reach),
+        })
     }));
     if listed.is_empty() {
-        let none = Finding::error(Code::NotFound, "it has no symbol, only inlined copies; -L lists their lines");
+        let none =
+            Finding::error(Code::NotFound, "it has no symbol, only inlined copies; -L lists their lines");
         return Err(resolver.resolve(&parsed).err().unwrap_or(none));
     }
     Ok(listed)
 }
 
-fn refusal<'a>(target: &Target<'a>, checker: &mut Checker<'_, 'a>, site: &Site<'a>, trigger: Trigger) -> Option<Finding> {
+fn refusal<'a>(
+    target: &Target<'a>,
+    checker: &mut Checker<'_, 'a>,
+    site: &Site<'a>,
+    trigger: Trigger,
+) -> Option<Finding> {
     let findings = site.findings.iter().cloned().chain(checker.findings(site, trigger));
     findings.chain(Place::of(target, site, trigger).err()).find(Finding::is_error)
 }
 
-fn function<'a>(resolver: Resolver<'_, 'a>, checker: &mut Checker<'_, 'a>, binary: &Arc<Binary<'a>>, symbol: &Symbol<'a>, trigger: Trigger) -> ListedFunction {
+fn function<'a>(
+    resolver: Resolver<'_, 'a>,
+    checker: &mut Checker<'_, 'a>,
+    binary: &Arc<Binary<'a>>,
+    symbol: &Symbol<'a>,
+    trigger: Trigger,
+) -> ListedFunction {
     let sites = resolver.symbol_sites(binary, symbol, trigger, String::new());
-    let refusals: Option<Vec<_>> = sites.iter().map(|site| refusal(resolver.target, checker, site, trigger)).collect();
-    let local_entry = Some(binary.common_entry(&binary.function_of(symbol))).filter(|&entry| entry != symbol.address);
-    let module = binary.module().filter(|_| !Arc::ptr_eq(binary, &resolver.target.main)).map(|name| format!("{name}:")).unwrap_or_default();
-    let version = if let Origin::Version { name, is_default: false } = symbol.origin { format!("@{name}") } else { String::new() };
+    let refusals: Option<Vec<_>> =
+        sites.iter().map(|site| refusal(resolver.target, checker, site, trigger)).collect();
+    let local_entry =
+        Some(binary.common_entry(&binary.function_of(symbol))).filter(|&entry| entry != symbol.address);
+    let module = binary
+        .module()
+        .filter(|_| !Arc::ptr_eq(binary, &resolver.target.main))
+        .map(|name| format!("{name}:"))
+        .unwrap_or_default();
+    let version = if let Origin::Version { name, is_default: false } = symbol.origin {
+        format!("@{name}")
+    } else {
+        String::new()
+    };
     ListedFunction {
         spec: format!("{module}{}{version}", spelling(symbol.name)),
         address: binary.shown_address(symbol.address),
@@ -80,9 +120,16 @@ fn function<'a>(resolver: Resolver<'_, 'a>, checker: &mut Checker<'_, 'a>, binar
 fn spelling(symbol: &str) -> String {
     let pretty = demangle(source_name(symbol));
     let finds_it = || {
-        let is_whole = |spec: ProbeSpec| spec.arguments.is_empty() && spec.point == Point::Named(Named::entry(&pretty)) && spec.trigger == Trigger::Reach;
+        let is_whole = |spec: ProbeSpec| {
+            spec.arguments.is_empty()
+                && spec.point == Point::Named(Named::entry(&pretty))
+                && spec.trigger == Trigger::Reach
+        };
         let query = NameQuery::new(&pretty);
-        ProbeSpec::parse(&pretty, |_| false).is_ok_and(is_whole) && !query.is_glob() && query.matches_symbol(symbol) && printable(&pretty) == pretty
+        ProbeSpec::parse(&pretty, |_| false).is_ok_and(is_whole)
+            && !query.is_glob()
+            && query.matches_symbol(symbol)
+            && printable(&pretty) == pretty
     };
     if crate::symbols::is_mangled(symbol) && finds_it() { pretty.into() } else { symbol.into() }
 }

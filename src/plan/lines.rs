@@ -42,18 +42,30 @@ pub struct ListedLine {
 fn split_range(spec: &str) -> (&str, RangeInclusive<u32>) {
     let parse = |text: &str| match (text.split_once('-'), text.split_once('+')) {
         (Some((first, last)), _) => Some(first.parse().ok()?..=last.parse().ok()?),
-        (_, Some((first, count))) => first.parse().ok().zip(count.parse::<u32>().ok()).map(|(first, count): (u32, _)| first..=first.saturating_add(count.saturating_sub(1))),
+        (_, Some((first, count))) => first
+            .parse()
+            .ok()
+            .zip(count.parse::<u32>().ok())
+            .map(|(first, count): (u32, _)| first..=first.saturating_add(count.saturating_sub(1))),
         _ => Some(text.parse().ok()?..=u32::MAX),
     };
-    spec.rsplit_once(':').and_then(|(name, range)| Some((name, parse(range)?))).unwrap_or((spec, 0..=u32::MAX))
+    spec.rsplit_once(':')
+        .and_then(|(name, range)| Some((name, parse(range)?)))
+        .unwrap_or((spec, 0..=u32::MAX))
 }
 
 /// Lists `FUNCTION` or `FILE`, or the part of it that `:FIRST`, `:FIRST-LAST` or `:FIRST+COUNT` picks.
 pub fn list_lines(target: &Target<'_>, spec: &str, options: &Options) -> Result<Vec<Listing>, Finding> {
     let resolver = options.resolver(target);
     let (name, range) = split_range(spec.trim());
-    let Some(named) = (if let Point::Named(named) = resolver.parse(name)?.point { Some(named) } else { None }).filter(|named| named.position == Position::Entry) else {
-        return Err(Finding::error(Code::BadSpec, "-L takes a function or a file, and perhaps a range, as in vfs_read:3-9"));
+    let Some(named) =
+        (if let Point::Named(named) = resolver.parse(name)?.point { Some(named) } else { None })
+            .filter(|named| named.position == Position::Entry)
+    else {
+        return Err(Finding::error(
+            Code::BadSpec,
+            "-L takes a function or a file, and perhaps a range, as in vfs_read:3-9",
+        ));
     };
     let binary = target.binaries(named.module.as_deref(), None)?.swap_remove(0);
     let mut checker = Checker::new(target);
@@ -74,14 +86,29 @@ pub fn list_lines(target: &Target<'_>, spec: &str, options: &Options) -> Result<
         let numbers: Vec<u32> = match (&source, scope.declared) {
             (None, _) => scope.with_code.iter().copied().collect(),
             (Some(source), None) => (1..=source.len() as u32).collect(),
-            (Some(source), Some(first)) => (first..=scope.with_code.last().map_or(first, |&last| last.min(source.len() as u32))).collect(),
+            (Some(source), Some(first)) => (first
+                ..=scope.with_code.last().map_or(first, |&last| last.min(source.len() as u32)))
+                .collect(),
         };
-        let line = |number: u32| ListedLine { number: number - base, number_in_file: number, text: text(number), is_probeable: probeable.contains(&number) };
+        let line = |number: u32| ListedLine {
+            number: number - base,
+            number_in_file: number,
+            text: text(number),
+            is_probeable: probeable.contains(&number),
+        };
         let lines = numbers.into_iter().filter(|number| range.contains(&(number - base))).map(line).collect();
-        listings.push(Listing { name: name.into(), file: scope.file.shown.clone(), has_source: source.is_some(), lines });
+        listings.push(Listing {
+            name: name.into(),
+            file: scope.file.shown.clone(),
+            has_source: source.is_some(),
+            lines,
+        });
     }
     if listings.iter().all(|listing| listing.lines.is_empty()) {
-        return Err(Finding::error(Code::NotFound, format!("{name} has no lines in that range; after a function, lines count from its declaration")));
+        return Err(Finding::error(
+            Code::NotFound,
+            format!("{name} has no lines in that range; after a function, lines count from its declaration"),
+        ));
     }
     Ok(listings)
 }

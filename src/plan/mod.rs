@@ -38,7 +38,14 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { entry: EntryChoice::Auto, inlines: true, max_probes: 128, unchecked: false, destination: Destination::Tracefs, detail: Detail::Plain }
+        Self {
+            entry: EntryChoice::Auto,
+            inlines: true,
+            max_probes: 128,
+            unchecked: false,
+            destination: Destination::Tracefs,
+            detail: Detail::Plain,
+        }
     }
 }
 
@@ -64,7 +71,11 @@ impl Options {
 }
 
 /// Applies `work` to each item, in order. A batch uses all cores; a few items start no threads.
-fn map_all<T: Send, State, R: Send>(items: Vec<T>, init: impl Fn() -> State + Sync + Send, work: impl Fn(&mut State, T) -> R + Sync + Send) -> Vec<R> {
+fn map_all<T: Send, State, R: Send>(
+    items: Vec<T>,
+    init: impl Fn() -> State + Sync + Send,
+    work: impl Fn(&mut State, T) -> R + Sync + Send,
+) -> Vec<R> {
     const FEW: usize = 8;
     if items.len() > FEW {
         return items.into_par_iter().map_init(init, work).collect();
@@ -78,18 +89,36 @@ pub fn plan<'a>(target: &Target<'a>, specs: &[impl AsRef<str>], options: &Option
     let resolver = options.resolver(target);
     let parsed: Vec<_> = specs.iter().map(|text| resolver.parse(text.as_ref())).collect();
     prepare(target, &parsed, options);
-    let mut drafts = map_all(parsed.iter().collect(), || Checker::new(target), |checker, spec| draft_spec(target, checker, spec.as_ref().map_err(Finding::clone)?, options));
+    let mut drafts = map_all(
+        parsed.iter().collect(),
+        || Checker::new(target),
+        |checker, spec| draft_spec(target, checker, spec.as_ref().map_err(Finding::clone)?, options),
+    );
 
     let mut namer = EventNamer::default();
-    let accepted = || drafts.iter().flatten().flat_map(|(drafts, _)| drafts).filter(|draft| draft.is_accepted());
+    let accepted =
+        || drafts.iter().flatten().flat_map(|(drafts, _)| drafts).filter(|draft| draft.is_accepted());
     accepted().for_each(|draft| namer.announce(&draft.group, &draft.wish));
     accepted().for_each(|draft| namer.reserve(&draft.group, &draft.wish));
-    drafts.iter_mut().flatten().flat_map(|(drafts, _)| drafts).for_each(|draft| draft.define(&mut namer, options.destination));
+    drafts
+        .iter_mut()
+        .flatten()
+        .flat_map(|(drafts, _)| drafts)
+        .for_each(|draft| draft.define(&mut namer, options.destination));
 
     let outcome = |(): &mut (), (text, drafted): (&str, Result<(Vec<Draft<'a>>, _), Finding>)| {
         let spec = text.trim().into();
         match drafted {
-            Ok((drafts, notes)) => Outcome { spec, probes: map_all(drafts, || Checker::new(target), |checker, draft| draft.finish(target, checker, options)), failure: None, notes },
+            Ok((drafts, notes)) => Outcome {
+                spec,
+                probes: map_all(
+                    drafts,
+                    || Checker::new(target),
+                    |checker, draft| draft.finish(target, checker, options),
+                ),
+                failure: None,
+                notes,
+            },
             Err(finding) => Outcome { spec, probes: Vec::new(), failure: Some(finding), notes: Vec::new() },
         }
     };
@@ -112,15 +141,27 @@ fn prepare(target: &Target<'_>, specs: &[Result<ProbeSpec, Finding>], options: &
     }
 }
 
-fn draft_spec<'a>(target: &Target<'a>, checker: &mut Checker<'_, 'a>, spec: &ProbeSpec, options: &Options) -> Result<(Vec<Draft<'a>>, Vec<String>), Finding> {
+fn draft_spec<'a>(
+    target: &Target<'a>,
+    checker: &mut Checker<'_, 'a>,
+    spec: &ProbeSpec,
+    options: &Options,
+) -> Result<(Vec<Draft<'a>>, Vec<String>), Finding> {
     let resolution = options.resolver(target).resolve(spec)?;
     let mut drafts = match <[_; 1]>::try_from(resolution.sites) {
         Ok([only]) => vec![Draft::new(target, checker, only, spec, options)],
-        Err(sites) => map_all(sites, || Checker::new(target), |checker, site| Draft::new(target, checker, site, spec, options)),
+        Err(sites) => map_all(
+            sites,
+            || Checker::new(target),
+            |checker, site| Draft::new(target, checker, site, spec, options),
+        ),
     };
     let accepted = drafts.iter().filter(|draft| draft.is_accepted()).count();
     if accepted > options.max_probes {
-        let message = format!("it has {accepted} sites, more than the limit of {}; narrow it, or give --max-probes {accepted}", options.max_probes);
+        let message = format!(
+            "it has {accepted} sites, more than the limit of {}; narrow it, or give --max-probes {accepted}",
+            options.max_probes
+        );
         return Err(Finding::error(Code::TooManySites, message));
     }
     // A few refusals are shown in full. Many are only counted.

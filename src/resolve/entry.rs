@@ -60,17 +60,29 @@ pub enum EntryChoice {
 
 impl<'a> Resolver<'_, 'a> {
     /// The site of a probe that names a function and no offset.
-    pub(crate) fn entry_site(&self, binary: &Arc<Binary<'a>>, function: Function<'a>, trigger: Trigger, event: String) -> Site<'a> {
+    pub(crate) fn entry_site(
+        &self,
+        binary: &Arc<Binary<'a>>,
+        function: Function<'a>,
+        trigger: Trigger,
+        event: String,
+    ) -> Site<'a> {
         let moves = match self.entry {
             EntryChoice::Auto => trigger != Trigger::Return,
             EntryChoice::Local => true,
             EntryChoice::Global => false,
         };
-        let kernel_finds_it = || trigger != Trigger::Return && function.symbol.is_some_and(|symbol| self.target.is_unique(binary, &symbol));
+        let kernel_finds_it = || {
+            trigger != Trigger::Return
+                && function.symbol.is_some_and(|symbol| self.target.is_unique(binary, &symbol))
+        };
         let mut findings = Vec::new();
         let (offset, entry) = match binary.local_entry(&function) {
             Some(LocalEntry::Reserved) => {
-                let message = format!("the st_other of {} has a reserved value, so its local entry is unknown; give an offset", function.name());
+                let message = format!(
+                    "the st_other of {} has a reserved value, so its local entry is unknown; give an offset",
+                    function.name()
+                );
                 findings.push(Finding::unverified(message));
                 (0, Entry::Global)
             }
@@ -78,19 +90,31 @@ impl<'a> Resolver<'_, 'a> {
             None if moves && kernel_finds_it() => (0, Entry::Kernel),
             None if moves => {
                 let offset = binary.facts().kernel.assumed_local_entry.unwrap_or(0);
-                let message = format!("a symbol list does not show the local entry, so it is assumed to be at +{offset}; name the vmlinux to be sure");
+                let message = format!(
+                    "a symbol list does not show the local entry, so it is assumed to be at +{offset}; name the vmlinux to be sure"
+                );
                 findings.push(Finding::warning(Code::AssumedEntry, message));
                 (offset, Entry::Assumed)
             }
             _ => (0, Entry::Global),
         };
         let address = function.range.start.plus(offset.into());
-        Site { entry: Some(entry), findings, ..Site::in_function(binary, Some(function), address, Route::Function, event) }
+        Site {
+            entry: Some(entry),
+            findings,
+            ..Site::in_function(binary, Some(function), address, Route::Function, event)
+        }
     }
 
     /// The site of a line or an inlined copy. One that starts its function is a route to that
     /// function's entry like any other, so it moves as a bare function does.
-    pub(crate) fn source_site(&self, binary: &Arc<Binary<'a>>, address: LinkAddress, route: Route<'a>, event: String) -> Site<'a> {
+    pub(crate) fn source_site(
+        &self,
+        binary: &Arc<Binary<'a>>,
+        address: LinkAddress,
+        route: Route<'a>,
+        event: String,
+    ) -> Site<'a> {
         let mut site = Site::new(binary, address, route, event);
         if let Some(function) = site.function.as_ref().filter(|_| self.entry != EntryChoice::Global) {
             site.address = address.max(binary.common_entry(function));
@@ -102,7 +126,11 @@ impl<'a> Resolver<'_, 'a> {
 impl Site<'_> {
     /// Whether the kernel is welcome to move the probe from the symbol to the entry that it finds.
     pub(crate) fn lets_kernel_move_it(&self, trigger: Trigger) -> bool {
-        let has_one_entry = || self.function.as_ref().is_some_and(|function| self.binary.local_entry(function) == Some(LocalEntry::None));
+        let has_one_entry = || {
+            self.function
+                .as_ref()
+                .is_some_and(|function| self.binary.local_entry(function) == Some(LocalEntry::None))
+        };
         match self.entry {
             Some(Entry::Kernel) => true,
             Some(Entry::Global) => trigger == Trigger::Return || has_one_entry(),
@@ -122,12 +150,18 @@ impl Site<'_> {
         let remedy = match (trigger, self.entry) {
             _ if self.address >= local => return None,
             (Trigger::Return, Some(Entry::Global)) => "give --entry local".into(),
-            (_, Some(Entry::Offset)) if function.symbol.is_some() => format!("drop the offset or use {}", function.place(local)),
+            (_, Some(Entry::Offset)) if function.symbol.is_some() => {
+                format!("drop the offset or use {}", function.place(local))
+            }
             (_, Some(Entry::Offset)) => format!("use {local}"),
             _ => "drop --entry global".into(),
         };
-        let remedy = if trigger == Trigger::Return { remedy.replace("drop the offset or ", "") } else { remedy };
-        let message = format!("{} {certainty} before the local entry, so direct calls will not fire it; {remedy} to catch them all", function.place(self.address));
+        let remedy =
+            if trigger == Trigger::Return { remedy.replace("drop the offset or ", "") } else { remedy };
+        let message = format!(
+            "{} {certainty} before the local entry, so direct calls will not fire it; {remedy} to catch them all",
+            function.place(self.address)
+        );
         Some(Finding::warning(Code::MissesLocalCalls, message))
     }
 }

@@ -12,7 +12,10 @@ use crate::target::{Binary, Function};
 /// What a branch does to the function that it is in.
 enum Effect<'a> {
     Stays,
-    Leaves { conditional: bool, is_certain: bool },
+    Leaves {
+        conditional: bool,
+        is_certain: bool,
+    },
     /// It goes on in a cold part.
     Enters(Function<'a>),
 }
@@ -21,9 +24,15 @@ impl<'a> Resolver<'_, 'a> {
     /// The exits of the function that `entry` is the entry of.
     pub(super) fn exits(&self, mut entry: Site<'a>, notes: &mut Vec<String>) -> Vec<Site<'a>> {
         let binary = entry.binary.clone();
-        let Some(function) = entry.function.clone().filter(|_| !entry.findings.iter().any(Finding::is_error)) else { return vec![entry] };
+        let Some(function) = entry.function.clone().filter(|_| !entry.findings.iter().any(Finding::is_error))
+        else {
+            return vec![entry];
+        };
         if binary.code_of(&function).is_none() {
-            entry.findings = vec![Finding::error(Code::NoDebugInfo, "%exit needs the function's code, which a symbol list lacks; name the vmlinux")];
+            entry.findings = vec![Finding::error(
+                Code::NoDebugInfo,
+                "%exit needs the function's code, which a symbol list lacks; name the vmlinux",
+            )];
             return vec![entry];
         }
         let mut parts = vec![function.clone()];
@@ -31,7 +40,8 @@ impl<'a> Resolver<'_, 'a> {
         let family = function.symbol.map_or_else(Vec::new, |own| binary.symbols().family(own.name));
         let is_own = |part: &&&crate::symbols::Symbol<'_>| {
             let own = function.symbol.map_or("", |own| own.name);
-            part.name.strip_prefix(own).is_some_and(|rest| rest.starts_with(".cold")) && family.iter().filter(|each| each.name == own).count() == 1
+            part.name.strip_prefix(own).is_some_and(|rest| rest.starts_with(".cold"))
+                && family.iter().filter(|each| each.name == own).count() == 1
         };
         parts.extend(family.iter().filter(is_own).map(|symbol| binary.function_of(symbol)));
         let mut sites = Vec::new();
@@ -45,28 +55,54 @@ impl<'a> Resolver<'_, 'a> {
                     Effect::Stays => {}
                     Effect::Enters(cold) => parts.push(cold),
                     Effect::Leaves { conditional, is_certain } => {
-                        let mut site = Site::in_function(&binary, Some(part.clone()), address, Route::Exit, entry.event.clone());
+                        let mut site = Site::in_function(
+                            &binary,
+                            Some(part.clone()),
+                            address,
+                            Route::Exit,
+                            entry.event.clone(),
+                        );
                         if conditional {
-                            let message = format!("{} leaves only if its condition holds, but the probe fires either way", part.place(address));
+                            let message = format!(
+                                "{} leaves only if its condition holds, but the probe fires either way",
+                                part.place(address)
+                            );
                             site.findings.push(Finding::warning(Code::ConditionalExit, message));
                         }
                         if !is_certain {
-                            site.findings.push(Finding::unverified(format!("the jump at {} is taken for a tail call, but may stay inside", part.place(address))));
+                            site.findings.push(Finding::unverified(format!(
+                                "the jump at {} is taken for a tail call, but may stay inside",
+                                part.place(address)
+                            )));
                         }
                         sites.push(site);
                     }
                 }
             }
-            if scanned.iter().rfind(|each| each.content == probeaddr_arch::Content::Code).is_some_and(|last| last.flow == Flow::Next && last.kprobe_hazard.is_none()) {
-                notes.push(format!("{} runs on into the code after it, where its exits are not probed", part.name()));
+            if scanned
+                .iter()
+                .rfind(|each| each.content == probeaddr_arch::Content::Code)
+                .is_some_and(|last| last.flow == Flow::Next && last.kprobe_hazard.is_none())
+            {
+                notes.push(format!(
+                    "{} runs on into the code after it, where its exits are not probed",
+                    part.name()
+                ));
             }
         }
         sites
     }
 }
 
-fn effect<'a>(binary: &Binary<'a>, parts: &[Function<'a>], start: LinkAddress, instruction: &Instruction) -> Effect<'a> {
-    let has_no_frame = || binary.rule_at(start.plus(instruction.offset.into())).map(|rule| rule.has_no_frame(binary.facts()));
+fn effect<'a>(
+    binary: &Binary<'a>,
+    parts: &[Function<'a>],
+    start: LinkAddress,
+    instruction: &Instruction,
+) -> Effect<'a> {
+    let has_no_frame = || {
+        binary.rule_at(start.plus(instruction.offset.into())).map(|rule| rule.has_no_frame(binary.facts()))
+    };
     match instruction.flow {
         Flow::Return { conditional } => Effect::Leaves { conditional, is_certain: true },
         Flow::IndirectJump { conditional } => match has_no_frame() {
@@ -83,7 +119,10 @@ fn effect<'a>(binary: &Binary<'a>, parts: &[Function<'a>], start: LinkAddress, i
                 // Without names, a jump that takes the frame along is no tail call.
                 None => has_no_frame() == Some(false) || target > binary.common_entry(other),
             };
-            binary.function_at(target).filter(is_cold).map_or(Effect::Leaves { conditional, is_certain: true }, Effect::Enters)
+            binary
+                .function_at(target)
+                .filter(is_cold)
+                .map_or(Effect::Leaves { conditional, is_certain: true }, Effect::Enters)
         }
         Flow::Next | Flow::Call | Flow::Switch | Flow::Stop => Effect::Stays,
     }

@@ -11,7 +11,10 @@ use super::{Resolver, Route, Site};
 use crate::dwarf::{DieRef, Instance};
 use crate::finding::{Code, Finding};
 use crate::spec::{Named, Qualifier, Trigger};
-use crate::symbols::{NameQuery, Origin, Piece, Symbol, SymbolKind, SymbolTable, demangle, is_mangled, source_name, without_parameters};
+use crate::symbols::{
+    NameQuery, Origin, Piece, Symbol, SymbolKind, SymbolTable, demangle, is_mangled, source_name,
+    without_parameters,
+};
 use crate::target::{Binary, Function};
 use crate::text;
 
@@ -30,52 +33,86 @@ pub(crate) fn matching_symbols<'a>(binary: &Binary<'a>, name: &str) -> Vec<Symbo
     let query = NameQuery::new(name);
     let is_entry = |symbol: &Symbol<'_>| symbol.piece() == Piece::Whole;
     let mut found: Vec<_> = table.family(name).into_iter().copied().collect();
-    found.retain(|symbol| symbol.is_code() && (symbol.name == name || (source_name(name) == name && is_entry(symbol))));
+    found.retain(|symbol| {
+        symbol.is_code() && (symbol.name == name || (source_name(name) == name && is_entry(symbol)))
+    });
     if query.is_glob() && found.is_empty() {
         let wants_pieces = [".cold", ".part", "__pfx_"].iter().any(|piece| name.contains(piece));
         let is_function = |symbol: &Symbol<'_>| match symbol.kind {
-            SymbolKind::Label => symbol.is_global && table.containing(symbol.address).is_some_and(|holder| holder.address == symbol.address),
+            SymbolKind::Label => {
+                symbol.is_global
+                    && table.containing(symbol.address).is_some_and(|holder| holder.address == symbol.address)
+            }
             kind => kind != SymbolKind::Stub,
         };
         let matching = table.code().iter().filter(|symbol| query.matches_symbol(symbol.name));
-        found.extend(matching.filter(|symbol| is_function(symbol) && !symbol.is_boundary() && (wants_pieces || is_entry(symbol))));
+        found.extend(matching.filter(|symbol| {
+            is_function(symbol) && !symbol.is_boundary() && (wants_pieces || is_entry(symbol))
+        }));
     } else if !is_mangled(name) {
-        found.extend(table.mangled().filter(|symbol| symbol.kind != SymbolKind::Stub && query.matches_symbol(symbol.name) && is_entry(symbol)));
+        found.extend(table.mangled().filter(|symbol| {
+            symbol.kind != SymbolKind::Stub && query.matches_symbol(symbol.name) && is_entry(symbol)
+        }));
         found.sort_by_key(|symbol| symbol.address);
     }
     found
 }
 
 /// Keeps the symbols that `@X` or `@@X` means, or the default versions. Returns the file, if it is one.
-fn narrow<'n, 'a>(binary: &Binary<'a>, symbols: &mut Vec<Symbol<'a>>, named: &'n Named) -> Result<Option<&'n str>, Finding> {
-    let version = |symbol: &Symbol<'a>| if let Origin::Version { name, is_default } = symbol.origin { Some((name, is_default)) } else { None };
+fn narrow<'n, 'a>(
+    binary: &Binary<'a>,
+    symbols: &mut Vec<Symbol<'a>>,
+    named: &'n Named,
+) -> Result<Option<&'n str>, Finding> {
+    let version = |symbol: &Symbol<'a>| {
+        if let Origin::Version { name, is_default } = symbol.origin { Some((name, is_default)) } else { None }
+    };
     let all = symbols.clone();
     let mut file = None;
     match &named.qualifier {
         None => {
-            let current: FxHashSet<_> = all.iter().filter(|each| version(each).is_some_and(|(_, is_default)| is_default)).map(|each| each.name).collect();
-            symbols.retain(|each| version(each).is_none_or(|(_, is_default)| is_default || !current.contains(each.name)));
+            let current: FxHashSet<_> = all
+                .iter()
+                .filter(|each| version(each).is_some_and(|(_, is_default)| is_default))
+                .map(|each| each.name)
+                .collect();
+            symbols.retain(|each| {
+                version(each).is_none_or(|(_, is_default)| is_default || !current.contains(each.name))
+            });
         }
-        Some(Qualifier::DefaultVersion(wanted)) => symbols.retain(|each| version(each) == Some((wanted, true))),
-        Some(Qualifier::VersionOrFile(wanted)) if all.iter().filter_map(version).any(|(name, _)| name == wanted) => {
+        Some(Qualifier::DefaultVersion(wanted)) => {
+            symbols.retain(|each| version(each) == Some((wanted, true)))
+        }
+        Some(Qualifier::VersionOrFile(wanted))
+            if all.iter().filter_map(version).any(|(name, _)| name == wanted) =>
+        {
             symbols.retain(|each| version(each).is_some_and(|(name, _)| name == wanted));
         }
         Some(Qualifier::VersionOrFile(wanted)) => {
             file = Some(wanted.as_str());
-            let by_dwarf = |symbol: &Symbol<'a>| Some(is_from(binary, *binary.dwarf().ok()?.functions_at(symbol.address).first()?, wanted));
+            let by_dwarf = |symbol: &Symbol<'a>| {
+                Some(is_from(binary, *binary.dwarf().ok()?.functions_at(symbol.address).first()?, wanted))
+            };
             let by_symbol = |symbol: &Symbol<'a>| matches!(symbol.origin, Origin::File(name) if Path::new(name).file_name() == Path::new(wanted).file_name());
             symbols.retain(|symbol| by_dwarf(symbol).unwrap_or_else(|| by_symbol(symbol)));
         }
     }
-    let versions: Vec<_> = all.iter().filter_map(version).map(|(name, is_default)| format!("{}{name}", if is_default { "@@" } else { "@" })).collect();
-    let may_be_file = file.is_some_and(|file| file.rsplit_once('.').is_some_and(|(_, end)| end.starts_with(char::is_alphabetic)));
+    let versions: Vec<_> = all
+        .iter()
+        .filter_map(version)
+        .map(|(name, is_default)| format!("{}{name}", if is_default { "@@" } else { "@" }))
+        .collect();
+    let may_be_file = file.is_some_and(|file| {
+        file.rsplit_once('.').is_some_and(|(_, end)| end.starts_with(char::is_alphabetic))
+    });
     if !symbols.is_empty() || all.is_empty() {
         return Ok(file);
     }
     match binary.dwarf() {
-        _ if !versions.is_empty() && !may_be_file => {
-            Err(Finding::error(Code::NotFound, format!("{} has no such version; it has {}", named.name, text::list(versions, "and"))))
-        }
+        _ if !versions.is_empty() && !may_be_file => Err(Finding::error(
+            Code::NotFound,
+            format!("{} has no such version; it has {}", named.name, text::list(versions, "and")),
+        )),
         Err(why) if file.is_some() => Err(why.clone()),
         _ => Ok(file),
     }
@@ -84,16 +121,23 @@ fn narrow<'n, 'a>(binary: &Binary<'a>, symbols: &mut Vec<Symbol<'a>>, named: &'n
 /// Whether a function is declared in a file, or was compiled as part of it.
 fn is_from(binary: &Binary<'_>, function: DieRef, file: &str) -> bool {
     binary.dwarf().is_ok_and(|dwarf| {
-        dwarf.declaration(function).is_some_and(|line| line.file.is_named(file)) || dwarf.unit_name(function).is_some_and(|unit| Path::new(unit).ends_with(file))
+        dwarf.declaration(function).is_some_and(|line| line.file.is_named(file))
+            || dwarf.unit_name(function).is_some_and(|unit| Path::new(unit).ends_with(file))
     })
 }
 
 /// The symbols of a named function, one for each address, and the file that it must come from.
-pub(super) fn distinct_symbols<'n, 'a>(binary: &Binary<'a>, named: &'n Named) -> Result<(Vec<Symbol<'a>>, Option<&'n str>), Finding> {
+pub(super) fn distinct_symbols<'n, 'a>(
+    binary: &Binary<'a>,
+    named: &'n Named,
+) -> Result<(Vec<Symbol<'a>>, Option<&'n str>), Finding> {
     let mut symbols = matching_symbols(binary, &named.name);
     let is_versioned = symbols.iter().any(|symbol| matches!(symbol.origin, Origin::Version { .. }));
-    let file = if is_versioned || named.qualifier.is_some() { narrow(binary, &mut symbols, named)? } else { None };
-    let best = symbols.chunk_by(|a, b| a.address == b.address).filter_map(|aliases| SymbolTable::best_of(aliases.iter()));
+    let file =
+        if is_versioned || named.qualifier.is_some() { narrow(binary, &mut symbols, named)? } else { None };
+    let best = symbols
+        .chunk_by(|a, b| a.address == b.address)
+        .filter_map(|aliases| SymbolTable::best_of(aliases.iter()));
     Ok((best.copied().collect(), file))
 }
 
@@ -105,16 +149,30 @@ pub(super) fn instances<'a>(binary: &Binary<'a>, name: &str, file: Option<&str>)
 }
 
 impl<'a> Resolver<'_, 'a> {
-    pub(super) fn functions(&self, binary: &Arc<Binary<'a>>, named: &Named, trigger: Trigger, notes: &mut Vec<String>) -> Result<Vec<Site<'a>>, Finding> {
+    pub(super) fn functions(
+        &self,
+        binary: &Arc<Binary<'a>>,
+        named: &Named,
+        trigger: Trigger,
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<Site<'a>>, Finding> {
         let (symbols, file) = distinct_symbols(binary, named)?;
-        let is_glob = NameQuery::new(&named.name).is_glob() && !symbols.iter().any(|symbol| symbol.name == named.name);
+        let is_glob =
+            NameQuery::new(&named.name).is_glob() && !symbols.iter().any(|symbol| symbol.name == named.name);
         let event = |name: &str| if is_glob { display_name(name).into() } else { named.name.clone() };
-        let mut sites: Vec<_> = symbols.iter().flat_map(|symbol| self.symbol_sites(binary, symbol, trigger, event(symbol.name))).collect();
+        let mut sites: Vec<_> = symbols
+            .iter()
+            .flat_map(|symbol| self.symbol_sites(binary, symbol, trigger, event(symbol.name)))
+            .collect();
 
         // A clone or a version is one particular symbol, which has no copies.
-        let is_particular = source_name(&named.name) != named.name || (named.qualifier.is_some() && file.is_none());
+        let is_particular =
+            source_name(&named.name) != named.name || (named.qualifier.is_some() && file.is_none());
         let needs_dwarf = !is_particular && (self.inlines || symbols.is_empty());
-        let (copies, real): (Vec<_>, Vec<_>) = if needs_dwarf { instances(binary, &named.name, file) } else { Vec::new() }.into_iter().partition(|each| each.is_inlined);
+        let (copies, real): (Vec<_>, Vec<_>) =
+            if needs_dwarf { instances(binary, &named.name, file) } else { Vec::new() }
+                .into_iter()
+                .partition(|each| each.is_inlined);
         let event_of = |instance: &Instance<'a>| match binary.dwarf() {
             Ok(dwarf) if is_glob => without_parameters(&dwarf.full_name(instance)).into(),
             _ => named.name.clone(),
@@ -122,8 +180,12 @@ impl<'a> Resolver<'_, 'a> {
         if symbols.is_empty() {
             // The symbol has another name than the source, or was stripped.
             for instance in &real {
-                let function = binary.function_at(instance.entry).filter(|function| function.symbol.is_none_or(|symbol| symbol.piece() == Piece::Whole));
-                sites.extend(function.map(|function| self.entry_site(binary, function, trigger, event_of(instance))));
+                let function = binary
+                    .function_at(instance.entry)
+                    .filter(|function| function.symbol.is_none_or(|symbol| symbol.piece() == Piece::Whole));
+                sites.extend(
+                    function.map(|function| self.entry_site(binary, function, trigger, event_of(instance))),
+                );
             }
         }
         if trigger == Trigger::Exit {
@@ -133,25 +195,48 @@ impl<'a> Resolver<'_, 'a> {
         match (trigger, copies.len()) {
             (_, 0) => {}
             (Trigger::Reach, _) if self.inlines => {
-                let copies = copies.iter().map(|copy| self.source_site(binary, copy.entry, Route::Inlined(copy.die), event_of(copy)));
+                let copies = copies.iter().map(|copy| {
+                    self.source_site(binary, copy.entry, Route::Inlined(copy.die), event_of(copy))
+                });
                 sites.extend(copies.filter(|site| taken.insert((site.address, site.event.clone()))));
             }
             (_, count) if sites.is_empty() && real.is_empty() => {
-                let remedy = if trigger == Trigger::Reach { "drop --no-inlines" } else { "they have no return, so probe one of their lines" };
-                let message = format!("{} exists only as {}; {remedy}", named.name, text::count(count, "inlined copy", "inlined copies"));
+                let remedy = if trigger == Trigger::Reach {
+                    "drop --no-inlines"
+                } else {
+                    "they have no return, so probe one of their lines"
+                };
+                let message = format!(
+                    "{} exists only as {}; {remedy}",
+                    named.name,
+                    text::count(count, "inlined copy", "inlined copies")
+                );
                 return Err(Finding::error(Code::NotFound, message));
             }
             (Trigger::Reach, _) => {}
-            (_, count) => notes.push(format!("this cannot see {} of {}", text::count(count, "inlined copy", "inlined copies"), named.name)),
+            (_, count) => notes.push(format!(
+                "this cannot see {} of {}",
+                text::count(count, "inlined copy", "inlined copies"),
+                named.name
+            )),
         }
         if sites.is_empty() && !symbols.is_empty() {
-            return Err(Finding::error(Code::NotFound, format!("{} never returns, so it has no exit; probe its entry", named.name)));
+            return Err(Finding::error(
+                Code::NotFound,
+                format!("{} never returns, so it has no exit; probe its entry", named.name),
+            ));
         }
         Ok(sites)
     }
 
     /// The entry of a symbol, or for an IFUNC, those of its implementations.
-    pub(crate) fn symbol_sites(&self, binary: &Arc<Binary<'a>>, symbol: &Symbol<'a>, trigger: Trigger, event: String) -> Vec<Site<'a>> {
+    pub(crate) fn symbol_sites(
+        &self,
+        binary: &Arc<Binary<'a>>,
+        symbol: &Symbol<'a>,
+        trigger: Trigger,
+        event: String,
+    ) -> Vec<Site<'a>> {
         let function = binary.function_of(symbol);
         if symbol.kind != SymbolKind::Indirect {
             return vec![self.entry_site(binary, function, trigger, event)];
@@ -162,13 +247,24 @@ impl<'a> Resolver<'_, 'a> {
         let calls_out = scanned.iter().skip(2).any(|instruction| instruction.flow == Flow::Call);
         if implementations.len() <= usize::from(calls_out) {
             let mut resolver = self.entry_site(binary, function, trigger, event);
-            let message = format!("{} is an IFUNC, and its resolver does not show where calls go (perhaps to the vdso); probe its callers", symbol.name);
+            let message = format!(
+                "{} is an IFUNC, and its resolver does not show where calls go (perhaps to the vdso); probe its callers",
+                symbol.name
+            );
             resolver.findings.push(Finding::error(Code::Ifunc, message));
             return vec![resolver];
         }
         let site = |function: Function<'a>| {
-            let mut site = Site { route: Route::Implementation, ..self.entry_site(binary, function, trigger, event.clone()) };
-            site.findings.extend(calls_out.then(|| Finding::unverified(format!("the resolver of {} calls other code, and may pick a function in another file", symbol.name))));
+            let mut site = Site {
+                route: Route::Implementation,
+                ..self.entry_site(binary, function, trigger, event.clone())
+            };
+            site.findings.extend(calls_out.then(|| {
+                Finding::unverified(format!(
+                    "the resolver of {} calls other code, and may pick a function in another file",
+                    symbol.name
+                ))
+            }));
             site
         };
         implementations.into_iter().map(site).collect()

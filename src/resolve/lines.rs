@@ -31,22 +31,39 @@ pub(crate) fn source_text(binary: &Binary<'_>, file: &SourceFile) -> Option<Vec<
 impl<'a> Resolver<'_, 'a> {
     /// The file that is named, or each function of that name. In a file, only the `wanted` lines
     /// get sites.
-    pub(crate) fn line_scopes(&self, binary: &Binary<'a>, named: &Named, wanted: impl Fn(u32) -> bool + Sync) -> Result<Vec<LineScope<'a>>, Finding> {
+    pub(crate) fn line_scopes(
+        &self,
+        binary: &Binary<'a>,
+        named: &Named,
+        wanted: impl Fn(u32) -> bool + Sync,
+    ) -> Result<Vec<LineScope<'a>>, Finding> {
         let dwarf = binary.dwarf().map_err(Finding::clone)?;
         let (symbols, file) = distinct_symbols(binary, named)?;
         if symbols.is_empty() && named.qualifier.is_none() && named.name.contains(['.', '/']) {
             let files = dwarf.lines_of_file(&named.name, |line| wanted(line.number));
-            let mut files: Vec<_> = files.into_iter().filter(|(_, lines)| !lines.with_code.is_empty()).collect();
+            let mut files: Vec<_> =
+                files.into_iter().filter(|(_, lines)| !lines.with_code.is_empty()).collect();
             if files.iter().any(|(file, _)| file.shown == named.name) && named.name.contains('/') {
                 files.retain(|(file, _)| file.shown == named.name);
             }
             if files.len() > 1 {
-                let are_distinct = files.iter().map(|(file, _)| &file.shown).collect::<BTreeSet<_>>().len() == files.len();
-                let names = files.iter().map(|(file, _)| if are_distinct { file.shown.clone() } else { file.path.display().to_string() });
-                return Err(Finding::error(Code::NotFound, format!("{} could be {}; give more of its path", named.name, text::list(names, "or"))));
+                let are_distinct =
+                    files.iter().map(|(file, _)| &file.shown).collect::<BTreeSet<_>>().len() == files.len();
+                let names = files.iter().map(|(file, _)| {
+                    if are_distinct { file.shown.clone() } else { file.path.display().to_string() }
+                });
+                return Err(Finding::error(
+                    Code::NotFound,
+                    format!("{} could be {}; give more of its path", named.name, text::list(names, "or")),
+                ));
             }
             if let Some((file, lines)) = files.pop() {
-                return Ok(vec![LineScope { file, declared: None, with_code: lines.with_code, sites: lines.sites }]);
+                return Ok(vec![LineScope {
+                    file,
+                    declared: None,
+                    with_code: lines.with_code,
+                    sites: lines.sites,
+                }]);
             }
         }
         let mut found = instances(binary, source_name(&named.name), file);
@@ -57,12 +74,23 @@ impl<'a> Resolver<'_, 'a> {
             }
         }
         let mut by_declaration = BTreeMap::<_, (SourceLine, Vec<Instance<'a>>)>::new();
-        for (instance, line) in found.into_iter().filter_map(|instance| Some((instance, dwarf.declaration(instance.die)?))) {
-            by_declaration.entry((line.file.path.clone(), line.number)).or_insert((line, Vec::new())).1.push(instance);
+        for (instance, line) in
+            found.into_iter().filter_map(|instance| Some((instance, dwarf.declaration(instance.die)?)))
+        {
+            by_declaration
+                .entry((line.file.path.clone(), line.number))
+                .or_insert((line, Vec::new()))
+                .1
+                .push(instance);
         }
         let scope = |(declared, instances): (SourceLine, Vec<_>)| {
             let sites = dwarf.lines_of_function(&instances, &declared);
-            LineScope { file: declared.file, declared: Some(declared.number), with_code: sites.iter().map(|site| site.line.number).collect(), sites }
+            LineScope {
+                file: declared.file,
+                declared: Some(declared.number),
+                with_code: sites.iter().map(|site| site.line.number).collect(),
+                sites,
+            }
         };
         match by_declaration.into_values().map(scope).collect::<Vec<_>>() {
             scopes if !scopes.is_empty() => Ok(scopes),
@@ -72,33 +100,59 @@ impl<'a> Resolver<'_, 'a> {
     }
 
     pub(super) fn lines(&self, binary: &Arc<Binary<'a>>, named: &Named) -> Result<Vec<Site<'a>>, Finding> {
-        let scopes = self.line_scopes(binary, named, |line| !matches!(named.position, Position::Line(wanted) if wanted != line))?;
+        let scopes = self.line_scopes(
+            binary,
+            named,
+            |line| !matches!(named.position, Position::Line(wanted) if wanted != line),
+        )?;
         let mut sites = Vec::new();
         let mut refusal = None;
         for scope in &scopes {
             match wanted_lines(binary, scope, named) {
-                Ok(lines) => sites.extend(self.line_sites(binary, scope, &named.name, |line| lines.contains(&line))),
+                Ok(lines) => {
+                    sites.extend(self.line_sites(binary, scope, &named.name, |line| lines.contains(&line)))
+                }
                 Err(finding) => refusal = refusal.or(Some(finding)),
             }
         }
         if sites.is_empty() {
-            return Err(refusal.unwrap_or_else(|| Finding::error(Code::NotFound, "that line has code only in inlined copies; drop --no-inlines")));
+            return Err(refusal.unwrap_or_else(|| {
+                Finding::error(Code::NotFound, "that line has code only in inlined copies; drop --no-inlines")
+            }));
         }
         Ok(sites)
     }
 
     /// The sites of some of a scope's lines. `name` is the function's or the file's, as given.
-    pub(crate) fn line_sites(&self, binary: &Arc<Binary<'a>>, scope: &LineScope<'a>, name: &str, wanted: impl Fn(u32) -> bool) -> Vec<Site<'a>> {
-        let mut found: Vec<_> = scope.sites.iter().filter(|site| wanted(site.line.number) && (self.inlines || !site.is_inlined)).collect();
+    pub(crate) fn line_sites(
+        &self,
+        binary: &Arc<Binary<'a>>,
+        scope: &LineScope<'a>,
+        name: &str,
+        wanted: impl Fn(u32) -> bool,
+    ) -> Vec<Site<'a>> {
+        let mut found: Vec<_> = scope
+            .sites
+            .iter()
+            .filter(|site| wanted(site.line.number) && (self.inlines || !site.is_inlined))
+            .collect();
         found.sort_by_key(|site| (site.line.number, site.address, site.function.is_none()));
         let mut sites = Vec::new();
         for same_line in found.chunk_by(|a, b| a.line.number == b.line.number) {
-            let owner = same_line.iter().find_map(|site| site.function_name).map(|name| name.split('<').next().unwrap_or(name).into());
+            let owner = same_line
+                .iter()
+                .find_map(|site| site.function_name)
+                .map(|name| name.split('<').next().unwrap_or(name).into());
             let holder = || Some(display_name(binary.symbols().containing(same_line[0].address)?.name));
-            let stem = if scope.declared.is_some() { None } else { owner.or_else(holder) }.unwrap_or(name.into());
+            let stem =
+                if scope.declared.is_some() { None } else { owner.or_else(holder) }.unwrap_or(name.into());
             let event = format!("{stem}_L{}", same_line[0].line.number - scope.declared.unwrap_or(0));
             let site = |site: &&LineSite<'a>| {
-                let route = Route::Line { line: site.line.clone(), function: site.function, is_inlined: site.is_inlined };
+                let route = Route::Line {
+                    line: site.line.clone(),
+                    function: site.function,
+                    is_inlined: site.is_inlined,
+                };
                 self.source_site(binary, site.address, route, event.clone())
             };
             let mut of_line: Vec<_> = same_line.iter().map(site).collect();
@@ -116,26 +170,49 @@ fn wanted_lines(binary: &Binary<'_>, scope: &LineScope<'_>, named: &Named) -> Re
     match &named.position {
         Position::Pattern(pattern) => {
             let Some(lines) = source_text(binary, &scope.file) else {
-                return refuse(format!("a pattern needs the source, and {} is missing; give its tree with --source", scope.file.path.display()));
+                return refuse(format!(
+                    "a pattern needs the source, and {} is missing; give its tree with --source",
+                    scope.file.path.display()
+                ));
             };
             let squeezed = |text: &str| text.split_whitespace().collect::<String>();
             let glob = Glob::plain(&squeezed(pattern));
-            let matches = |&number: &u32| lines.get(number as usize - 1).is_some_and(|line| glob.matches(&squeezed(line)));
+            let matches = |&number: &u32| {
+                lines.get(number as usize - 1).is_some_and(|line| glob.matches(&squeezed(line)))
+            };
             let found: BTreeSet<_> = scope.with_code.iter().copied().filter(matches).collect();
             if found.is_empty() {
-                return refuse(format!("no line of {} with code matches `{pattern}`; a pattern must match a whole line, so try `*` around it", named.name));
+                return refuse(format!(
+                    "no line of {} with code matches `{pattern}`; a pattern must match a whole line, so try `*` around it",
+                    named.name
+                ));
             }
             Ok(found)
         }
         // The declaration's own line may have no code, and stands for the function's start.
-        Position::Line(0) if scope.declared.is_some() => Ok(scope.with_code.first().copied().into_iter().collect()),
-        Position::Line(number) if scope.with_code.contains(&base.saturating_add(*number)) => Ok([base + number].into()),
+        Position::Line(0) if scope.declared.is_some() => {
+            Ok(scope.with_code.first().copied().into_iter().collect())
+        }
+        Position::Line(number) if scope.with_code.contains(&base.saturating_add(*number)) => {
+            Ok([base + number].into())
+        }
         Position::Line(number) => {
             let line = base.saturating_add(*number);
             let nearest = [scope.with_code.range(..line).next_back(), scope.with_code.range(line..).next()];
-            let nearest = text::list(nearest.into_iter().flatten().map(|near| format!("{}:{}", named.name, near - base)), "or");
-            let hint = if scope.declared.is_some() && scope.with_code.contains(number) { " (after a function, lines count from its declaration)" } else { "" };
-            refuse(format!("line {line} of {} has no code of {}{hint}; try {nearest}", scope.file.shown, if base == 0 { "its own" } else { &named.name }))
+            let nearest = text::list(
+                nearest.into_iter().flatten().map(|near| format!("{}:{}", named.name, near - base)),
+                "or",
+            );
+            let hint = if scope.declared.is_some() && scope.with_code.contains(number) {
+                " (after a function, lines count from its declaration)"
+            } else {
+                ""
+            };
+            refuse(format!(
+                "line {line} of {} has no code of {}{hint}; try {nearest}",
+                scope.file.shown,
+                if base == 0 { "its own" } else { &named.name }
+            ))
         }
         Position::Entry | Position::Offset { .. } => Ok(BTreeSet::new()),
     }

@@ -15,28 +15,46 @@ pub(super) fn explain(binary: &Binary<'_>, named: &Named, may_read_dwarf: bool) 
     let (name, file) = (named.name.as_str(), binary.file_name());
     let family = binary.symbols().family(name);
     if family.iter().any(|symbol| symbol.name == name && !symbol.is_code()) {
-        return Finding::error(Code::NotCode, format!("{name} is data, not a function; to see its value, give it as an argument of a probe"));
+        return Finding::error(
+            Code::NotCode,
+            format!("{name} is data, not a function; to see its value, give it as an argument of a probe"),
+        );
     }
-    let is_source_file = name.contains(['.', '/']) && !matches!(named.position, Position::Entry | Position::Offset { .. });
+    let is_source_file =
+        name.contains(['.', '/']) && !matches!(named.position, Position::Entry | Position::Offset { .. });
     let hint = if named.qualifier.is_some() && !matching_symbols(binary, name).is_empty() {
         Some("it is not in that file or version; drop the @".into())
     } else if is_source_file {
-        return undescribed_split(binary).unwrap_or_else(|| Finding::error(Code::NotFound, format!("{file} has no code from a file {name}; check its name")));
+        return undescribed_split(binary).unwrap_or_else(|| {
+            Finding::error(Code::NotFound, format!("{file} has no code from a file {name}; check its name"))
+        });
     } else {
-        let pieces: Vec<_> = family.iter().filter(|symbol| symbol.is_code()).map(|symbol| symbol.name).collect();
-        let only_pieces = (!pieces.is_empty()).then(|| format!("only {} is left of it, which some calls skip", text::list(pieces, "and")));
+        let pieces: Vec<_> =
+            family.iter().filter(|symbol| symbol.is_code()).map(|symbol| symbol.name).collect();
+        let only_pieces = (!pieces.is_empty())
+            .then(|| format!("only {} is left of it, which some calls skip", text::list(pieces, "and")));
         let inlined = || {
             let wants_offset = matches!(named.position, Position::Offset { .. }) && may_read_dwarf;
-            (wants_offset && !binary.dwarf().ok()?.instances(name).is_empty()).then(|| "it is only inlined, so drop the offset".into())
+            (wants_offset && !binary.dwarf().ok()?.instances(name).is_empty())
+                .then(|| "it is only inlined, so drop the offset".into())
         };
-        only_pieces.or_else(|| imported(binary, name)).or_else(|| system_call(binary, name)).or_else(inlined).or_else(|| similar(binary, name))
+        only_pieces
+            .or_else(|| imported(binary, name))
+            .or_else(|| system_call(binary, name))
+            .or_else(inlined)
+            .or_else(|| similar(binary, name))
     };
     if let Some(wrong) = binary.wrong_debug_file().filter(|_| !binary.has_all_symbols()) {
         return wrong;
     }
     let hint = hint.unwrap_or_else(|| match binary.role {
-        _ if !binary.has_all_symbols() => format!("it is stripped, and no debug file was found ({}); install one, or give an address", binary.debug_search().places()),
-        _ if name.contains('/') || name.ends_with(".c") => "for a source file, add a line, as in FILE:12".into(),
+        _ if !binary.has_all_symbols() => format!(
+            "it is stripped, and no debug file was found ({}); install one, or give an address",
+            binary.debug_search().places()
+        ),
+        _ if name.contains('/') || name.ends_with(".c") => {
+            "for a source file, add a line, as in FILE:12".into()
+        }
         Role::Kernel => "for a function in a module, write MODULE:FUNCTION; -F lists the functions".into(),
         _ => "-F lists the functions".into(),
     });
@@ -46,7 +64,10 @@ pub(super) fn explain(binary: &Binary<'_>, named: &Named, may_read_dwarf: bool) 
 
 fn undescribed_split(binary: &Binary<'_>) -> Option<Finding> {
     let missing = binary.dwarf().ok()?.missing_split_file()?;
-    Some(Finding::error(Code::NoDebugInfo, format!("the split debug info in {missing} is missing; put it there, or a .dwp beside the binary")))
+    Some(Finding::error(
+        Code::NoDebugInfo,
+        format!("the split debug info in {missing} is missing; put it there, or a .dwp beside the binary"),
+    ))
 }
 
 /// For a function that has a symbol, but that the debug info does not cover.
@@ -59,42 +80,70 @@ fn imported(binary: &Binary<'_>, name: &str) -> Option<String> {
     let elf = binary.elf.as_ref().filter(|_| binary.role != Role::Kernel)?;
     if elf.is_relocatable {
         let is_imported = elf.symtab().iter().any(|symbol| !symbol.is_defined && symbol.is_named(name));
-        return is_imported.then(|| "it only calls that one, which is in the kernel or in another module".into());
+        return is_imported
+            .then(|| "it only calls that one, which is in the kernel or in another module".into());
     }
     let query = NameQuery::new(name);
     let has = |elf: &Elf<'_>, is_defined| {
-        elf.dynamic().symbols.iter().any(|each| each.symbol.is_defined == is_defined && query.matches_symbol(elf.store.text(each.symbol.name())))
+        elf.dynamic().symbols.iter().any(|each| {
+            each.symbol.is_defined == is_defined && query.matches_symbol(elf.store.text(each.symbol.name()))
+        })
     };
     if query.is_glob() || !has(elf, false) {
         return None;
     }
     let root = &binary.locator.root;
     let origin = root.real_path(&root.inner_path(&binary.path)).with_file_name("");
-    let expand = |directory: &&str| PathBuf::from(directory.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", &origin.to_string_lossy()));
+    let expand = |directory: &&str| {
+        PathBuf::from(directory.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", &origin.to_string_lossy()))
+    };
     let directories: Vec<_> = elf.dynamic().search_path.iter().map(expand).collect();
-    let libraries = elf.dynamic().needed.iter().filter_map(|needed| locate::find_library(&binary.locator, needed, Some(binary.arch), &directories));
-    let defines = |path: &PathBuf| elf.store.load(path).ok().and_then(|data| Elf::parse(elf.store, data).ok()).is_some_and(|library| has(&library, true));
+    let libraries =
+        elf.dynamic().needed.iter().filter_map(|needed| {
+            locate::find_library(&binary.locator, needed, Some(binary.arch), &directories)
+        });
+    let defines = |path: &PathBuf| {
+        elf.store
+            .load(path)
+            .ok()
+            .and_then(|data| Elf::parse(elf.store, data).ok())
+            .is_some_and(|library| has(&library, true))
+    };
     Some(match libraries.map(|inner| root.host_path(&inner)).find(defines) {
         Some(library) => format!("it imports that one from {}, so name that file", library.display()),
-        None => format!("it imports that one, so name the library that defines it; it needs {}", text::list(&elf.dynamic().needed, "and")),
+        None => format!(
+            "it imports that one, so name the library that defines it; it needs {}",
+            text::list(&elf.dynamic().needed, "and")
+        ),
     })
 }
 
 fn system_call(binary: &Binary<'_>, name: &str) -> Option<String> {
-    let call = ["__x64_sys_", "__se_sys_", "sys_"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
+    let call = ["__x64_sys_", "__se_sys_", "sys_"]
+        .iter()
+        .find_map(|prefix| name.strip_prefix(prefix))
+        .unwrap_or(name);
     let mut wrappers = binary.facts().kernel.syscall_prefixes.iter().map(|prefix| format!("{prefix}{call}"));
-    let wrapper = wrappers.find(|wrapper| binary.role == Role::Kernel && binary.symbols().address_of(wrapper).is_some())?;
+    let wrapper = wrappers
+        .find(|wrapper| binary.role == Role::Kernel && binary.symbols().address_of(wrapper).is_some())?;
     Some(format!("that system call is entered at {wrapper}"))
 }
 
 fn similar(binary: &Binary<'_>, name: &str) -> Option<String> {
-    let functions = binary.symbols().code().iter().filter(|symbol| symbol.kind != SymbolKind::Stub && symbol.piece() == Piece::Whole);
+    let functions = binary
+        .symbols()
+        .code()
+        .iter()
+        .filter(|symbol| symbol.kind != SymbolKind::Stub && symbol.piece() == Piece::Whole);
     let names: Vec<_> = functions.map(|symbol| display_name(symbol.name)).collect();
     let path = crate::symbols::without_parameters(name);
     if path != name && names.iter().any(|each| each == path) {
         return Some(format!("no overload has those parameters, and -F {path} lists them"));
     }
-    let is_qualified_form = |full: &&str| full.contains("::") && last_component(full) == last_component(name) || full.strip_suffix(name).is_some_and(|rest| rest.ends_with('.'));
+    let is_qualified_form = |full: &&str| {
+        full.contains("::") && last_component(full) == last_component(name)
+            || full.strip_suffix(name).is_some_and(|rest| rest.ends_with('.'))
+    };
     let mut near = text::near_misses(name, names.iter().map(AsRef::as_ref));
     if near.is_empty() {
         near = names.iter().map(AsRef::as_ref).filter(is_qualified_form).take(3).collect();

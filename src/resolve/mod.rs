@@ -45,7 +45,11 @@ pub(crate) enum Route<'a> {
     Implementation,
     Offset,
     Inlined(DieRef),
-    Line { line: SourceLine, function: Option<DieRef>, is_inlined: bool },
+    Line {
+        line: SourceLine,
+        function: Option<DieRef>,
+        is_inlined: bool,
+    },
     Exit,
     Marker(Marker<'a>),
 }
@@ -55,7 +59,13 @@ impl<'a> Site<'a> {
         Self::in_function(binary, binary.function_at(address), address, route, event)
     }
 
-    fn in_function(binary: &Arc<Binary<'a>>, function: Option<Function<'a>>, address: LinkAddress, route: Route<'a>, event: String) -> Self {
+    fn in_function(
+        binary: &Arc<Binary<'a>>,
+        function: Option<Function<'a>>,
+        address: LinkAddress,
+        route: Route<'a>,
+        event: String,
+    ) -> Self {
         Self { binary: binary.clone(), address, function, route, entry: None, event, findings: Vec::new() }
     }
 
@@ -66,7 +76,10 @@ impl<'a> Site<'a> {
 
     /// The function that holds the site.
     pub(crate) fn holder(&self) -> Option<Function<'a>> {
-        self.function.clone().filter(|function| function.range.contains(&self.address)).or_else(|| self.binary.function_at(self.address))
+        self.function
+            .clone()
+            .filter(|function| function.range.contains(&self.address))
+            .or_else(|| self.binary.function_at(self.address))
     }
 }
 
@@ -96,8 +109,12 @@ impl<'a> Resolver<'_, 'a> {
             return Err(wrong);
         }
         let mut resolution = match &spec.point {
-            Point::Marker { provider, name } => Resolution { sites: self.markers(provider, name)?, notes: Vec::new() },
-            Point::Address { module, address } => Resolution { sites: vec![self.address(module.as_deref(), *address)?], notes: Vec::new() },
+            Point::Marker { provider, name } => {
+                Resolution { sites: self.markers(provider, name)?, notes: Vec::new() }
+            }
+            Point::Address { module, address } => {
+                Resolution { sites: vec![self.address(module.as_deref(), *address)?], notes: Vec::new() }
+            }
             Point::Named(named) => self.named(named, spec.trigger)?,
         };
         let suffix = match spec.trigger {
@@ -132,15 +149,27 @@ impl<'a> Resolver<'_, 'a> {
 
     pub(crate) fn markers(&self, provider: &str, name: &str) -> Result<Vec<Site<'a>>, Finding> {
         let binary = &self.target.main;
-        let all = binary.elf.as_ref().filter(|_| !binary.is_kernel_code()).map_or_else(Vec::new, symbols::markers);
+        let all =
+            binary.elf.as_ref().filter(|_| !binary.is_kernel_code()).map_or_else(Vec::new, symbols::markers);
         let (providers, names) = (Glob::plain(provider), Glob::plain(name));
-        let wanted = all.iter().filter(|marker| providers.matches(marker.provider) && names.matches(marker.name));
-        let site = |marker: &Marker<'a>| Site::new(binary, marker.address, Route::Marker(marker.clone()), marker.name.into());
+        let wanted =
+            all.iter().filter(|marker| providers.matches(marker.provider) && names.matches(marker.name));
+        let site = |marker: &Marker<'a>| {
+            Site::new(binary, marker.address, Route::Marker(marker.clone()), marker.name.into())
+        };
         let sites: Vec<_> = wanted.map(site).collect();
         if sites.is_empty() {
-            let known: std::collections::BTreeSet<_> = all.iter().map(|marker| format!("%sdt_{}:{}", marker.provider, marker.name)).collect();
-            let hint = if known.is_empty() { "it has no SDT markers at all".into() } else { format!("it has {}", text::list(known, "and")) };
-            return Err(Finding::error(Code::NotFound, format!("{} has no such marker; {hint}", binary.file_name())));
+            let known: std::collections::BTreeSet<_> =
+                all.iter().map(|marker| format!("%sdt_{}:{}", marker.provider, marker.name)).collect();
+            let hint = if known.is_empty() {
+                "it has no SDT markers at all".into()
+            } else {
+                format!("it has {}", text::list(known, "and"))
+            };
+            return Err(Finding::error(
+                Code::NotFound,
+                format!("{} has no such marker; {hint}", binary.file_name()),
+            ));
         }
         Ok(sites)
     }

@@ -12,7 +12,13 @@ use crate::target::Binary;
 use crate::text;
 
 impl<'a> Resolver<'_, 'a> {
-    pub(super) fn offsets(&self, binary: &Arc<Binary<'a>>, named: &Named, bytes: u64, size: Option<u64>) -> Result<Vec<Site<'a>>, Finding> {
+    pub(super) fn offsets(
+        &self,
+        binary: &Arc<Binary<'a>>,
+        named: &Named,
+        bytes: u64,
+        size: Option<u64>,
+    ) -> Result<Vec<Site<'a>>, Finding> {
         let (mut symbols, _) = distinct_symbols(binary, named)?;
         // An offset belongs to one piece of code, so a clone stands in only for a missing original.
         if symbols.iter().any(|symbol| symbol.name == named.name) {
@@ -21,16 +27,31 @@ impl<'a> Resolver<'_, 'a> {
         // An oops measures a function up to the next symbol.
         let sizes = |symbol: &Symbol<'a>| {
             let to_next = binary.symbols().next_after(symbol.address).map(|next| next.since(symbol.address));
-            let to_section_end = binary.elf.as_ref().and_then(|elf| elf.code_range_at(symbol.address)).map(|range| range.end.since(symbol.address));
+            let to_section_end = binary
+                .elf
+                .as_ref()
+                .and_then(|elf| elf.code_range_at(symbol.address))
+                .map(|range| range.end.since(symbol.address));
             [Some(binary.function_of(symbol).size()), [to_next, to_section_end].into_iter().flatten().min()]
         };
         let mut finding = None;
         match size {
-            Some(_) if binary.addresses_are_hidden => finding = Some(Finding::unverified("the size cannot be compared, since the addresses are hidden")),
-            Some(size) if symbols.iter().any(|symbol| sizes(symbol).contains(&Some(size))) => symbols.retain(|symbol| sizes(symbol).contains(&Some(size))),
+            Some(_) if binary.addresses_are_hidden => {
+                finding =
+                    Some(Finding::unverified("the size cannot be compared, since the addresses are hidden"))
+            }
+            Some(size) if symbols.iter().any(|symbol| sizes(symbol).contains(&Some(size))) => {
+                symbols.retain(|symbol| sizes(symbol).contains(&Some(size)))
+            }
             Some(size) => {
-                let actual = text::list(symbols.iter().filter_map(|symbol| sizes(symbol)[1]).map(|size| format!("{size:#x}")), "or");
-                let message = format!("{} has the size {actual} here, not {size:#x}, so the offset is from another build; name that build's file", named.name);
+                let actual = text::list(
+                    symbols.iter().filter_map(|symbol| sizes(symbol)[1]).map(|size| format!("{size:#x}")),
+                    "or",
+                );
+                let message = format!(
+                    "{} has the size {actual} here, not {size:#x}, so the offset is from another build; name that build's file",
+                    named.name
+                );
                 finding = Some(Finding::error(Code::WrongBuild, message));
             }
             None => {}
@@ -39,7 +60,13 @@ impl<'a> Resolver<'_, 'a> {
         let site = |symbol: &Symbol<'a>| {
             let name = if is_glob { display_name(symbol.name) } else { named.name.as_str().into() };
             let address = symbol.address.0.checked_add(bytes).map_or(LinkAddress(u64::MAX), LinkAddress);
-            let site = Site::in_function(binary, Some(binary.function_of(symbol)), address, Route::Offset, format!("{name}_{bytes:#x}"));
+            let site = Site::in_function(
+                binary,
+                Some(binary.function_of(symbol)),
+                address,
+                Route::Offset,
+                format!("{name}_{bytes:#x}"),
+            );
             Site { entry: Some(Entry::Offset), findings: finding.iter().cloned().collect(), ..site }
         };
         Ok(symbols.iter().map(site).collect())
@@ -48,13 +75,21 @@ impl<'a> Resolver<'_, 'a> {
     pub(super) fn address(&self, module: Option<&str>, given: LinkAddress) -> Result<Site<'a>, Finding> {
         let binary = &self.target.binary_holding(module, given)?;
         if binary.addresses_are_hidden {
-            return Err(Finding::error(Code::Unaddressable, "the symbol list hides its addresses; read it as root, or name a function"));
+            return Err(Finding::error(
+                Code::Unaddressable,
+                "the symbol list hides its addresses; read it as root, or name a function",
+            ));
         }
         // A module is not linked yet, so objdump counts its addresses from the start of `.text`.
         let text = binary.elf.as_ref().filter(|elf| elf.is_relocatable).and_then(|elf| elf.section(".text"));
         let address = match text {
             Some(text) if given.0 < text.size => text.address.plus(given.0),
-            Some(_) => return Err(Finding::error(Code::NotCode, format!("{given} is past the module's .text; name a function and an offset"))),
+            Some(_) => {
+                return Err(Finding::error(
+                    Code::NotCode,
+                    format!("{given} is past the module's .text; name a function and an offset"),
+                ));
+            }
             None => given,
         };
         let mut site = Site::new(binary, address, Route::Offset, format!("at_{given}"));

@@ -59,12 +59,18 @@ pub(crate) enum Cast {
 pub(super) fn parse(word: &str) -> Result<Argument, Malformed<'_>> {
     let (name, value) = match word.split_once('=') {
         Some((name, _)) if !is_identifier(name) => {
-            return malformed(name, "an argument's name is made of letters, digits and _, and starts with no digit");
+            return malformed(
+                name,
+                "an argument's name is made of letters, digits and _, and starts with no digit",
+            );
         }
         Some((name, value)) => (Some(name.to_owned()), value),
         None => (None, word),
     };
-    let (value, user) = value.strip_suffix("@user").filter(|rest| !rest.is_empty()).map_or((value, false), |rest| (rest, true));
+    let (value, user) = value
+        .strip_suffix("@user")
+        .filter(|rest| !rest.is_empty())
+        .map_or((value, false), |rest| (rest, true));
     let (value, cast) = match value.split_once(':') {
         Some((value, cast)) => (value, Some(parse_cast(cast)?)),
         None => (value, None),
@@ -92,7 +98,9 @@ fn parse_operand(text: &str, user: bool) -> Result<Operand, Malformed<'_>> {
         "$params" => Ok(Operand::Parameters),
         "$vars" => Ok(Operand::Variables),
         _ if text.starts_with(['%', '$', '@', '+', '-', '\\']) && !text.starts_with("$retval") => {
-            Fetch::parse(text).map(|fetch| Operand::Raw(fetch, text.into())).or_else(|problem| malformed(text, problem))
+            Fetch::parse(text)
+                .map(|fetch| Operand::Raw(fetch, text.into()))
+                .or_else(|problem| malformed(text, problem))
         }
         _ => parse_access(text, user).map(Operand::Access),
     }
@@ -103,7 +111,10 @@ fn parse_access(text: &str, user: bool) -> Result<Access, Malformed<'_>> {
     let (root, mut rest) = match body.strip_prefix("$retval") {
         Some(rest) => (Root::ReturnValue, rest),
         None if body.starts_with(|c: char| c.is_ascii_digit()) => {
-            return malformed(body, "expected a variable; write a constant as \\123, and a fetch as +8(%REG)");
+            return malformed(
+                body,
+                "expected a variable; write a constant as \\123, and a fetch as +8(%REG)",
+            );
         }
         None => take_name(body).map(|(name, rest)| (Root::Variable(name), rest))?,
     };
@@ -113,8 +124,11 @@ fn parse_access(text: &str, user: bool) -> Result<Access, Malformed<'_>> {
             take_name(member).map(|(name, after)| (Step::Arrow(name), after))?
         } else if let Some(member) = rest.strip_prefix('.') {
             take_name(member).map(|(name, after)| (Step::Member(name), after))?
-        } else if let Some((index, after)) = rest.strip_prefix('[').and_then(|inside| inside.split_once(']')) {
-            let Some(index) = parse_signed(index) else { return malformed(index, "an index must be a number") };
+        } else if let Some((index, after)) = rest.strip_prefix('[').and_then(|inside| inside.split_once(']'))
+        {
+            let Some(index) = parse_signed(index) else {
+                return malformed(index, "an index must be a number");
+            };
             (Step::Index(index), after)
         } else {
             return malformed(rest, format!("expected ->member, .member, [N] or :TYPE, found `{rest}`"));
@@ -166,6 +180,10 @@ impl fmt::Display for Argument {
             Some(Cast::Notation(notation)) => write!(f, ":{}", notation.letter())?,
             None => {}
         }
-        if matches!(self.operand, Operand::Access(Access { user: true, .. })) { f.write_str("@user") } else { Ok(()) }
+        if matches!(self.operand, Operand::Access(Access { user: true, .. })) {
+            f.write_str("@user")
+        } else {
+            Ok(())
+        }
     }
 }

@@ -5,8 +5,8 @@ use crate::text::is_identifier_char;
 
 /// Longest first, so that the first match is the whole operator.
 const OPERATORS: &[&str] = &[
-    "<<=", ">>=", "<=>", "->*", "()", "[]", "<<", ">>", "<=", ">=", "->", "++", "--", "+=", "-=", "%=", "<", ">",
-    "+", "%",
+    "<<=", ">>=", "<=>", "->*", "()", "[]", "<<", ">>", "<=", ">=", "->", "++", "--", "+=", "-=", "%=", "<",
+    ">", "+", "%",
 ];
 
 /// A point's text, and the positions of its characters that are outside brackets.
@@ -23,7 +23,8 @@ pub(super) fn outline(text: &str) -> Result<Outline<'_>, Malformed<'_>> {
     let mut position = 0;
     while let Some(c) = text[position..].chars().next() {
         let (before, rest) = text.split_at(position);
-        let inside_name = if in_pattern { 0 } else { operator_length(before, rest).max(qualifier_length(before, rest)) };
+        let inside_name =
+            if in_pattern { 0 } else { operator_length(before, rest).max(qualifier_length(before, rest)) };
         if inside_name > 0 {
             position += inside_name;
             continue;
@@ -54,7 +55,8 @@ pub(super) fn outline(text: &str) -> Result<Outline<'_>, Malformed<'_>> {
 
 /// The length of what follows the keyword `operator`: a symbol, or the space before a word.
 fn operator_length(before: &str, rest: &str) -> usize {
-    let keyword_ends = before.strip_suffix("operator").is_some_and(|earlier| !earlier.ends_with(is_identifier_char));
+    let keyword_ends =
+        before.strip_suffix("operator").is_some_and(|earlier| !earlier.ends_with(is_identifier_char));
     if !keyword_ends {
         return 0;
     }
@@ -73,6 +75,7 @@ fn qualifier_length(before: &str, rest: &str) -> usize {
     if !rest.starts_with(' ') || ![")", ") const", " volatile"].iter().any(|end| before.ends_with(end)) {
         return 0;
     }
-    let fits = |word: &&str| rest.strip_prefix(*word).is_some_and(|after| !after.starts_with(is_identifier_char));
+    let fits =
+        |word: &&str| rest.strip_prefix(*word).is_some_and(|after| !after.starts_with(is_identifier_char));
     [" const", " volatile", " &&", " &"].into_iter().find(fits).map_or(0, str::len)
 }

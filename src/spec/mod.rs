@@ -93,17 +93,24 @@ fn split_event(text: &str) -> Option<(&str, &str)> {
 }
 
 fn parse_event(name: &str) -> Result<(Option<String>, String), Malformed<'_>> {
-    let (group, event) = name.split_once([':', '/']).map_or((None, name), |(group, event)| (Some(group), event));
+    let (group, event) =
+        name.split_once([':', '/']).map_or((None, name), |(group, event)| (Some(group), event));
     for part in group.into_iter().chain([event]) {
         if part.len() > MAX_EVENT_NAME {
             return malformed(part, format!("the kernel takes names of at most {MAX_EVENT_NAME} characters"));
         }
     }
     if let Some(group) = group.filter(|group| !is_identifier(&group.replace('-', "_"))) {
-        return malformed(group, "a group's name is made of letters, digits, _ and -, and starts with no digit");
+        return malformed(
+            group,
+            "a group's name is made of letters, digits, _ and -, and starts with no digit",
+        );
     }
     if !is_identifier(event) {
-        return malformed(event, "an event's name is made of letters, digits and _, and starts with no digit");
+        return malformed(
+            event,
+            "an event's name is made of letters, digits and _, and starts with no digit",
+        );
     }
     Ok((group.map(String::from), event.into()))
 }

@@ -10,9 +10,15 @@ use crate::text::{is_identifier_char, parse_number};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Point {
     Named(Named),
-    Address { module: Option<String>, address: LinkAddress },
+    Address {
+        module: Option<String>,
+        address: LinkAddress,
+    },
     /// `%sdt_PROVIDER:NAME`. Both may be globs.
-    Marker { provider: String, name: String },
+    Marker {
+        provider: String,
+        name: String,
+    },
 }
 
 /// A function, a glob or a source file, and a place in it.
@@ -35,7 +41,10 @@ pub(crate) enum Qualifier {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Position {
     Entry,
-    Offset { bytes: u64, size: Option<u64> },
+    Offset {
+        bytes: u64,
+        size: Option<u64>,
+    },
     /// Absolute in a file; relative to the declaration in a function.
     Line(u32),
     Pattern(String),
@@ -47,7 +56,8 @@ pub(super) fn parse<'a>(
     is_exact_name: &dyn Fn(&str) -> bool,
 ) -> Result<(Point, Trigger, &'a str), Malformed<'a>> {
     let outline = outline(text);
-    let word = outline.as_ref().map_or_else(|_| text.split_whitespace().next().unwrap_or(text), |found| found.text);
+    let word =
+        outline.as_ref().map_or_else(|_| text.split_whitespace().next().unwrap_or(text), |found| found.text);
     let rest = &text[word.len()..];
     let (name, trigger) = [Trigger::Return, Trigger::Exit, Trigger::Reach]
         .into_iter()
@@ -57,12 +67,16 @@ pub(super) fn parse<'a>(
         return Ok((Point::Named(Named::entry(name)), trigger, rest));
     }
     if let Some(marker) = word.strip_prefix("%sdt_") {
-        let Some((provider, name)) = marker.split_once(':').filter(|(left, right)| !left.is_empty() && !right.is_empty())
+        let Some((provider, name)) =
+            marker.split_once(':').filter(|(left, right)| !left.is_empty() && !right.is_empty())
         else {
             return malformed(word, "write a marker as %sdt_PROVIDER:NAME");
         };
         if let Some(at) = name.find(['%', '+']) {
-            return malformed(&name[at..], "a marker is one instruction, so it takes no offset, %return or %exit");
+            return malformed(
+                &name[at..],
+                "a marker is one instruction, so it takes no offset, %return or %exit",
+            );
         }
         return Ok((Point::Marker { provider: provider.into(), name: name.into() }, Trigger::Reach, rest));
     }
@@ -85,16 +99,20 @@ fn pieces<'a>(outline: &Outline<'a>) -> Vec<&'a str> {
             [] => false,
         }
     };
-    let cuts: Vec<usize> = [0].into_iter().chain(outline.outside.iter().copied().filter(starts_piece)).collect();
+    let cuts: Vec<usize> =
+        [0].into_iter().chain(outline.outside.iter().copied().filter(starts_piece)).collect();
     cuts.iter().zip(cuts[1..].iter().chain([&text.len()])).map(|(&start, &end)| &text[start..end]).collect()
 }
 
 fn parse_pieces<'a>(outline: &Outline<'a>) -> Result<(Point, Trigger), Malformed<'a>> {
     let pieces = pieces(outline);
     let is_module = |name: &str| !name.is_empty() && name.chars().all(|c| is_identifier_char(c) || c == '-');
-    let is_function = |after: &str| after.starts_with("0x") || after.starts_with(|c: char| !c.is_ascii_digit() && c != '-');
+    let is_function =
+        |after: &str| after.starts_with("0x") || after.starts_with(|c: char| !c.is_ascii_digit() && c != '-');
     let (module, head, suffixes) = match pieces[..] {
-        [module, name, ref rest @ ..] if is_module(module) && name.strip_prefix(':').is_some_and(is_function) => {
+        [module, name, ref rest @ ..]
+            if is_module(module) && name.strip_prefix(':').is_some_and(is_function) =>
+        {
             (Some(module_name(module)), &name[1..], rest)
         }
         [head, ref rest @ ..] => (None, head, rest),
@@ -153,12 +171,16 @@ impl Named {
             None => malformed(digits, format!("expected a number such as 16 or 0x10, found `{digits}`")),
         };
         match (sigil, body) {
-            ("%", _) if *trigger != Trigger::Reach => return malformed(suffix, "give only one of %return and %exit"),
+            ("%", _) if *trigger != Trigger::Reach => {
+                return malformed(suffix, "give only one of %return and %exit");
+            }
             ("%", "return") => *trigger = Trigger::Return,
             ("%", "exit") => *trigger = Trigger::Exit,
             ("%", _) => return malformed(suffix, format!("expected %return or %exit, found `{suffix}`")),
             ("@", "" | "@") => return malformed(suffix, "expected a file or a version after the @"),
-            ("@", _) if self.qualifier.is_some() => return malformed(suffix, "give only one file or version"),
+            ("@", _) if self.qualifier.is_some() => {
+                return malformed(suffix, "give only one file or version");
+            }
             ("@", _) => {
                 self.qualifier = Some(match body.strip_prefix('@') {
                     Some(version) => Qualifier::DefaultVersion(version.into()),
@@ -169,8 +191,10 @@ impl Named {
                 return malformed(suffix, "give only one offset, line or pattern");
             }
             ("+", _) => {
-                let (bytes, size) = body.split_once('/').map_or((body, None), |(bytes, size)| (bytes, Some(size)));
-                self.position = Position::Offset { bytes: number(bytes)?, size: size.map(number).transpose()? };
+                let (bytes, size) =
+                    body.split_once('/').map_or((body, None), |(bytes, size)| (bytes, Some(size)));
+                self.position =
+                    Position::Offset { bytes: number(bytes)?, size: size.map(number).transpose()? };
             }
             (":", _) => match body.parse() {
                 Ok(line) => self.position = Position::Line(line),

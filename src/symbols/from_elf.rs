@@ -11,14 +11,17 @@ impl<'a> SymbolTable<'a> {
     pub(crate) fn from_elf(full: Option<&Elf<'a>>, loaded: Option<&Elf<'a>>) -> Self {
         let exported: Vec<_> = loaded.into_iter().flat_map(exported).collect();
         let known: FxHashSet<_> = exported.iter().map(|symbol| (symbol.address, symbol.name)).collect();
-        let is_new = |symbol: &Symbol<'a>| known.is_empty() || !known.contains(&(symbol.address, symbol.name));
+        let is_new =
+            |symbol: &Symbol<'a>| known.is_empty() || !known.contains(&(symbol.address, symbol.name));
         Self::new(full.into_iter().flat_map(listed).filter(is_new).chain(exported.iter().copied()))
     }
 }
 
 fn exported<'e, 'a>(elf: &'e Elf<'a>) -> impl Iterator<Item = Symbol<'a>> + use<'e, 'a> {
     elf.dynamic().symbols.iter().filter_map(|each| {
-        let origin = each.version.map_or(Origin::Unknown, |name| Origin::Version { name, is_default: each.is_default });
+        let origin = each
+            .version
+            .map_or(Origin::Unknown, |name| Origin::Version { name, is_default: each.is_default });
         convert(elf, &each.symbol, origin)
     })
 }
@@ -27,13 +30,19 @@ fn listed<'e, 'a>(elf: &'e Elf<'a>) -> impl Iterator<Item = Symbol<'a>> + use<'e
     let mut file = Origin::Unknown;
     elf.symtab().iter().filter_map(move |symbol| {
         if symbol.kind == elf::STT_FILE {
-            file = Some(elf.store.text(symbol.name())).filter(|name| !name.is_empty()).map_or(Origin::Unknown, Origin::File);
+            file = Some(elf.store.text(symbol.name()))
+                .filter(|name| !name.is_empty())
+                .map_or(Origin::Unknown, Origin::File);
         }
-        let mut symbol = convert(elf, &symbol, if symbol.binding == elf::STB_LOCAL { file } else { Origin::Unknown })?;
+        let mut symbol =
+            convert(elf, &symbol, if symbol.binding == elf::STB_LOCAL { file } else { Origin::Unknown })?;
         // Go has an @ in the names of some packages, but never a version that starts as C's do.
         let versioned = (symbol.is_global).then(|| symbol.name.split_once('@')).flatten();
         if let Some((name, version)) = versioned.filter(|(_, version)| !version.contains('/')) {
-            let origin = Origin::Version { name: version.trim_start_matches('@'), is_default: version.starts_with('@') };
+            let origin = Origin::Version {
+                name: version.trim_start_matches('@'),
+                is_default: version.starts_with('@'),
+            };
             (symbol.name, symbol.origin) = (name, origin);
         }
         Some(symbol)
@@ -69,14 +78,17 @@ fn convert<'a>(elf: &Elf<'a>, symbol: &ElfSymbol<'a>, origin: Origin<'a>) -> Opt
 /// The names that GNU ld and lld give their call stubs.
 fn is_stub(name: &str) -> bool {
     ["__plt_", "__long_branch_", "__glink"].iter().any(|start| name.starts_with(start))
-        || (name.get(8..)).is_some_and(|rest| [".plt_call.", ".plt_branch.", ".long_branch."].iter().any(|kind| rest.starts_with(kind)))
+        || (name.get(8..)).is_some_and(|rest| {
+            [".plt_call.", ".plt_branch.", ".long_branch."].iter().any(|kind| rest.starts_with(kind))
+        })
 }
 
 impl<'a> Symbol<'a> {
     /// The function that a call stub leads to.
     pub(crate) fn stub_target(&self) -> Option<&'a str> {
         let name = Some(self.name).filter(|_| self.kind == SymbolKind::Stub)?;
-        let target = ["__plt_pcrel_", "__plt_", "__long_branch_"].iter().find_map(|start| name.strip_prefix(start));
+        let target =
+            ["__plt_pcrel_", "__plt_", "__long_branch_"].iter().find_map(|start| name.strip_prefix(start));
         target.or_else(|| name.splitn(3, '.').nth(2))?.split('@').next()
     }
 }

@@ -21,18 +21,25 @@ pub(crate) struct GoTable<'a> {
 impl<'a> GoTable<'a> {
     pub(crate) fn is_go(elf: &Elf<'a>) -> bool {
         const BUILD_ID: u32 = 4;
-        elf.section(".gopclntab").or(elf.section(".go.buildinfo")).is_some() || elf.notes("Go", BUILD_ID).next().is_some()
+        elf.section(".gopclntab").or(elf.section(".go.buildinfo")).is_some()
+            || elf.notes("Go", BUILD_ID).next().is_some()
     }
 
     pub(crate) fn read(elf: &Elf<'a>) -> Self {
         // An external linker merges the table into another section.
-        let holders = elf.sections.iter().filter(|section| section.name.ends_with(".gopclntab") || section.name == ".data.rel.ro");
+        let holders = elf
+            .sections
+            .iter()
+            .filter(|section| section.name.ends_with(".gopclntab") || section.name == ".data.rel.ro");
         let mut starts = holders.flat_map(|section| {
             let bytes = elf.content(section).unwrap_or_default();
-            let hits = memchr::memmem::find_iter(bytes, b"\xff\xff\xff\0\0").filter_map(|at| at.checked_sub(1));
+            let hits =
+                memchr::memmem::find_iter(bytes, b"\xff\xff\xff\0\0").filter_map(|at| at.checked_sub(1));
             hits.map(move |at| (section.address.plus(at as u64), &bytes[at..]))
         });
-        Self { functions: starts.find_map(|(address, table)| functions(elf, address, table)).unwrap_or_default() }
+        Self {
+            functions: starts.find_map(|(address, table)| functions(elf, address, table)).unwrap_or_default(),
+        }
     }
 
     /// The addresses of Go code, as against C that is linked with it.
@@ -53,7 +60,8 @@ fn functions<'a>(elf: &Elf<'a>, address: LinkAddress, table: &'a [u8]) -> Option
         magic if WITH_OFFSETS.contains(&magic) => {
             // The start of the text may be left to the loader to fill in, or be left out.
             let slot = address.plus(8 + 2 * word_size as u64);
-            let relocated = || Some(elf.dynamic().slots.iter().find(|each| each.address == slot)?.addend as u64);
+            let relocated =
+                || Some(elf.dynamic().slots.iter().find(|each| each.address == slot)?.addend as u64);
             let stated = header(2).filter(|&start| start != 0).or_else(relocated).map(LinkAddress);
             (stated.or_else(|| Some(elf.section(".text")?.address))?, part(3)?, part(7)?, Width::Bits32)
         }
@@ -63,7 +71,10 @@ fn functions<'a>(elf: &Elf<'a>, address: LinkAddress, table: &'a [u8]) -> Option
     let entry = |index: usize| word_at(entries, index.checked_mul(field_size)?, field);
     let function = |index: usize| {
         let (start, details, end) = (entry(2 * index)?, entry(2 * index + 1)?, entry(2 * index + 2)?);
-        let name = string_at(names, u32_at(entries, usize::try_from(details).ok()?.checked_add(field_size)?)? as usize)?;
+        let name = string_at(
+            names,
+            u32_at(entries, usize::try_from(details).ok()?.checked_add(field_size)?)? as usize,
+        )?;
         let symbol = Symbol::new(elf.store.text(name), text.plus(start), SymbolKind::Function);
         Some(Symbol { size: end.checked_sub(start)?.try_into().ok()?, is_global: true, ..symbol })
     };

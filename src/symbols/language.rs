@@ -128,7 +128,8 @@ impl NameQuery {
         let (path, parameters) = split_parameters(text.strip_prefix("::").unwrap_or(text));
         let glob = Glob::for_names(text);
         let last = last_component(text);
-        let is_operator = last.strip_prefix("operator").is_some_and(|symbol| ["*", "*=", "->*", "[]"].contains(&symbol));
+        let is_operator =
+            last.strip_prefix("operator").is_some_and(|symbol| ["*", "*=", "->*", "[]"].contains(&symbol));
         let is_glob = glob.has_wildcards() && !is_operator;
         // Manglers abbreviate operators, and the classes of the standard library.
         let is_spelt_out = !is_glob && !last.starts_with("operator") && !path.starts_with("std::");
@@ -137,7 +138,12 @@ impl NameQuery {
             path: normalise(path),
             parameters: normalise(parameters).replace("(void)", "()"),
             globs: is_glob.then(|| (glob, Glob::for_names(&normalise(text)))),
-            telltale: last.chars().filter(|_| is_spelt_out).skip_while(|&c| c == '~').take_while(|&c| is_identifier_char(c)).collect(),
+            telltale: last
+                .chars()
+                .filter(|_| is_spelt_out)
+                .skip_while(|&c| c == '~')
+                .take_while(|&c| is_identifier_char(c))
+                .collect(),
         }
     }
 
@@ -162,8 +168,13 @@ impl NameQuery {
         let parameters = normalise(parameters);
         let bare_parameters = parameters.trim_end_matches(|c| c != ')');
         match &self.globs {
-            Some((_, glob)) => paths.iter().any(|path| glob.matches(path) || glob.matches(&format!("{path}{parameters}"))),
-            None => paths.contains(&self.path) && ["", &parameters, bare_parameters].contains(&self.parameters.as_str()),
+            Some((_, glob)) => {
+                paths.iter().any(|path| glob.matches(path) || glob.matches(&format!("{path}{parameters}")))
+            }
+            None => {
+                paths.contains(&self.path)
+                    && ["", &parameters, bare_parameters].contains(&self.parameters.as_str())
+            }
         }
     }
 }

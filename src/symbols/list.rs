@@ -42,20 +42,28 @@ impl<'a> SymbolList<'a> {
                 None if symbols.is_empty() || is_prompt(line) || is_undefined(line) => {}
                 None => {
                     let shown: String = printable(line).chars().take(60).collect();
-                    stray.get_or_insert(format!("line {number} is not `ADDRESS TYPE NAME`: `{shown}`; save the list again"));
+                    stray.get_or_insert(format!(
+                        "line {number} is not `ADDRESS TYPE NAME`: `{shown}`; save the list again"
+                    ));
                 }
             }
         }
         if symbols.is_empty() {
-            return Err("is not an ELF file, a kernel image or a symbol list; name a vmlinux, a module, a program, \
+            return Err(
+                "is not an ELF file, a kernel image or a symbol list; name a vmlinux, a module, a program, \
                         a library, or a System.map"
-                .into());
+                    .into(),
+            );
         }
         // BPF programs and trampolines are listed as modules, but take no kprobes.
-        symbols.retain(|symbol| symbol.module().is_none_or(|name| name != "bpf" && !name.starts_with("__builtin__")));
+        symbols.retain(|symbol| {
+            symbol.module().is_none_or(|name| name != "bpf" && !name.starts_with("__builtin__"))
+        });
         let addresses_are_hidden = symbols.iter().all(|symbol| symbol.address.0 == 0);
         if addresses_are_hidden {
-            (1..).zip(&mut symbols).for_each(|(rank, symbol)| symbol.address = LinkAddress(rank * FUNCTION_SIZE));
+            (1..)
+                .zip(&mut symbols)
+                .for_each(|(rank, symbol)| symbol.address = LinkAddress(rank * FUNCTION_SIZE));
         }
         let (own, modules): (Vec<_>, _) = symbols.into_iter().partition(|symbol| symbol.module().is_none());
         Ok(Self { table: SymbolTable::new(own), modules: SymbolTable::new(modules), addresses_are_hidden })
@@ -65,13 +73,19 @@ impl<'a> SymbolList<'a> {
     pub(crate) fn architecture(&self) -> Result<Option<&'static dyn Arch>, String> {
         let has = |name: &str| self.table.code().iter().any(|symbol| symbol.name == name);
         if let Some((_, name)) = FOREIGN.iter().find(|(symbol, _)| has(symbol)) {
-            return Err(format!("is a symbol list of a {name} kernel; probeaddr supports ppc64le, x86-64 and i386"));
+            return Err(format!(
+                "is a symbol list of a {name} kernel; probeaddr supports ppc64le, x86-64 and i386"
+            ));
         }
-        let by_symbol = |arch: &&'static dyn Arch| arch.facts().kernel.telltale_symbols.iter().any(|name| has(name));
+        let by_symbol =
+            |arch: &&'static dyn Arch| arch.facts().kernel.telltale_symbols.iter().any(|name| has(name));
         let by_address = |arch: &&'static dyn Arch| {
             let (first, last) = arch.facts().kernel.text_addresses;
-            let middle = [&self.table, &self.modules].into_iter().find_map(|table| table.code().get(table.code().len() / 2));
-            !self.addresses_are_hidden && middle.is_some_and(|symbol| (first..=last).contains(&symbol.address.0))
+            let middle = [&self.table, &self.modules]
+                .into_iter()
+                .find_map(|table| table.code().get(table.code().len() / 2));
+            !self.addresses_are_hidden
+                && middle.is_some_and(|symbol| (first..=last).contains(&symbol.address.0))
         };
         let all = probeaddr_arch::ALL.into_iter();
         Ok(all.clone().find(by_symbol).or_else(|| all.clone().find(by_address)))
@@ -84,7 +98,8 @@ fn is_undefined(line: &str) -> bool {
 
 fn parse_line(line: &str) -> Option<Symbol<'_>> {
     let mut words = line.split_ascii_whitespace().peekable();
-    let hex = |word: &str| u64::from_str_radix(word.trim_start_matches("0x").trim_start_matches("0X"), 16).ok();
+    let hex =
+        |word: &str| u64::from_str_radix(word.trim_start_matches("0x").trim_start_matches("0X"), 16).ok();
     let address = hex(words.next().filter(|word| word.len() >= 8)?)?;
     // `nm -S` puts the size second.
     let size = words.next_if(|word| word.len() > 1).map_or(Some(0), hex)?;

@@ -21,8 +21,10 @@ pub(crate) fn markers<'a>(elf: &Elf<'a>) -> Vec<Marker<'a>> {
     let parse = |note: &'a [u8]| {
         let word = |index| word_at(note, index * word_size, elf.width()).map(LinkAddress);
         // Prelinking moves the code and the base section, but leaves the notes as they were.
-        let moved = elf.section(".stapsdt.base").map_or(Some(0), |base| Some(base.address.since(word(1)?)))?;
-        let mut strings = note.get(3 * word_size..)?.split(|&byte| byte == 0).map(|text| elf.store.text(text));
+        let moved =
+            elf.section(".stapsdt.base").map_or(Some(0), |base| Some(base.address.since(word(1)?)))?;
+        let mut strings =
+            note.get(3 * word_size..)?.split(|&byte| byte == 0).map(|text| elf.store.text(text));
         Some(Marker {
             address: word(0)?.plus(moved),
             semaphore: word(2).filter(|address| address.0 != 0).map(|address| address.plus(moved)),

@@ -52,7 +52,10 @@ pub(crate) enum Origin<'a> {
     Unknown,
     /// The source file of a local symbol.
     File(&'a str),
-    Version { name: &'a str, is_default: bool },
+    Version {
+        name: &'a str,
+        is_default: bool,
+    },
     /// The module of a symbol in a list.
     Module(&'a str),
 }
@@ -82,9 +85,12 @@ impl<'a> Symbol<'a> {
 
     /// Whether a linker script made it, to mark where some kind of code starts or ends.
     pub(crate) fn is_boundary(&self) -> bool {
-        const NAMES: &[&str] = &["_text", "_stext", "_etext", "etext", "_sinittext", "_einittext", "__head_end"];
+        const NAMES: &[&str] =
+            &["_text", "_stext", "_etext", "etext", "_sinittext", "_einittext", "__head_end"];
         let marks_range = || {
-            ["_text_start", "_text_end", "_begin", "_thunk_start", "_thunk_end"].iter().any(|end| self.name.ends_with(end))
+            ["_text_start", "_text_end", "_begin", "_thunk_start", "_thunk_end"]
+                .iter()
+                .any(|end| self.name.ends_with(end))
         };
         self.size == 0 && (NAMES.contains(&self.name) || (self.name.starts_with("__") && marks_range()))
     }
@@ -93,7 +99,16 @@ impl<'a> Symbol<'a> {
     fn obscurity(&self) -> impl Ord + use<'a> {
         let underscores = self.name.bytes().take_while(|&byte| byte == b'_').count();
         let is_old = matches!(self.origin, Origin::Version { is_default: false, .. });
-        (self.is_boundary(), self.kind, self.size == 0, !self.is_global, is_old, underscores, self.name.len(), self.name)
+        (
+            self.is_boundary(),
+            self.kind,
+            self.size == 0,
+            !self.is_global,
+            is_old,
+            underscores,
+            self.name.len(),
+            self.name,
+        )
     }
 }
 
@@ -125,7 +140,13 @@ impl<'a> SymbolTable<'a> {
 
     /// The code symbols of C++ and Rust.
     pub(crate) fn mangled(&self) -> impl Iterator<Item = &Symbol<'a>> {
-        let find = || (0..).zip(&self.code).filter(|(_, symbol)| is_mangled(symbol.name)).map(|(index, _)| index).collect();
+        let find = || {
+            (0..)
+                .zip(&self.code)
+                .filter(|(_, symbol)| is_mangled(symbol.name))
+                .map(|(index, _)| index)
+                .collect()
+        };
         self.mangled.get_or_init(find).iter().map(|&index| &self.code[index as usize])
     }
 
@@ -134,17 +155,24 @@ impl<'a> SymbolTable<'a> {
         // A scan costs about a fortieth of the index, so a single spec never builds it.
         const SCANS_BEFORE_INDEX: usize = 16;
         let name = source_name(name);
-        if self.by_source_name.get().is_none() && self.lookups.fetch_add(1, Ordering::Relaxed) < SCANS_BEFORE_INDEX {
-            return self.all().filter(|symbol| symbol.name.starts_with(name) && source_name(symbol.name) == name).collect();
+        if self.by_source_name.get().is_none()
+            && self.lookups.fetch_add(1, Ordering::Relaxed) < SCANS_BEFORE_INDEX
+        {
+            return self
+                .all()
+                .filter(|symbol| symbol.name.starts_with(name) && source_name(symbol.name) == name)
+                .collect();
         }
         let index = self.by_source_name.get_or_init(|| {
-            let mut index = FxHashMap::<_, Vec<_>>::with_capacity_and_hasher(self.code.len(), Default::default());
+            let mut index =
+                FxHashMap::<_, Vec<_>>::with_capacity_and_hasher(self.code.len(), Default::default());
             for (position, symbol) in (0..).zip(self.all()) {
                 index.entry(source_name(symbol.name)).or_default().push(position);
             }
             index
         });
-        let get = |&at: &u32| self.code.get(at as usize).or_else(|| self.data.get(at as usize - self.code.len()));
+        let get =
+            |&at: &u32| self.code.get(at as usize).or_else(|| self.data.get(at as usize - self.code.len()));
         index.get(name).into_iter().flatten().filter_map(get).collect()
     }
 
@@ -178,7 +206,9 @@ impl<'a> SymbolTable<'a> {
 
     /// The address of the first code symbol after an address.
     pub(crate) fn next_after(&self, address: LinkAddress) -> Option<LinkAddress> {
-        self.code.get(self.code.partition_point(|symbol| symbol.address <= address)).map(|symbol| symbol.address)
+        self.code
+            .get(self.code.partition_point(|symbol| symbol.address <= address))
+            .map(|symbol| symbol.address)
     }
 
     /// From the nearest symbol at or before an address to the next one, as the kernel measures.

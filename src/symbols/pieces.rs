@@ -15,8 +15,8 @@ pub(crate) enum Piece {
 
 fn suffix_kind(word: &str) -> Option<Piece> {
     match word {
-        "isra" | "constprop" | "llvm" | "lto_priv" | "localalias" | "clone" | "specialized" | "__uniq" | "argprom"
-        | "argelim" | "abi0" => Some(Piece::Whole),
+        "isra" | "constprop" | "llvm" | "lto_priv" | "localalias" | "clone" | "specialized" | "__uniq"
+        | "argprom" | "argelim" | "abi0" => Some(Piece::Whole),
         "part" => Some(Piece::Tail),
         "cold" | "__part" => Some(Piece::Cold),
         _ => None,
@@ -30,8 +30,10 @@ fn split(mut name: &str) -> (&str, Piece) {
         return (name, piece);
     }
     loop {
-        let unnumbered = name.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix('.').unwrap_or(name);
-        let suffix = unnumbered.rsplit_once('.').and_then(|(stem, word)| Some((stem, word, suffix_kind(word)?)));
+        let unnumbered =
+            name.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix('.').unwrap_or(name);
+        let suffix =
+            unnumbered.rsplit_once('.').and_then(|(stem, word)| Some((stem, word, suffix_kind(word)?)));
         match suffix {
             // Without their number, these are ordinary words, as in Go's `maps.clone`.
             Some((_, "clone" | "part" | "specialized", _)) if unnumbered == name => return (name, piece),

@@ -24,7 +24,9 @@ impl FromStr for Architecture {
 
     fn from_str(name: &str) -> Result<Self, Error> {
         let known = || text::list(probeaddr_arch::ALL.map(|arch| arch.facts().name), "or");
-        probeaddr_arch::by_name(name).map(Self).ok_or_else(|| Error::input(format!("the architecture must be {}", known())))
+        probeaddr_arch::by_name(name)
+            .map(Self)
+            .ok_or_else(|| Error::input(format!("the architecture must be {}", known())))
     }
 }
 

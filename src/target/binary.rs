@@ -64,12 +64,19 @@ impl Function<'_> {
     }
 
     pub(crate) fn name(&self) -> String {
-        self.symbol.map_or_else(|| format!("the function at {}", self.range.start), |symbol| symbol.name.into())
+        self.symbol
+            .map_or_else(|| format!("the function at {}", self.range.start), |symbol| symbol.name.into())
     }
 }
 
 impl<'a> Binary<'a> {
-    pub(super) fn new(locator: Arc<Locator>, path: PathBuf, arch: &'static dyn Arch, role: Role<'a>, elf: Option<Elf<'a>>) -> Self {
+    pub(super) fn new(
+        locator: Arc<Locator>,
+        path: PathBuf,
+        arch: &'static dyn Arch,
+        role: Role<'a>,
+        elf: Option<Elf<'a>>,
+    ) -> Self {
         Self {
             arch,
             role,
@@ -109,10 +116,14 @@ impl<'a> Binary<'a> {
 
     pub(crate) fn debug_search(&self) -> &DebugSearch<'a> {
         self.debug.get_or_init(|| {
-            let Some(elf) = self.elf.as_ref().filter(|elf| !elf.has_dwarf() || !elf.has_symtab()) else { return DebugSearch::default() };
+            let Some(elf) = self.elf.as_ref().filter(|elf| !elf.has_dwarf() || !elf.has_symtab()) else {
+                return DebugSearch::default();
+            };
             let extra = match (self.role, self.release()) {
                 (Role::Kernel, Some(release)) => locate::image_paths(&self.locator, release),
-                (Role::Module(name), Some(release)) => locate::module_debug_paths(&self.locator, &self.path, release, name),
+                (Role::Module(name), Some(release)) => {
+                    locate::module_debug_paths(&self.locator, &self.path, release, name)
+                }
                 _ => Vec::new(),
             };
             DebugSearch::run(&self.locator, elf, &self.locator.root.inner_path(&self.path), extra)
@@ -132,7 +143,9 @@ impl<'a> Binary<'a> {
                 SymbolTable::new(exported.all().chain(self.go().iter().flat_map(|go| &go.functions)).copied())
             }
             (Role::Program, full) => SymbolTable::from_elf(full, self.elf.as_ref()),
-            (Role::Kernel, None) => SymbolTable::new(self.elf.as_ref().and_then(kernel::embedded_symbols).unwrap_or_default()),
+            (Role::Kernel, None) => {
+                SymbolTable::new(self.elf.as_ref().and_then(kernel::embedded_symbols).unwrap_or_default())
+            }
             (_, full) => SymbolTable::from_elf(full, None),
         })
     }
@@ -143,7 +156,14 @@ impl<'a> Binary<'a> {
     }
 
     fn go(&self) -> Option<&GoTable<'a>> {
-        self.go.get_or_init(|| self.elf.as_ref().filter(|elf| self.role == Role::Program && GoTable::is_go(elf)).map(GoTable::read)).as_ref()
+        self.go
+            .get_or_init(|| {
+                self.elf
+                    .as_ref()
+                    .filter(|elf| self.role == Role::Program && GoTable::is_go(elf))
+                    .map(GoTable::read)
+            })
+            .as_ref()
     }
 
     pub(crate) fn is_go_code(&self, address: LinkAddress) -> bool {
@@ -154,9 +174,18 @@ impl<'a> Binary<'a> {
     pub(crate) fn dwarf(&self) -> Result<&Dwarf<'a>, &Finding> {
         let load = || {
             let Some(elf) = self.file_with(Elf::has_dwarf) else { return Err(self.why_no_dwarf()) };
-            let debug = self.debug.get().and_then(|search| search.found.as_ref()).filter(|debug| debug.elf.data.as_ptr() == elf.data.as_ptr());
+            let debug = self
+                .debug
+                .get()
+                .and_then(|search| search.found.as_ref())
+                .filter(|debug| debug.elf.data.as_ptr() == elf.data.as_ptr());
             let path = debug.map_or(&self.path, |debug| &debug.path);
-            let unusable = |why| Finding::error(Code::NoDebugInfo, format!("the debug info in {} cannot be used: {why}", path.display()));
+            let unusable = |why| {
+                Finding::error(
+                    Code::NoDebugInfo,
+                    format!("the debug info in {} cannot be used: {why}", path.display()),
+                )
+            };
             Dwarf::load(self.locator.clone(), elf, path, &self.path).map_err(unusable)
         };
         self.dwarf.get_or_init(load).as_ref()
@@ -177,7 +206,10 @@ impl<'a> Binary<'a> {
     /// The finding for a debug file that was given or found, but is of another build.
     pub(crate) fn wrong_debug_file(&self) -> Option<Finding> {
         let why = self.debug.get()?.mismatch.as_ref()?;
-        Some(Finding::error(Code::WrongBuild, format!("{why}; get the debug file that was made with {}", self.file_name())))
+        Some(Finding::error(
+            Code::WrongBuild,
+            format!("{why}; get the debug file that was made with {}", self.file_name()),
+        ))
     }
 
     fn unwind_tables(&self) -> Option<&UnwindTables<'a>> {
@@ -207,10 +239,15 @@ impl<'a> Binary<'a> {
         let sized = |symbol: &Symbol<'_>| (symbol.size > 0).then(|| start.plus(symbol.size.into()));
         let end = sized(symbol).or_else(|| self.symbols().at(start).find_map(sized)).or_else(|| {
             // Between two exported symbols there may be any number of unnamed functions.
-            let described = (!self.has_all_symbols()).then(|| self.unwind_tables()?.function_at(start)).flatten();
+            let described =
+                (!self.has_all_symbols()).then(|| self.unwind_tables()?.function_at(start)).flatten();
             [self.symbols().next_after(start), described.map(|range| range.end)].into_iter().flatten().min()
         });
-        let end = [end, section_end].into_iter().flatten().min().unwrap_or(LinkAddress(start.0.saturating_add(crate::limits::FUNCTION_SIZE)));
+        let end = [end, section_end]
+            .into_iter()
+            .flatten()
+            .min()
+            .unwrap_or(LinkAddress(start.0.saturating_add(crate::limits::FUNCTION_SIZE)));
         Function { symbol: Some(*symbol), range: start..end.max(start) }
     }
 
@@ -221,18 +258,27 @@ impl<'a> Binary<'a> {
     }
 
     pub(crate) fn code_of(&self, function: &Function<'a>) -> Option<&'a [u8]> {
-        self.elf.as_ref()?.bytes_in(&function.range).filter(|_| function.size() <= crate::limits::FUNCTION_SIZE)
+        self.elf
+            .as_ref()?
+            .bytes_in(&function.range)
+            .filter(|_| function.size() <= crate::limits::FUNCTION_SIZE)
     }
 
     /// Where direct calls enter a function. `None` means that only a symbol list is at hand.
     pub(crate) fn local_entry(&self, function: &Function<'a>) -> Option<LocalEntry> {
         let stated = |symbol: &Symbol<'_>| symbol.other.map(|other| self.arch.local_entry(other));
         // A label at a function's start is the same place, but says nothing of its entries.
-        let typed = |label: Symbol<'a>| self.symbols().at(label.address).find(|each| each.kind == SymbolKind::Function).copied();
-        let symbol = function.symbol.map(|symbol| if symbol.kind == SymbolKind::Label { typed(symbol).unwrap_or(symbol) } else { symbol });
+        let typed = |label: Symbol<'a>| {
+            self.symbols().at(label.address).find(|each| each.kind == SymbolKind::Function).copied()
+        };
+        let symbol = function.symbol.map(|symbol| {
+            if symbol.kind == SymbolKind::Label { typed(symbol).unwrap_or(symbol) } else { symbol }
+        });
         match (symbol.as_ref().and_then(stated), &self.elf) {
             (Some(entry), _) => Some(entry),
-            (None, Some(elf)) => Some(self.arch.local_entry_in_code(elf.bytes_from(function.range.start).unwrap_or_default())),
+            (None, Some(elf)) => {
+                Some(self.arch.local_entry_in_code(elf.bytes_from(function.range.start).unwrap_or_default()))
+            }
             (None, None) => self.facts().kernel.assumed_local_entry.is_none().then_some(LocalEntry::None),
         }
     }
@@ -246,7 +292,12 @@ impl<'a> Binary<'a> {
     /// An address as readelf prints it: in a module, it counts from the start of its section.
     pub(crate) fn shown_address(&self, address: LinkAddress) -> Option<LinkAddress> {
         let base = self.elf.as_ref().filter(|elf| elf.is_relocatable).and_then(|elf| {
-            elf.sections.iter().filter(|section| section.is_loaded()).map(|section| section.address).filter(|&start| start <= address).max()
+            elf.sections
+                .iter()
+                .filter(|section| section.is_loaded())
+                .map(|section| section.address)
+                .filter(|&start| start <= address)
+                .max()
         });
         (!self.addresses_are_hidden).then(|| LinkAddress(address.since(base.unwrap_or_default())))
     }

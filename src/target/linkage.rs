@@ -18,13 +18,18 @@ pub(crate) struct Stub<'a> {
 
 impl<'a> Binary<'a> {
     fn references(&self, range: &Range<LinkAddress>) -> Vec<LinkAddress> {
-        let Some((elf, code)) = self.elf.as_ref().and_then(|elf| Some((elf, elf.bytes_in(range)?))) else { return Vec::new() };
+        let Some((elf, code)) = self.elf.as_ref().and_then(|elf| Some((elf, elf.bytes_in(range)?))) else {
+            return Vec::new();
+        };
         let (section, offset) = self.facts().table_base;
-        let table = elf.section(section).or_else(|| elf.section(".got")).map(|table| table.address.plus(offset));
+        let table =
+            elf.section(section).or_else(|| elf.section(".got")).map(|table| table.address.plus(offset));
         let resolve = |reference| match reference {
             Reference::FromCode(distance) => Some(range.start.shifted(distance)),
             Reference::FromTable(distance) => Some(table?.shifted(distance)),
-            Reference::Absolute(address) => Some(LinkAddress(address)).filter(|_| !elf.is_position_independent()),
+            Reference::Absolute(address) => {
+                Some(LinkAddress(address)).filter(|_| !elf.is_position_independent())
+            }
         };
         self.arch.references(code).into_iter().filter_map(resolve).collect()
     }
@@ -37,9 +42,19 @@ impl<'a> Binary<'a> {
             Some(slot) => self.symbols().address_of(slot.symbol),
             None => word_at(elf.bytes_from(address)?, 0, elf.width()).map(LinkAddress),
         };
-        let starting_at = |address| self.function_at(address).filter(|function| function.range.start == address && address != resolver.range.start);
-        let function = |address| if elf.code_range_at(address).is_some() { starting_at(address) } else { starting_at(pointer_at(address)?) };
-        let mut functions: Vec<_> = self.references(&resolver.range).into_iter().filter_map(function).collect();
+        let starting_at = |address| {
+            self.function_at(address)
+                .filter(|function| function.range.start == address && address != resolver.range.start)
+        };
+        let function = |address| {
+            if elf.code_range_at(address).is_some() {
+                starting_at(address)
+            } else {
+                starting_at(pointer_at(address)?)
+            }
+        };
+        let mut functions: Vec<_> =
+            self.references(&resolver.range).into_iter().filter_map(function).collect();
         functions.sort_by_key(|function| function.range.start);
         functions.dedup();
         functions
@@ -56,7 +71,9 @@ impl<'a> Binary<'a> {
                 let start = section.address.plus(offset - offset % size);
                 start..start.plus(size)
             }
-            (Some(symbol), _) if symbol.kind == SymbolKind::Stub => return Some(Stub { target: symbol.stub_target(), start: symbol.address }),
+            (Some(symbol), _) if symbol.kind == SymbolKind::Stub => {
+                return Some(Stub { target: symbol.stub_target(), start: symbol.address });
+            }
             (Some(symbol), _) if symbol.size > 0 => return None,
             _ if section.name == ".glink" => return Some(Stub { target: None, start: section.address }),
             _ => {

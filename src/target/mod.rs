@@ -57,24 +57,34 @@ impl<'a> Target<'a> {
         let locator = Arc::new(Locator::new(&options.search)?);
         let file = file.as_ref();
         let mut path = locator.root.host_path(&locator.root.inner_path(file));
-        if let Some(name) = file.to_str().filter(|name| !name.contains('/') && !name.is_empty() && !path.exists()) {
+        if let Some(name) =
+            file.to_str().filter(|name| !name.contains('/') && !name.is_empty() && !path.exists())
+        {
             let host = || Running::new(store, None).arch().filter(|_| options.search.sysroot.is_none());
-            let found = locate::find_program(&locator, name, options.architecture.map(|arch| arch.0).or_else(host));
+            let found =
+                locate::find_program(&locator, name, options.architecture.map(|arch| arch.0).or_else(host));
             path = found.map_or(path, |inner| locator.root.host_path(&inner));
         }
         // A message names the file as the user did, unless it was looked for.
         let shown = if locator.root.is_host() && (file.exists() || !path.exists()) { file } else { &path };
         let target = match Content::read(store, shown)? {
             Content::Elf(elf, was_packed) => {
-                let binary = Binary::from_elf(&locator, &path, elf, was_packed).map_err(|why| Error::file(shown, why))?;
+                let binary = Binary::from_elf(&locator, &path, elf, was_packed)
+                    .map_err(|why| Error::file(shown, why))?;
                 Self::new(store, binary, options)?
             }
             Content::List(list) => Self::from_list(store, &locator, shown, list, options)?,
         };
         match options.architecture.filter(|&wanted| wanted != target.architecture()) {
-            Some(wanted) => Err(Error::file(shown, format!("is for {}, not {wanted}; drop --arch", target.architecture()))),
+            Some(wanted) => Err(Error::file(
+                shown,
+                format!("is for {}, not {wanted}; drop --arch", target.architecture()),
+            )),
             None if target.main.role == Role::Kernel && target.main.symbols().code().is_empty() => {
-                Err(Error::file(shown, "is a kernel with no symbols and no kallsyms table; name its debug vmlinux or System.map"))
+                Err(Error::file(
+                    shown,
+                    "is a kernel with no symbols and no kallsyms table; name its debug vmlinux or System.map",
+                ))
             }
             None => Ok(target),
         }
@@ -86,20 +96,38 @@ impl<'a> Target<'a> {
         let locator = Arc::new(Locator::new(&options.search)?);
         let running = Running::new(store, None);
         let Some(arch) = running.arch() else {
-            return Err(Error::input(format!("this machine is {}; probeaddr supports ppc64le, x86-64 and i386", running.machine)));
+            return Err(Error::input(format!(
+                "this machine is {}; probeaddr supports ppc64le, x86-64 and i386",
+                running.machine
+            )));
         };
-        let mut options = TargetOptions { for_this_machine: true, architecture: Some(Architecture(arch)), ..options.clone() };
+        let mut options = TargetOptions {
+            for_this_machine: true,
+            architecture: Some(Architecture(arch)),
+            ..options.clone()
+        };
         let id = running.build_id(None);
         let is_running = |binary: &Binary<'a>| {
-            id.is_some() && binary.elf.as_ref().and_then(|elf| elf.build_id()) == id.as_deref() && !binary.symbols().code().is_empty()
+            id.is_some()
+                && binary.elf.as_ref().and_then(|elf| elf.build_id()) == id.as_deref()
+                && !binary.symbols().code().is_empty()
         };
         let image = match options.search.debug_file.take() {
             Some(given) => Some(Binary::open(store, &locator, &given)?),
-            None => locate::image_paths(&locator, &running.release).iter().filter_map(|path| Binary::open(store, &locator, path).ok()).find(is_running),
+            None => locate::image_paths(&locator, &running.release)
+                .iter()
+                .filter_map(|path| Binary::open(store, &locator, path).ok())
+                .find(is_running),
         };
         let target = match image {
             Some(binary) => Self::new(store, binary, &options)?,
-            None => Self::from_list(store, &locator, Running::KALLSYMS.as_ref(), running.read_symbols()?, &options)?,
+            None => Self::from_list(
+                store,
+                &locator,
+                Running::KALLSYMS.as_ref(),
+                running.read_symbols()?,
+                &options,
+            )?,
         };
         Ok(Self { is_live: true, ..target })
     }
@@ -121,14 +149,29 @@ impl<'a> Target<'a> {
         })
     }
 
-    fn from_list(store: &'a Store, locator: &Arc<Locator>, path: &Path, list: SymbolList<'a>, options: &TargetOptions) -> Result<Self> {
+    fn from_list(
+        store: &'a Store,
+        locator: &Arc<Locator>,
+        path: &Path,
+        list: SymbolList<'a>,
+        options: &TargetOptions,
+    ) -> Result<Self> {
         let host = || Running::new(store, None).arch().filter(|_| path == Path::new(Running::KALLSYMS));
         let arch = match options.architecture {
             Some(given) => Some(given.0),
             None => list.architecture().map_err(|why| Error::file(path, why))?.or_else(host),
         };
-        let arch = arch.ok_or_else(|| Error::file(path, "does not show its architecture; give --arch ppc64le, x86_64 or i386"))?;
-        let binary = Binary::from_symbols(locator, path.into(), arch, Role::Kernel, list.table, list.addresses_are_hidden);
+        let arch = arch.ok_or_else(|| {
+            Error::file(path, "does not show its architecture; give --arch ppc64le, x86_64 or i386")
+        })?;
+        let binary = Binary::from_symbols(
+            locator,
+            path.into(),
+            arch,
+            Role::Kernel,
+            list.table,
+            list.addresses_are_hidden,
+        );
         let mut target = Self::new(store, binary, options)?;
         target.listed_modules = Some(list.modules);
         Ok(target)
@@ -158,9 +201,12 @@ impl<'a> Target<'a> {
     /// The kernel's configuration, if it can be found.
     pub(crate) fn config(&self) -> Option<&Config> {
         let find = || {
-            let mut paths = self.release().map_or_else(Vec::new, |release| locate::config_paths(&self.main.locator, &self.main.path, release));
+            let mut paths = self.release().map_or_else(Vec::new, |release| {
+                locate::config_paths(&self.main.locator, &self.main.path, release)
+            });
             paths.extend(self.is_live.then(|| "/proc/config.gz".into()));
-            Config::read_first(paths).or_else(|| Config::embedded(self.main.elf.as_ref()?.section_data(".rodata").ok()?))
+            Config::read_first(paths)
+                .or_else(|| Config::embedded(self.main.elf.as_ref()?.section_data(".rodata").ok()?))
         };
         self.config.get_or_init(find).as_ref()
     }
@@ -168,14 +214,27 @@ impl<'a> Target<'a> {
     /// The BTF of the kernel or of one of its modules.
     pub(crate) fn btf(&self, binary: &Binary<'a>) -> Option<&Btf<'a>> {
         let read = || {
-            let exported = |name: &str| self.store.load(&Path::new("/sys/kernel/btf").join(name)).ok().filter(|_| self.running.is_some());
-            let own = binary.elf.as_ref().and_then(|elf| elf.section_data(".BTF").ok()).filter(|bytes| !bytes.is_empty());
+            let exported = |name: &str| {
+                self.store
+                    .load(&Path::new("/sys/kernel/btf").join(name))
+                    .ok()
+                    .filter(|_| self.running.is_some())
+            };
+            let own = binary
+                .elf
+                .as_ref()
+                .and_then(|elf| elf.section_data(".BTF").ok())
+                .filter(|bytes| !bytes.is_empty());
             let width = binary.facts().width;
             match binary.role {
                 Role::Program => None,
                 Role::Kernel => Btf::parse(own.or_else(|| exported("vmlinux"))?, None, width),
-                Role::Module(name) if self.main.role == Role::Kernel => Btf::parse(own.or_else(|| exported(name))?, Some(self.btf(&self.main)?), width),
-                Role::Module(name) => Btf::parse(exported(name)?, Some(&Btf::parse(exported("vmlinux")?, None, width)?), width),
+                Role::Module(name) if self.main.role == Role::Kernel => {
+                    Btf::parse(own.or_else(|| exported(name))?, Some(self.btf(&self.main)?), width)
+                }
+                Role::Module(name) => {
+                    Btf::parse(exported(name)?, Some(&Btf::parse(exported("vmlinux")?, None, width)?), width)
+                }
             }
         };
         let key = binary.module().unwrap_or_default();

@@ -12,7 +12,8 @@ use crate::symbols::{NameQuery, Symbol, SymbolTable};
 impl<'a> Target<'a> {
     /// Narrows a kernel to one of its modules, so that a spec need not name it.
     pub fn into_module(self, name: &str) -> crate::Result<Self> {
-        let main = self.module(&name.replace('-', "_")).map_err(|finding| crate::Error::input(finding.message))?;
+        let main =
+            self.module(&name.replace('-', "_")).map_err(|finding| crate::Error::input(finding.message))?;
         Ok(Self { main, listed_modules: None, ..self })
     }
 
@@ -32,32 +33,55 @@ impl<'a> Target<'a> {
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.$".contains(&byte))
             && name.len() <= MAX_NAME
             && !name.contains(".llvm.");
-        let in_modules = || binary.role == Role::Kernel && self.module_symbols().is_some_and(|(table, _)| !table.named(name).is_empty());
+        let in_modules = || {
+            binary.role == Role::Kernel
+                && self.module_symbols().is_some_and(|(table, _)| !table.named(name).is_empty())
+        };
         is_spellable && binary.symbols().named(name).len() == 1 && !in_modules()
     }
 
     /// The binaries in which to look for a function: the module that is named, or else the target
     /// and, if it lists them, its modules that have the name.
-    pub(crate) fn binaries(&self, module: Option<&str>, name: Option<&str>) -> Result<Vec<Arc<Binary<'a>>>, Finding> {
+    pub(crate) fn binaries(
+        &self,
+        module: Option<&str>,
+        name: Option<&str>,
+    ) -> Result<Vec<Arc<Binary<'a>>>, Finding> {
         if let Some(module) = module {
             return Ok(vec![self.module(module)?]);
         }
         let mut binaries = vec![self.main.clone()];
         let lists_modules = self.main.role == Role::Kernel && (self.is_live || self.listed_modules.is_some());
-        if let Some((name, (table, _))) = name.filter(|_| lists_modules).and_then(|name| Some((name, self.module_symbols()?))) {
+        if let Some((name, (table, _))) =
+            name.filter(|_| lists_modules).and_then(|name| Some((name, self.module_symbols()?)))
+        {
             let query = NameQuery::new(name);
-            let matching = if query.is_glob() { table.code().iter().filter(|symbol| query.matches_symbol(symbol.name)).collect() } else { table.family(name) };
-            let modules: BTreeSet<_> = matching.iter().filter(|symbol| symbol.is_code()).filter_map(|symbol| symbol.module()).collect();
+            let matching = if query.is_glob() {
+                table.code().iter().filter(|symbol| query.matches_symbol(symbol.name)).collect()
+            } else {
+                table.family(name)
+            };
+            let modules: BTreeSet<_> = matching
+                .iter()
+                .filter(|symbol| symbol.is_code())
+                .filter_map(|symbol| symbol.module())
+                .collect();
             binaries.extend(modules.into_iter().filter_map(|module| self.module(module).ok()));
         }
         Ok(binaries)
     }
 
     /// The binary in which an address is: the module that is named, the listed module that holds it, or the target.
-    pub(crate) fn binary_holding(&self, module: Option<&str>, address: LinkAddress) -> Result<Arc<Binary<'a>>, Finding> {
+    pub(crate) fn binary_holding(
+        &self,
+        module: Option<&str>,
+        address: LinkAddress,
+    ) -> Result<Arc<Binary<'a>>, Finding> {
         let listed = || {
             let nearest = self.listed_modules.as_ref()?.up_to(address).next()?;
-            nearest.module().filter(|_| self.main.symbols().up_to(address).next().is_none_or(|own| own.address < nearest.address))
+            nearest.module().filter(|_| {
+                self.main.symbols().up_to(address).next().is_none_or(|own| own.address < nearest.address)
+            })
         };
         module.or_else(listed).map_or_else(|| Ok(self.main.clone()), |name| self.module(name))
     }
@@ -67,9 +91,19 @@ impl<'a> Target<'a> {
         match self.main.role {
             Role::Module(own) if own == name => Ok(self.main.clone()),
             Role::Kernel if name == "vmlinux" => Ok(self.main.clone()),
-            Role::Kernel => self.modules.get(name).unwrap_or_else(|| self.modules.insert(name.into(), Box::new(self.open_module(name)))).clone(),
-            Role::Module(own) => missing(format!("{} is the module {own}, not {name}; name that module's file", self.main.file_name())),
-            Role::Program => missing(format!("{} is no kernel, so it has no module {name}; for a line, write FUNCTION:NUMBER", self.main.file_name())),
+            Role::Kernel => self
+                .modules
+                .get(name)
+                .unwrap_or_else(|| self.modules.insert(name.into(), Box::new(self.open_module(name))))
+                .clone(),
+            Role::Module(own) => missing(format!(
+                "{} is the module {own}, not {name}; name that module's file",
+                self.main.file_name()
+            )),
+            Role::Program => missing(format!(
+                "{} is no kernel, so it has no module {name}; for a line, write FUNCTION:NUMBER",
+                self.main.file_name()
+            )),
         }
     }
 
@@ -77,18 +111,33 @@ impl<'a> Target<'a> {
         let (main, running) = (&self.main, self.running.as_ref().filter(|_| self.is_live));
         let loaded_id = running.and_then(|running| running.build_id(Some(name)));
         let release = self.release();
-        let paths = release.into_iter().flat_map(|release| locate::module_paths(&main.locator, &main.path, release, name));
+        let paths = release
+            .into_iter()
+            .flat_map(|release| locate::module_paths(&main.locator, &main.path, release, name));
         let fits = |file: &Binary<'a>| {
             let id = file.elf.as_ref().and_then(|elf| elf.build_id());
-            file.module() == Some(name) && file.facts().name == main.facts().name && (loaded_id.is_none() || id == loaded_id.as_deref())
+            file.module() == Some(name)
+                && file.facts().name == main.facts().name
+                && (loaded_id.is_none() || id == loaded_id.as_deref())
         };
         let listed = || {
             let (table, are_hidden) = self.module_symbols()?;
-            let symbols: Vec<_> = table.all().filter(|symbol| symbol.module() == Some(name)).copied().collect();
+            let symbols: Vec<_> =
+                table.all().filter(|symbol| symbol.module() == Some(name)).copied().collect();
             let role = Role::Module(symbols.first()?.module()?);
-            Some(Binary::from_symbols(&main.locator, main.path.clone(), main.arch, role, SymbolTable::new(symbols), are_hidden))
+            Some(Binary::from_symbols(
+                &main.locator,
+                main.path.clone(),
+                main.arch,
+                role,
+                SymbolTable::new(symbols),
+                are_hidden,
+            ))
         };
-        let found = paths.filter_map(|path| Binary::open(self.store, &main.locator, &path).ok()).find(fits).or_else(listed);
+        let found = paths
+            .filter_map(|path| Binary::open(self.store, &main.locator, &path).ok())
+            .find(fits)
+            .or_else(listed);
         found.map(Arc::new).ok_or_else(|| {
             let place = release.map_or_else(|| main.file_name(), |release| format!("/lib/modules/{release}"));
             Finding::error(Code::NotFound, format!("there is no module {name} in {place}; name its .ko file, or drop `{name}:` if it is built in"))

@@ -37,13 +37,22 @@ impl<'a> Content<'a> {
         let was_packed = unpacked.is_some();
         match unpacked.map_or(stored, |bytes| store.keep(bytes)) {
             [] => Err(problem("is empty; copy or build it again".into())),
-            bytes if Elf::is_elf(bytes) => Ok(Self::Elf(Elf::parse(store, bytes).map_err(problem)?, was_packed)),
-            [b'#', b'!', ..] => Err(problem("is a script, not a binary; name the program that its first line runs".into())),
-            [b'P', b'E', b'R', b'F', b'I', b'L', b'E', ..] => Err(problem("is a recording; read it with --unwind".into())),
-            [b'!', b'<', b'a', b'r', b'c', b'h', b'>', ..] => Err(problem("is an archive; name the program that it is linked into".into())),
+            bytes if Elf::is_elf(bytes) => {
+                Ok(Self::Elf(Elf::parse(store, bytes).map_err(problem)?, was_packed))
+            }
+            [b'#', b'!', ..] => {
+                Err(problem("is a script, not a binary; name the program that its first line runs".into()))
+            }
+            [b'P', b'E', b'R', b'F', b'I', b'L', b'E', ..] => {
+                Err(problem("is a recording; read it with --unwind".into()))
+            }
+            [b'!', b'<', b'a', b'r', b'c', b'h', b'>', ..] => {
+                Err(problem("is an archive; name the program that it is linked into".into()))
+            }
             bytes => {
                 // The start of a binary file shows what it is, which spares decoding all of it.
-                let is_text = bytes.len() as u64 <= crate::limits::TEXT_SIZE && !text::decode(&bytes[..bytes.len().min(4096)]).contains('\0');
+                let is_text = bytes.len() as u64 <= crate::limits::TEXT_SIZE
+                    && !text::decode(&bytes[..bytes.len().min(4096)]).contains('\0');
                 let text = match text::decode(if is_text { bytes } else { &[] }) {
                     std::borrow::Cow::Borrowed(text) => text,
                     std::borrow::Cow::Owned(text) => store.keep_text(text),
@@ -58,14 +67,22 @@ impl<'a> Binary<'a> {
     /// Opens an ELF file or a boot image. `path` is absolute, and on the host.
     pub(crate) fn open(store: &'a Store, locator: &Arc<Locator>, path: &Path) -> Result<Self> {
         match Content::read(store, path)? {
-            Content::Elf(elf, was_packed) => Self::from_elf(locator, path, elf, was_packed).map_err(|why| Error::file(path, why)),
+            Content::Elf(elf, was_packed) => {
+                Self::from_elf(locator, path, elf, was_packed).map_err(|why| Error::file(path, why))
+            }
             Content::List(_) => Err(Error::file(path, "is not an ELF file")),
         }
     }
 
     /// An error is a phrase that follows the file's name.
-    pub(crate) fn from_elf(locator: &Arc<Locator>, path: &Path, elf: Elf<'a>, was_packed: bool) -> Result<Self, String> {
-        let in_kernel_half = elf.loads().any(|segment| segment.address.0 >= elf.arch.facts().first_kernel_address);
+    pub(crate) fn from_elf(
+        locator: &Arc<Locator>,
+        path: &Path,
+        elf: Elf<'a>,
+        was_packed: bool,
+    ) -> Result<Self, String> {
+        let in_kernel_half =
+            elf.loads().any(|segment| segment.address.0 >= elf.arch.facts().first_kernel_address);
         let role = match kernel::module_info(&elf, "name") {
             _ if elf.lacks_code() => {
                 return Err("is a separate debug file, which holds no code; name the real file, and give this one with --debug-file".into());
@@ -73,11 +90,24 @@ impl<'a> Binary<'a> {
             Some(name) if elf.is_relocatable => Role::Module(name),
             _ if elf.is_relocatable && elf.section(".modinfo").is_some() => {
                 let file = path.file_name().unwrap_or_default().to_string_lossy();
-                Role::Module(elf.store.keep_text(file.split('.').next().unwrap_or_default().replace('-', "_")))
+                Role::Module(
+                    elf.store.keep_text(file.split('.').next().unwrap_or_default().replace('-', "_")),
+                )
             }
-            _ if elf.is_relocatable => return Err("is an object file, which nothing runs; name the program or module that it is linked into".into()),
-            _ if in_kernel_half || ["__ksymtab", ".init.text"].iter().all(|name| elf.section(name).is_some()) => Role::Kernel,
-            _ if was_packed => return Err("is a compressed program; unpack it, since a uprobe needs the file that runs".into()),
+            _ if elf.is_relocatable => return Err(
+                "is an object file, which nothing runs; name the program or module that it is linked into"
+                    .into(),
+            ),
+            _ if in_kernel_half
+                || ["__ksymtab", ".init.text"].iter().all(|name| elf.section(name).is_some()) =>
+            {
+                Role::Kernel
+            }
+            _ if was_packed => {
+                return Err(
+                    "is a compressed program; unpack it, since a uprobe needs the file that runs".into()
+                );
+            }
             _ => Role::Program,
         };
         Ok(Self::new(locator.clone(), path.into(), elf.arch, role, Some(elf)))
@@ -99,7 +129,10 @@ impl<'a> Binary<'a> {
     /// Uses the debug file that the user named, in place of a search.
     pub(super) fn with_debug_file(mut self, store: &'a Store, path: &Path) -> Result<Self> {
         let (Some(elf), Content::Elf(debug, _)) = (&self.elf, Content::read(store, path)?) else {
-            return Err(Error::file(path, "--debug-file joins an ELF debug file to an ELF file or a boot image, not to a symbol list"));
+            return Err(Error::file(
+                path,
+                "--debug-file joins an ELF debug file to an ELF file or a boot image, not to a symbol list",
+            ));
         };
         self.debug = DebugSearch::given(elf, DebugFile { elf: debug, path: path.into() }).into();
         Ok(self)

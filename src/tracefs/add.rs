@@ -25,26 +25,50 @@ pub struct Added {
 impl Tracefs {
     /// Appends the definitions. If one is refused, or `is_cancelled` turns true, those that this
     /// call added are removed again.
-    pub fn add<'d>(&self, definitions: impl IntoIterator<Item = &'d Definition>, is_cancelled: impl Fn() -> bool) -> Result<Added> {
+    pub fn add<'d>(
+        &self,
+        definitions: impl IntoIterator<Item = &'d Definition>,
+        is_cancelled: impl Fn() -> bool,
+    ) -> Result<Added> {
         let mut events = BTreeMap::<_, Vec<&Definition>>::new();
-        definitions.into_iter().for_each(|definition| events.entry(&definition.event).or_default().push(definition));
+        definitions
+            .into_iter()
+            .for_each(|definition| events.entry(&definition.event).or_default().push(definition));
         let mut present = BTreeMap::<_, BTreeSet<_>>::new();
-        self.read_probes()?.into_iter().for_each(|probe| _ = present.entry(probe.event).or_default().insert(probe.written));
+        self.read_probes()?
+            .into_iter()
+            .for_each(|probe| _ = present.entry(probe.event).or_default().insert(probe.written));
         let mut added = Added::default();
         for (&event, definitions) in &events {
             // The kernel would quietly add our sites to someone else's event.
-            let clash = |what: &str| Err(Error::tracefs(format!("the event {event} {what}; choose another name, as in NAME=SPEC")));
+            let clash = |what: &str| {
+                Err(Error::tracefs(format!("the event {event} {what}; choose another name, as in NAME=SPEC")))
+            };
             match present.get(event) {
-                Some(theirs) if *theirs == definitions.iter().map(|&definition| Written::of(definition)).collect() => added.unchanged.push(event.clone()),
-                Some(_) => return clash(&format!("exists with another definition, which `probeaddr --del {event}` removes")),
-                None if event_directory(&self.directory, event).exists() => return clash("exists, and is no probe"),
+                Some(theirs)
+                    if *theirs == definitions.iter().map(|&definition| Written::of(definition)).collect() =>
+                {
+                    added.unchanged.push(event.clone())
+                }
+                Some(_) => {
+                    return clash(&format!(
+                        "exists with another definition, which `probeaddr --del {event}` removes"
+                    ));
+                }
+                None if event_directory(&self.directory, event).exists() => {
+                    return clash("exists, and is no probe");
+                }
                 None => {}
             }
         }
         let mut opened = BTreeMap::new();
         let mut written = BTreeSet::new();
         let mut write_all = || {
-            for definition in events.iter().filter(|(event, _)| !present.contains_key(**event)).flat_map(|(_, definitions)| definitions) {
+            for definition in events
+                .iter()
+                .filter(|(event, _)| !present.contains_key(**event))
+                .flat_map(|(_, definitions)| definitions)
+            {
                 let line = spellable(definition, &mut opened)?;
                 if written.insert(line.clone()) {
                     self.write_definition(definition.kind, &line)?;
@@ -77,7 +101,10 @@ impl Tracefs {
         append(&file, line).map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => failure(&file, &error),
             _ if !file.exists() => failure(&file, &error),
-            _ => Error::tracefs(format!("the kernel refused `{line}`: {}", self.logged_reason(line).unwrap_or_else(|| error.to_string()))),
+            _ => Error::tracefs(format!(
+                "the kernel refused `{line}`: {}",
+                self.logged_reason(line).unwrap_or_else(|| error.to_string())
+            )),
         })
     }
 

@@ -79,11 +79,24 @@ impl Hit {
         let pid = words.next()?.parse().ok()?;
         let cpu = words.find_map(|word| word.strip_prefix('[')?.strip_suffix(']')?.parse().ok())?;
         let (seconds, micros) = words.find_map(|word| word.strip_suffix(':')?.split_once('.'))?;
-        let time = Duration::from_secs(seconds.parse().ok()?).checked_add(Duration::from_micros(micros.parse().ok()?))?;
+        let time = Duration::from_secs(seconds.parse().ok()?)
+            .checked_add(Duration::from_micros(micros.parse().ok()?))?;
         let name = words.next()?.strip_suffix(':')?;
         let layout = layouts.iter().find(|layout| layout.event.name == name)?;
         let comm = String::from_utf8_lossy(comm).trim_start_matches(' ').into();
-        Some((Self { comm, pid, cpu, time, event: layout.event.clone(), location: String::new(), arguments: Vec::new() }, layout, COMM_WIDTH + length))
+        Some((
+            Self {
+                comm,
+                pid,
+                cpu,
+                time,
+                event: layout.event.clone(),
+                location: String::new(),
+                arguments: Vec::new(),
+            },
+            layout,
+            COMM_WIDTH + length,
+        ))
     }
 
     fn with_fields(mut self, text: &str, names: &[String]) -> Self {
@@ -92,11 +105,14 @@ impl Hit {
         for (index, name) in names.iter().enumerate() {
             let Some(value) = rest.strip_prefix(&format!(" {name}=")) else { break };
             let quote = if value.starts_with('"') { "\"" } else { "" };
-            let next = names.get(index + 1).and_then(|next| Some(value.get(quote.len()..)?.find(&format!("{quote} {next}="))? + 2 * quote.len()));
+            let next = names.get(index + 1).and_then(|next| {
+                Some(value.get(quote.len()..)?.find(&format!("{quote} {next}="))? + 2 * quote.len())
+            });
             let (value, after) = value.split_at(next.unwrap_or(value.len()));
             let quoted = value.strip_prefix('"').and_then(|inside| inside.strip_suffix('"'));
             let other = || value.parse().map_or_else(|_| Value::Other(value.into()), Value::Number);
-            self.arguments.push((name.clone(), quoted.map_or_else(other, |inside| Value::Text(inside.into()))));
+            self.arguments
+                .push((name.clone(), quoted.map_or_else(other, |inside| Value::Text(inside.into()))));
             rest = after;
         }
         self
@@ -106,7 +122,15 @@ impl Hit {
 impl fmt::Display for Hit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (seconds, micros) = (self.time.as_secs(), self.time.subsec_micros());
-        write!(f, "{}-{} [{:03}] {seconds}.{micros:06}: {}: ({})", printable(&self.comm), self.pid, self.cpu, self.event.name, printable(&self.location))?;
+        write!(
+            f,
+            "{}-{} [{:03}] {seconds}.{micros:06}: {}: ({})",
+            printable(&self.comm),
+            self.pid,
+            self.cpu,
+            self.event.name,
+            printable(&self.location)
+        )?;
         self.arguments.iter().try_for_each(|(name, value)| match value {
             Value::Number(number) => write!(f, " {name}={number}"),
             Value::Text(text) => write!(f, " {name}=\"{}\"", printable(text)),
@@ -126,7 +150,10 @@ mod tests {
         let text = "           a-b c-77      [001]     3.000250: open: (f+0x0/0x20) path=\"x n=1\n\x1by\" n=-2\nCPU:0 [LOST 5 EVENTS]\n";
         let mut others = Vec::new();
         let hits = Hit::parse_all(text.as_bytes(), &layouts, |line| others.push(line.to_owned()));
-        assert_eq!(hits.iter().map(Hit::to_string).collect::<Vec<_>>(), ["a-b c-77 [001] 3.000250: open: (f+0x0/0x20) path=\"x n=1\\x0a\\x1by\" n=-2"]);
+        assert_eq!(
+            hits.iter().map(Hit::to_string).collect::<Vec<_>>(),
+            ["a-b c-77 [001] 3.000250: open: (f+0x0/0x20) path=\"x n=1\\x0a\\x1by\" n=-2"]
+        );
         assert_eq!(hits[0].arguments[1].1, Value::Number(-2));
         assert_eq!(others, ["CPU:0 [LOST 5 EVENTS]"]);
     }

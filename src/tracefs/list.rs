@@ -56,17 +56,28 @@ impl Written {
 
     fn new(kind: Kind, place: &str, fields: impl Iterator<Item = String>) -> Self {
         let counted = place.strip_suffix(')').and_then(|rest| rest.rsplit_once('('));
-        let (place, semaphore) = counted.map_or((place, None), |(place, offset)| (place, parse_number(offset)));
+        let (place, semaphore) =
+            counted.map_or((place, None), |(place, offset)| (place, parse_number(offset)));
         let split = place.rsplit_once(if kind.is_kernel() { '+' } else { ':' });
-        let (base, offset) = split.and_then(|(base, offset)| Some((base, parse_number(offset)?))).unwrap_or((place, 0));
-        let named = |(number, field): (usize, String)| if field.contains('=') { field } else { format!("arg{number}={field}") };
-        Self { is_return: kind.is_return(), base: base.into(), offset, semaphore, fields: (1..).zip(fields).map(named).collect() }
+        let (base, offset) =
+            split.and_then(|(base, offset)| Some((base, parse_number(offset)?))).unwrap_or((place, 0));
+        let named = |(number, field): (usize, String)| {
+            if field.contains('=') { field } else { format!("arg{number}={field}") }
+        };
+        Self {
+            is_return: kind.is_return(),
+            base: base.into(),
+            offset,
+            semaphore,
+            fields: (1..).zip(fields).map(named).collect(),
+        }
     }
 }
 
 fn parse(line: &str, is_kernel: bool) -> Option<InstalledProbe> {
     let mut words = line.split(' ');
-    let (letters, name) = words.next()?.split_once(':').filter(|(letters, _)| letters.starts_with(['p', 'r']))?;
+    let (letters, name) =
+        words.next()?.split_once(':').filter(|(letters, _)| letters.starts_with(['p', 'r']))?;
     let (group, name) = name.split_once('/')?;
     let (kind, place) = (Kind::new(is_kernel, letters.starts_with('r')), words.next()?);
     let written = Written::new(kind, place, words.map(String::from));
@@ -86,7 +97,9 @@ fn parse(line: &str, is_kernel: bool) -> Option<InstalledProbe> {
 impl Tracefs {
     pub(super) fn read_probes(&self) -> Result<Vec<InstalledProbe>> {
         let mut probes = Vec::new();
-        for (kind, profile, name_column) in [(Kind::Kprobe, "kprobe_profile", 0), (Kind::Uprobe, "uprobe_profile", 1)] {
+        for (kind, profile, name_column) in
+            [(Kind::Kprobe, "kprobe_profile", 0), (Kind::Uprobe, "uprobe_profile", 1)]
+        {
             let file = self.events_file(kind);
             let listed = match std::fs::read(&file) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
@@ -95,8 +108,13 @@ impl Tracefs {
             // The profile has the same order, but gives no group.
             let counts = std::fs::read(self.directory.join(profile)).unwrap_or_default();
             let counts = String::from_utf8_lossy(&counts);
-            let mut counts = counts.lines().map(|line| line.split_whitespace().skip(name_column).collect::<Vec<_>>()).peekable();
-            for mut probe in String::from_utf8_lossy(&listed).lines().filter_map(|line| parse(line, kind.is_kernel())) {
+            let mut counts = counts
+                .lines()
+                .map(|line| line.split_whitespace().skip(name_column).collect::<Vec<_>>())
+                .peekable();
+            for mut probe in
+                String::from_utf8_lossy(&listed).lines().filter_map(|line| parse(line, kind.is_kernel()))
+            {
                 if let Some(row) = counts.next_if(|row| row.first() == Some(&probe.event.name.as_str())) {
                     let number = |column: usize| row.get(column)?.parse().ok();
                     (probe.hits, probe.misses) = (number(1), number(2).unwrap_or(0));
@@ -111,18 +129,31 @@ impl Tracefs {
     pub fn list(&self, patterns: &[impl AsRef<str>], search: &Search) -> Result<Vec<InstalledProbe>> {
         let patterns: Vec<_> = patterns.iter().map(|text| EventPattern::new(text.as_ref(), true)).collect();
         let mut probes = self.read_probes()?;
-        probes.retain(|probe| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&probe.event)));
+        probes.retain(|probe| {
+            patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&probe.event))
+        });
         let store = Store::new();
-        let kernel = LazyCell::new(|| Target::running_kernel(&store, &TargetOptions { search: search.clone(), ..TargetOptions::default() }).ok());
+        let kernel = LazyCell::new(|| {
+            Target::running_kernel(
+                &store,
+                &TargetOptions { search: search.clone(), ..TargetOptions::default() },
+            )
+            .ok()
+        });
         let mut programs: HashMap<String, Option<Arc<Binary<'_>>>> = HashMap::new();
         for probe in &mut probes {
             probe.is_enabled = !self.enabling_files(&probe.event).is_empty();
             let Written { base, offset, .. } = &probe.written;
             let named = match (probe.kind.is_kernel(), base.split_once(':')) {
-                (true, None) if matches!(base.as_str(), "_text" | "_stext") => kernel.as_ref().and_then(|kernel| name_in(&kernel.main, base, *offset)),
+                (true, None) if matches!(base.as_str(), "_text" | "_stext") => {
+                    kernel.as_ref().and_then(|kernel| name_in(&kernel.main, base, *offset))
+                }
                 (true, Some((module, symbol))) if *offset > 0 => {
-                    let binary = kernel.as_ref().and_then(|kernel| kernel.binaries(Some(module), None).ok()?.pop());
-                    binary.and_then(|binary| name_in(&binary, symbol, *offset)).map(|name| format!("{module}:{name}"))
+                    let binary =
+                        kernel.as_ref().and_then(|kernel| kernel.binaries(Some(module), None).ok()?.pop());
+                    binary
+                        .and_then(|binary| name_in(&binary, symbol, *offset))
+                        .map(|name| format!("{module}:{name}"))
                 }
                 (true, _) => None,
                 // The descriptor was that of the process that installed the probe.
@@ -130,10 +161,13 @@ impl Tracefs {
                 (false, _) => {
                     let open = || Some(Target::open(&store, base, &TargetOptions::default()).ok()?.main);
                     let program = programs.entry(base.clone()).or_insert_with(open).as_ref();
-                    program.and_then(|program| name_at(program, program.elf.as_ref()?.address_of(FileOffset(*offset))?))
+                    program.and_then(|program| {
+                        name_at(program, program.elf.as_ref()?.address_of(FileOffset(*offset))?)
+                    })
                 }
             };
-            let as_listed = || if probe.kind.is_kernel() { spelt(base, *offset) } else { format!("{base}:{offset:#x}") };
+            let as_listed =
+                || if probe.kind.is_kernel() { spelt(base, *offset) } else { format!("{base}:{offset:#x}") };
             probe.location = named.unwrap_or_else(as_listed);
         }
         Ok(probes)
@@ -145,7 +179,10 @@ fn spelt(name: &str, offset: u64) -> String {
 }
 
 fn name_in(binary: &Binary<'_>, anchor: &str, offset: u64) -> Option<String> {
-    name_at(binary, binary.symbols().address_of(anchor).filter(|_| !binary.addresses_are_hidden)?.plus(offset))
+    name_at(
+        binary,
+        binary.symbols().address_of(anchor).filter(|_| !binary.addresses_are_hidden)?.plus(offset),
+    )
 }
 
 fn name_at(binary: &Binary<'_>, address: crate::address::LinkAddress) -> Option<String> {

@@ -30,21 +30,33 @@ impl Tracefs {
     /// Opens the given directory, or else finds where tracefs is mounted.
     pub fn open(given: Option<&Path>) -> Result<Self> {
         let mounts = std::fs::read_to_string("/proc/mounts").unwrap_or_default();
-        let mounted = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>()).filter(|fields| fields.get(2) == Some(&"tracefs")).map(|fields| fields[1].into());
-        let candidates: Vec<PathBuf> = given.map_or_else(|| Running::TRACEFS_MOUNTS.iter().map(PathBuf::from).chain(mounted).collect(), |given| vec![given.into()]);
+        let mounted = mounts
+            .lines()
+            .map(|line| line.split(' ').collect::<Vec<_>>())
+            .filter(|fields| fields.get(2) == Some(&"tracefs"))
+            .map(|fields| fields[1].into());
+        let candidates: Vec<PathBuf> = given.map_or_else(
+            || Running::TRACEFS_MOUNTS.iter().map(PathBuf::from).chain(mounted).collect(),
+            |given| vec![given.into()],
+        );
         let mut denied = None;
         for directory in &candidates {
             for name in ["kprobe_events", "uprobe_events", "trace"] {
                 match directory.join(name).metadata() {
                     Ok(_) => return Ok(Self { directory: directory.clone() }),
-                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => denied = denied.or(Some(failure(directory, &error))),
+                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                        denied = denied.or(Some(failure(directory, &error)))
+                    }
                     Err(_) => {}
                 }
             }
         }
         let remedy = format!("as root, run `mount -t tracefs nodev {}`", Running::TRACEFS_MOUNTS[0]);
         Err(denied.unwrap_or_else(|| match given {
-            Some(given) => Error::tracefs(format!("{} is not a tracefs, since it has no kprobe_events or uprobe_events; {remedy}", given.display())),
+            Some(given) => Error::tracefs(format!(
+                "{} is not a tracefs, since it has no kprobe_events or uprobe_events; {remedy}",
+                given.display()
+            )),
             None => Error::tracefs(format!("tracefs is not mounted; {remedy}, or give --tracefs DIR")),
         }))
     }
@@ -73,11 +85,18 @@ impl Tracefs {
     /// Disables and removes the events that `[GROUP:]EVENT` globs match, and returns them. Without
     /// a group, a glob matches only in the default groups. Nothing is removed unless each matches.
     pub fn remove(&self, patterns: &[impl AsRef<str>]) -> Result<Vec<EventName>> {
-        let mut events: Vec<_> = self.read_probes()?.into_iter().map(|probe| (probe.event, probe.kind)).collect();
-        let patterns: Vec<_> = patterns.iter().map(|text| (text.as_ref(), EventPattern::new(text.as_ref(), false))).collect();
-        if let Some((text, _)) = patterns.iter().find(|(_, pattern)| !events.iter().any(|(event, _)| pattern.matches(event))) {
+        let mut events: Vec<_> =
+            self.read_probes()?.into_iter().map(|probe| (probe.event, probe.kind)).collect();
+        let patterns: Vec<_> =
+            patterns.iter().map(|text| (text.as_ref(), EventPattern::new(text.as_ref(), false))).collect();
+        if let Some((text, _)) =
+            patterns.iter().find(|(_, pattern)| !events.iter().any(|(event, _)| pattern.matches(event)))
+        {
             let elsewhere = events.iter().find(|(event, _)| EventPattern::new(text, true).matches(event));
-            let hint = elsewhere.map_or_else(|| "--list shows the events".into(), |(event, _)| format!("for another group, name it, as in {event}"));
+            let hint = elsewhere.map_or_else(
+                || "--list shows the events".into(),
+                |(event, _)| format!("for another group, name it, as in {event}"),
+            );
             return Err(Error::no_such_event(format!("no event matches {text}; {hint}")));
         }
         events.retain(|(event, _)| patterns.iter().any(|(_, pattern)| pattern.matches(event)));
@@ -113,12 +132,17 @@ struct EventPattern {
 
 impl EventPattern {
     fn new(text: &str, in_any_group: bool) -> Self {
-        let (group, name) = text.split_once([':', '/']).map_or((None, text), |(group, name)| (Some(group), name));
+        let (group, name) =
+            text.split_once([':', '/']).map_or((None, text), |(group, name)| (Some(group), name));
         Self { group: group.map(Glob::plain), name: Glob::plain(name), in_any_group }
     }
 
     fn matches(&self, event: &EventName) -> bool {
-        self.name.matches(&event.name) && self.group.as_ref().map_or(self.in_any_group || event.has_default_group(), |group| group.matches(&event.group))
+        self.name.matches(&event.name)
+            && self
+                .group
+                .as_ref()
+                .map_or(self.in_any_group || event.has_default_group(), |group| group.matches(&event.group))
     }
 }
 
@@ -133,12 +157,19 @@ fn append(file: &Path, line: &str) -> io::Result<()> {
 
 /// Writes a setting.
 fn set(file: &Path, value: &str) -> Result<()> {
-    File::options().write(true).open(file).and_then(|mut open| open.write_all(format!("{value}\n").as_bytes())).map_err(|error| failure(file, &error))
+    File::options()
+        .write(true)
+        .open(file)
+        .and_then(|mut open| open.write_all(format!("{value}\n").as_bytes()))
+        .map_err(|error| failure(file, &error))
 }
 
 /// Says what an error on a file of tracefs means, and what to do.
 fn failure(path: &Path, error: &io::Error) -> Error {
-    let is_locked_down = || std::fs::read_to_string("/sys/kernel/security/lockdown").is_ok_and(|modes| modes.contains("[confidentiality]"));
+    let is_locked_down = || {
+        std::fs::read_to_string("/sys/kernel/security/lockdown")
+            .is_ok_and(|modes| modes.contains("[confidentiality]"))
+    };
     let advice = match (Errno::from_io_error(error), path.file_name().and_then(|name| name.to_str())) {
         (Some(Errno::PERM), _) if is_locked_down() || rustix::process::geteuid().is_root() => {
             "the kernel is locked down, which forbids probes; boot with lockdown=integrity or without Secure Boot".into()

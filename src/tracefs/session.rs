@@ -56,17 +56,37 @@ pub struct Totals {
 
 impl Tracefs {
     /// Installs the definitions, as [`add`](Self::add) does, and gives them a buffer of their own.
-    pub fn trace<'d>(&self, definitions: impl Iterator<Item = &'d Definition> + Clone, is_cancelled: impl Fn() -> bool) -> Result<Session> {
+    pub fn trace<'d>(
+        &self,
+        definitions: impl Iterator<Item = &'d Definition> + Clone,
+        is_cancelled: impl Fn() -> bool,
+    ) -> Result<Session> {
         let mut layouts: Vec<Layout> = Vec::new();
         for Definition { event, fields, .. } in definitions.clone() {
             match layouts.iter().find(|layout| layout.event.name == event.name) {
-                Some(other) if other.event != *event => return Err(Error::tracefs(format!("the kernel's trace would not tell {event} from {}; rename one", other.event))),
+                Some(other) if other.event != *event => {
+                    return Err(Error::tracefs(format!(
+                        "the kernel's trace would not tell {event} from {}; rename one",
+                        other.event
+                    )));
+                }
                 Some(_) => {}
-                None => layouts.push(Layout { event: event.clone(), fields: fields.iter().enumerate().map(|(index, field)| field.name_at(index)).collect() }),
+                None => layouts.push(Layout {
+                    event: event.clone(),
+                    fields: fields.iter().enumerate().map(|(index, field)| field.name_at(index)).collect(),
+                }),
             }
         }
         let added = self.add(definitions, is_cancelled)?;
-        let mut session = Session { tracefs: self.clone(), added, instance: None, pipe: None, layouts, starter: None, totals: Totals::default() };
+        let mut session = Session {
+            tracefs: self.clone(),
+            added,
+            instance: None,
+            pipe: None,
+            layouts,
+            starter: None,
+            totals: Totals::default(),
+        };
         let instance = self.directory.join("instances").join(format!("probeaddr-{}", std::process::id()));
         std::fs::create_dir(&instance).map_err(|error| failure(&instance, &error))?;
         session.instance = Some(instance.clone());
@@ -74,7 +94,13 @@ impl Tracefs {
         OPTIONS.iter().for_each(|(name, value)| _ = set(&instance.join("options").join(name), value));
         _ = set(&instance.join("buffer_percent"), "0");
         let pipe = instance.join("trace_pipe");
-        session.pipe = Some(File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(&pipe).map_err(|error| failure(&pipe, &error))?);
+        session.pipe = Some(
+            File::options()
+                .read(true)
+                .custom_flags(OFlags::NONBLOCK.bits() as i32)
+                .open(&pipe)
+                .map_err(|error| failure(&pipe, &error))?,
+        );
         Ok(session)
     }
 }
@@ -87,13 +113,16 @@ impl Session {
     fn enable(&self) -> Result<()> {
         let enable = |layout: &Layout| {
             let file = event_directory(self.instance.as_ref()?, &layout.event).join("enable");
-            set(&file, "1").err().map(|error| Error::tracefs(format!("the kernel cannot enable {}: {error}", layout.event)))
+            set(&file, "1")
+                .err()
+                .map(|error| Error::tracefs(format!("the kernel cannot enable {}: {error}", layout.event)))
         };
         self.layouts.iter().find_map(enable).map_or(Ok(()), Err)
     }
 
     fn knows_own_pid() -> bool {
-        std::fs::read_link("/proc/self/ns/pid").map_or(true, |namespace| namespace.as_os_str() == FIRST_PID_NAMESPACE)
+        std::fs::read_link("/proc/self/ns/pid")
+            .map_or(true, |namespace| namespace.as_os_str() == FIRST_PID_NAMESPACE)
     }
 
     /// Starts to trace every process but this one, whose reading and writing could feed on itself.
@@ -107,7 +136,9 @@ impl Session {
     /// Runs a command, and traces only it and its children.
     pub fn spawn(&mut self, command: &mut Command) -> Result<Child> {
         if !Self::knows_own_pid() {
-            return Err(Error::tracefs("tracefs cannot follow a command from inside a PID namespace; run on the host, or trace without a command"));
+            return Err(Error::tracefs(
+                "tracefs cannot follow a command from inside a PID namespace; run on the host, or trace without a command",
+            ));
         }
         // The filter is inherited at the fork, so a thread that is on it loses none of the command's hits.
         let start = || {
@@ -115,10 +146,13 @@ impl Session {
             self.set("options/event-fork", "1")?;
             self.set("set_event_pid", &thread.to_string())?;
             self.enable()?;
-            let unstarted = |error, program: &std::ffi::OsStr| Error::input(format!("cannot run {}: {error}; check the command", program.display()));
+            let unstarted = |error, program: &std::ffi::OsStr| {
+                Error::input(format!("cannot run {}: {error}; check the command", program.display()))
+            };
             Ok((thread, command.spawn().map_err(|error| unstarted(error, command.get_program()))?))
         };
-        let (thread, child) = std::thread::scope(|scope| scope.spawn(start).join()).map_err(|_| Error::tracefs("cannot start a thread"))??;
+        let (thread, child) = std::thread::scope(|scope| scope.spawn(start).join())
+            .map_err(|_| Error::tracefs("cannot start a thread"))??;
         self.starter = Some(thread);
         Ok(child)
     }
@@ -127,7 +161,10 @@ impl Session {
     pub fn read(&mut self, patience: Duration) -> Result<Vec<Hit>> {
         const MAX_READS: usize = 64;
         let Some(pipe) = &mut self.pipe else { return Ok(Vec::new()) };
-        _ = rustix::event::poll(&mut [PollFd::new(pipe, PollFlags::IN)], Timespec::try_from(patience).ok().as_ref());
+        _ = rustix::event::poll(
+            &mut [PollFd::new(pipe, PollFlags::IN)],
+            Timespec::try_from(patience).ok().as_ref(),
+        );
         let mut text = Vec::new();
         // Each read gives whole hits, and at most two pages of the largest size.
         let mut buffer = vec![0; 256 << 10];
@@ -140,7 +177,11 @@ impl Session {
                 Err(error) => return Err(failure("trace_pipe".as_ref(), &error)),
             }
         }
-        let count_lost = |line: &str| self.totals.lost += line.split_once("[LOST ").map_or(0, |(_, rest)| rest.split(' ').next().and_then(|n| n.parse().ok()).unwrap_or(1));
+        let count_lost = |line: &str| {
+            self.totals.lost += line
+                .split_once("[LOST ")
+                .map_or(0, |(_, rest)| rest.split(' ').next().and_then(|n| n.parse().ok()).unwrap_or(1))
+        };
         let mut hits = Hit::parse_all(&text, &self.layouts, count_lost);
         hits.retain(|hit| Some(hit.pid) != self.starter);
         self.totals.hits += hits.len() as u64;
@@ -163,7 +204,8 @@ impl Session {
     pub fn finish(mut self) -> Result<Totals> {
         let is_ours = |event| self.added.new.iter().any(|(ours, _)| ours == event);
         let probes = self.tracefs.read_probes().unwrap_or_default();
-        self.totals.lost += probes.iter().filter(|probe| is_ours(&probe.event)).map(|probe| probe.misses).sum::<u64>();
+        self.totals.lost +=
+            probes.iter().filter(|probe| is_ours(&probe.event)).map(|probe| probe.misses).sum::<u64>();
         self.clean_up().map(|()| self.totals)
     }
 
@@ -171,7 +213,9 @@ impl Session {
     fn clean_up(&mut self) -> Result<()> {
         self.pipe = None;
         _ = self.set("events/enable", "0");
-        let removed = self.instance.take().map_or(Ok(()), |instance| std::fs::remove_dir(&instance).map_err(|error| failure(&instance, &error)));
+        let removed = self.instance.take().map_or(Ok(()), |instance| {
+            std::fs::remove_dir(&instance).map_err(|error| failure(&instance, &error))
+        });
         self.tracefs.take_back(&std::mem::take(&mut self.added)).and(removed)
     }
 }

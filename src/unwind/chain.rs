@@ -1,6 +1,6 @@
 //! Builds one sample's chain: from its copy of the stack, or from what the kernel recorded.
 
-use std::borrow::Cow;
+use std::ops::Deref;
 
 use elsa::sync::FrozenMap;
 use probeaddr_arch::{Arch, Facts, ReturnAddress, Width};
@@ -15,7 +15,30 @@ use crate::bytes::word_at;
 use crate::cfi::{Memory, Place, Registers, Walker};
 use crate::perfdata::{Attribute, Context, RawSample, Words};
 
-pub(super) type Chain<'u> = Vec<Cow<'u, Located<'u>>>;
+pub(super) type Chain<'u> = Vec<Link<'u>>;
+
+/// One address of a chain. A stray one is not cached, since there is no end to those.
+pub(super) enum Link<'u> {
+    Cached(&'u Located<'u>),
+    Stray(Box<Located<'u>>),
+}
+
+impl Link<'_> {
+    fn stray(address: RuntimeAddress, is_guess: bool) -> Self {
+        Self::Stray(Box::new(Located::unmapped(address, is_guess)))
+    }
+}
+
+impl<'u> Deref for Link<'u> {
+    type Target = Located<'u>;
+
+    fn deref(&self) -> &Located<'u> {
+        match self {
+            Self::Cached(located) => located,
+            Self::Stray(located) => located,
+        }
+    }
+}
 
 /// One thread's view of the shared cache, which spares it the lock.
 pub(super) type Cache<'u> = FxHashMap<(FileId, Spot), &'u Located<'u>>;
@@ -45,11 +68,32 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         Self { files, machine, options, located: FrozenMap::new() }
     }
 
-    fn locate<'u>(&'u self, cache: &mut Cache<'u>, mappings: &Mappings, place: Place, is_guess: bool) -> Cow<'u, Located<'u>> {
-        let Some((file, offset)) = mappings.find(place.instruction()) else { return Cow::Owned(Located::unmapped(place.address(), is_guess)) };
+    fn locate<'u>(
+        &'u self,
+        cache: &mut Cache<'u>,
+        mappings: &Mappings,
+        place: Place,
+        is_guess: bool,
+    ) -> Link<'u> {
+        let Some((file, offset)) = mappings.find(place.instruction()) else {
+            return Link::stray(place.address(), is_guess);
+        };
         let key = (file, Spot { offset, is_returning: matches!(place, Place::Returning(_)), is_guess });
-        let new = || Box::new(Located::new(self.files, &self.machine, self.options, self.files.get(file), key.1, place.address()));
-        Cow::Borrowed(cache.entry(key).or_insert_with(|| self.located.get(&key).unwrap_or_else(|| self.located.insert(key, new()))))
+        let new = || {
+            Box::new(Located::new(
+                self.files,
+                &self.machine,
+                self.options,
+                self.files.get(file),
+                key.1,
+                place.address(),
+            ))
+        };
+        Link::Cached(
+            cache
+                .entry(key)
+                .or_insert_with(|| self.located.get(&key).unwrap_or_else(|| self.located.insert(key, new()))),
+        )
     }
 
     /// Whether a return address is the one that the kernel puts in place of a probed function's.
@@ -64,7 +108,15 @@ impl<'f, 'a> Unwinder<'f, 'a> {
     }
 
     /// Fills `chain`, the innermost frame first, and says why it ends.
-    pub(super) fn unwind<'u>(&'u self, cache: &mut Cache<'u>, sample: &RawSample<'_>, attribute: &Attribute, user: &Mappings, kernel: &Mappings, chain: &mut Chain<'u>) -> End {
+    pub(super) fn unwind<'u>(
+        &'u self,
+        cache: &mut Cache<'u>,
+        sample: &RawSample<'_>,
+        attribute: &Attribute,
+        user: &Mappings,
+        kernel: &Mappings,
+        chain: &mut Chain<'u>,
+    ) -> End {
         chain.clear();
         let entries: Vec<_> = sample.chain.iter().collect();
         let mut context = sample.context;
@@ -75,26 +127,48 @@ impl<'f, 'a> Unwinder<'f, 'a> {
             let addresses = &run[usize::from(announced.is_some())..];
             context = announced.unwrap_or(context);
             match context {
-                Context::User if sample.registers.is_some() || sample.hardware_stack.is_some() => user_address = addresses.first().copied().map(RuntimeAddress).or(user_address),
+                Context::User if sample.registers.is_some() || sample.hardware_stack.is_some() => {
+                    user_address = addresses.first().copied().map(RuntimeAddress).or(user_address)
+                }
                 Context::User => end = self.append_recorded(cache, user, addresses, chain),
                 Context::Kernel => _ = self.append_recorded(cache, kernel, addresses, chain),
-                Context::Foreign => chain.extend(addresses.iter().map(|&address| Cow::Owned(Located::unmapped(RuntimeAddress(address), false)))),
+                Context::Foreign => {
+                    chain.extend(addresses.iter().map(|&address| Link::stray(RuntimeAddress(address), false)))
+                }
             }
         }
-        if end == End::Complete && entries.iter().filter(|&&entry| Context::announced_by(entry).is_none()).count() >= attribute.max_chain {
+        if end == End::Complete
+            && entries.iter().filter(|&&entry| Context::announced_by(entry).is_none()).count()
+                >= attribute.max_chain
+        {
             end = End::Truncated;
         }
         // Without a recorded chain, a sample in the kernel still has its own address.
-        let is_walked = sample.context == Context::User && (sample.registers.is_some() || sample.hardware_stack.is_some());
+        let is_walked = sample.context == Context::User
+            && (sample.registers.is_some() || sample.hardware_stack.is_some());
         if let Some(address) = sample.address.filter(|_| chain.is_empty() && !is_walked) {
-            chain.push(self.locate(cache, if sample.context == Context::User { user } else { kernel }, Place::Interrupted(address), false));
+            chain.push(self.locate(
+                cache,
+                if sample.context == Context::User { user } else { kernel },
+                Place::Interrupted(address),
+                false,
+            ));
         }
         match (sample.registers, sample.hardware_stack) {
-            (Some((words, is_32_bit)), _) => self.walk(cache, user, self.facts_of_thread(is_32_bit), registers_of(attribute, words), sample.stack, chain),
+            (Some((words, is_32_bit)), _) => self.walk(
+                cache,
+                user,
+                self.facts_of_thread(is_32_bit),
+                registers_of(attribute, words),
+                sample.stack,
+                chain,
+            ),
             (None, Some(calls)) => {
                 // The hardware has the address of each call, and not the one after it.
                 let places = user_address.into_iter().chain(calls.iter().step_by(3).map(RuntimeAddress));
-                chain.extend(places.map(|address| self.locate(cache, user, Place::Interrupted(address), false)));
+                chain.extend(
+                    places.map(|address| self.locate(cache, user, Place::Interrupted(address), false)),
+                );
                 End::Complete
             }
             (None, None) => end,
@@ -103,31 +177,68 @@ impl<'f, 'a> Unwinder<'f, 'a> {
 
     fn facts_of_thread(&self, is_32_bit: bool) -> &'static Facts {
         let own = self.machine.arch.facts();
-        let narrow = own.also_runs.iter().filter_map(|name| probeaddr_arch::by_name(name)).find(|arch| is_32_bit && arch.facts().width == Width::Bits32);
+        let narrow = own
+            .also_runs
+            .iter()
+            .filter_map(|name| probeaddr_arch::by_name(name))
+            .find(|arch| is_32_bit && arch.facts().width == Width::Bits32);
         narrow.map_or(own, <dyn Arch>::facts)
     }
 
     /// Appends a run of addresses that starts with an interrupted instruction.
-    fn append_recorded<'u>(&'u self, cache: &mut Cache<'u>, mappings: &Mappings, addresses: &[u64], chain: &mut Chain<'u>) -> End {
-        let place = |index: usize| Some(if index == 0 { Place::Interrupted } else { Place::Returning }(RuntimeAddress(*addresses.get(index)?)));
+    fn append_recorded<'u>(
+        &'u self,
+        cache: &mut Cache<'u>,
+        mappings: &Mappings,
+        addresses: &[u64],
+        chain: &mut Chain<'u>,
+    ) -> End {
+        let place = |index: usize| {
+            Some(if index == 0 { Place::Interrupted } else { Place::Returning }(RuntimeAddress(
+                *addresses.get(index)?,
+            )))
+        };
         let mut doubts = link_register::Choice::default();
-        if let (ReturnAddress::Link { .. }, Some(first), Some(link)) = (self.machine.arch.facts().return_address, place(0), place(1)) {
+        if let (ReturnAddress::Link { .. }, Some(first), Some(link)) =
+            (self.machine.arch.facts().return_address, place(0), place(1))
+        {
             let [first, link] = [first, link].map(|place| self.locate(cache, mappings, place, false));
             doubts = link_register::choose(self.machine.arch.facts(), &first, &link, addresses);
         }
-        for (index, place) in (0..addresses.len()).filter(|&index| addresses[index] != 0 && doubts.stale != Some(index)).filter_map(|index| Some((index, place(index)?))) {
+        for (index, place) in (0..addresses.len())
+            .filter(|&index| addresses[index] != 0 && doubts.stale != Some(index))
+            .filter_map(|index| Some((index, place(index)?)))
+        {
             if self.is_probe_trampoline(mappings, place) {
                 return End::Uretprobe;
             }
             chain.push(self.locate(cache, mappings, place, doubts.guessed == Some(index)));
         }
-        if chain.last().is_some_and(|last| last.rule == Err(End::Unmapped)) { End::Unmapped } else { End::Complete }
+        if chain.last().is_some_and(|last| last.rule == Err(End::Unmapped)) {
+            End::Unmapped
+        } else {
+            End::Complete
+        }
     }
 
-    fn walk<'u>(&'u self, cache: &mut Cache<'u>, mappings: &Mappings, facts: &'static Facts, value_of: impl Fn(u8) -> Option<u64>, bytes: &[u8], chain: &mut Chain<'u>) -> End {
+    fn walk<'u>(
+        &'u self,
+        cache: &mut Cache<'u>,
+        mappings: &Mappings,
+        facts: &'static Facts,
+        value_of: impl Fn(u8) -> Option<u64>,
+        bytes: &[u8],
+        chain: &mut Chain<'u>,
+    ) -> End {
         let mut registers = Registers::default();
-        facts.registers.iter().for_each(|info| registers.set(info.register, value_of(info.perf_bit).map(|value| facts.width.truncate(value))));
-        let stack = Stack { start: RuntimeAddress(registers.get(facts.stack_pointer).unwrap_or(0)), bytes, width: facts.width };
+        facts.registers.iter().for_each(|info| {
+            registers.set(info.register, value_of(info.perf_bit).map(|value| facts.width.truncate(value)))
+        });
+        let stack = Stack {
+            start: RuntimeAddress(registers.get(facts.stack_pointer).unwrap_or(0)),
+            bytes,
+            width: facts.width,
+        };
         let Some(mut walker) = Walker::new(facts, registers, &stack) else { return End::NotRecorded };
         let mut is_guess = false;
         // A real frame takes up some of the stack, so only a damaged table gets past this.
@@ -139,7 +250,13 @@ impl<'f, 'a> Unwinder<'f, 'a> {
             let step = match &located.rule {
                 // An address in no mapping is the result of a wrong step, and no frame.
                 Err(End::Unmapped) if matches!(walker.place, Place::Returning(_)) => return End::Unmapped,
-                Ok(rule) => walker.step(rule).or_else(|end| if end == End::BadUnwindInfo { walker.step_by_back_chain().or(Err(end)) } else { Err(end) }),
+                Ok(rule) => walker.step(rule).or_else(|end| {
+                    if end == End::BadUnwindInfo {
+                        walker.step_by_back_chain().or(Err(end))
+                    } else {
+                        Err(end)
+                    }
+                }),
                 Err(End::NoUnwindInfo) => walker.step_by_back_chain(),
                 Err(end) => Err(*end),
             };

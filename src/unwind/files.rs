@@ -34,8 +34,13 @@ pub(super) enum Kind {
     /// The page that pending return probes return to.
     ProbeTrampoline,
     /// Its offsets count from this symbol.
-    Kernel { anchor: String },
-    Module { name: String, path: PathBuf },
+    Kernel {
+        anchor: String,
+    },
+    Module {
+        name: String,
+        path: PathBuf,
+    },
 }
 
 pub(super) struct File<'a> {
@@ -63,26 +68,47 @@ pub(super) struct Files<'a> {
 impl<'a> Files<'a> {
     pub(super) fn new(store: &'a Store, options: &Options) -> Result<Self> {
         let locator = Arc::new(Locator::new(&options.search)?);
-        Ok(Self { store, locator, kernel: Kernel::new(store, options.kernel.as_deref())?, files: boxcar::Vec::new(), ids: Mutex::default() })
+        Ok(Self {
+            store,
+            locator,
+            kernel: Kernel::new(store, options.kernel.as_deref())?,
+            files: boxcar::Vec::new(),
+            ids: Mutex::default(),
+        })
     }
 
     /// The id of a mapping's file, and the offset in it at which the mapping starts.
     pub(super) fn register(&self, mapped: &MappedFile<'_>, header: &Header) -> (FileId, FileOffset) {
-        const ANONYMOUS: &[&str] = &["//anon", "/anon_hugepage", "/dev/zero", "/memfd:", "/SYSV", "[anon", "[heap]", "[stack"];
+        const ANONYMOUS: &[&str] =
+            &["//anon", "/anon_hugepage", "/dev/zero", "/memfd:", "/SYSV", "[anon", "[heap]", "[stack"];
         let recorded = String::from_utf8_lossy(mapped.name);
-        let path = Path::new(OsStr::from_bytes(mapped.name.strip_suffix(b" (deleted)").unwrap_or(mapped.name)));
+        let path =
+            Path::new(OsStr::from_bytes(mapped.name.strip_suffix(b" (deleted)").unwrap_or(mapped.name)));
         let (name, kind, offset) = match recorded.strip_prefix(kernel::NAME) {
-            Some(anchor) => (kernel::NAME.into(), Kind::Kernel { anchor: anchor.into() }, FileOffset(mapped.start.0.wrapping_sub(mapped.offset.0))),
-            _ if mapped.pid == super::process::KERNEL => (recorded.to_string(), kernel::module(path), FileOffset(0)),
+            Some(anchor) => (
+                kernel::NAME.into(),
+                Kind::Kernel { anchor: anchor.into() },
+                FileOffset(mapped.start.0.wrapping_sub(mapped.offset.0)),
+            ),
+            _ if mapped.pid == super::process::KERNEL => {
+                (recorded.to_string(), kernel::module(path), FileOffset(0))
+            }
             _ if recorded.starts_with("[vdso") => (recorded.to_string(), Kind::Vdso, FileOffset(0)),
             _ if recorded == "[uprobes]" => (recorded.to_string(), Kind::ProbeTrampoline, FileOffset(0)),
-            _ if ANONYMOUS.iter().any(|start| recorded.starts_with(start)) => (format!("/tmp/perf-{}.map", mapped.pid), Kind::Generated, FileOffset(mapped.start.0)),
+            _ if ANONYMOUS.iter().any(|start| recorded.starts_with(start)) => {
+                (format!("/tmp/perf-{}.map", mapped.pid), Kind::Generated, FileOffset(mapped.start.0))
+            }
             _ => (recorded.to_string(), Kind::Program(path.into()), mapped.offset),
         };
         let listed = header.build_ids.get(mapped.name).or_else(|| header.build_ids.get(name.as_bytes()));
         let key = (Arc::<str>::from(name), kind, mapped.build_id.as_ref().or(listed).cloned());
         let add = |(name, kind, build_id): &(Arc<str>, Kind, Option<BuildId>)| {
-            FileId(self.files.push(File { name: name.clone(), kind: kind.clone(), build_id: build_id.clone(), opened: OnceLock::new() }) as u32)
+            FileId(self.files.push(File {
+                name: name.clone(),
+                kind: kind.clone(),
+                build_id: build_id.clone(),
+                opened: OnceLock::new(),
+            }) as u32)
         };
         let mut ids = self.ids.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
         (*ids.entry(key).or_insert_with_key(add), offset)
@@ -100,18 +126,25 @@ impl<'a> Files<'a> {
     pub(super) fn settle_machine(&self, header: &Header) -> Result<Machine, String> {
         let by_registers = || {
             let mask = header.attributes.iter().fold(0, |mask, attribute| mask | attribute.register_mask);
-            let has_all = |arch: &&dyn Arch| arch.facts().registers.iter().all(|info| mask >> info.perf_bit & 1 == 1);
+            let has_all =
+                |arch: &&dyn Arch| arch.facts().registers.iter().all(|info| mask >> info.perf_bit & 1 == 1);
             probeaddr_arch::ALL.into_iter().find(has_all)
         };
         let by_file = || {
             self.files.iter().find_map(|(_, file)| match &file.kind {
-                Kind::Program(path) => Some(Binary::open(self.store, &self.locator, &self.locator.root.host_path(path)).ok()?.arch),
+                Kind::Program(path) => Some(
+                    Binary::open(self.store, &self.locator, &self.locator.root.host_path(path)).ok()?.arch,
+                ),
                 _ => None,
             })
         };
         let arch = match &header.machine {
-            Some(name) => probeaddr_arch::by_name(name).ok_or_else(|| format!("was recorded on {name}; probeaddr supports ppc64le, x86-64 and i386")),
-            None => by_registers().or_else(by_file).ok_or_else(|| "does not say what machine it is from, and none of its files was found; give --sysroot".into()),
+            Some(name) => probeaddr_arch::by_name(name).ok_or_else(|| {
+                format!("was recorded on {name}; probeaddr supports ppc64le, x86-64 and i386")
+            }),
+            None => by_registers().or_else(by_file).ok_or_else(|| {
+                "does not say what machine it is from, and none of its files was found; give --sysroot".into()
+            }),
         };
         Ok(Machine { arch: arch?, release: header.release.clone() })
     }
@@ -119,8 +152,17 @@ impl<'a> Files<'a> {
     /// The binary of a file, or why there is none.
     pub(super) fn open<'f>(&self, file: &'f File<'a>, machine: &Machine) -> Result<&'f Binary<'a>, End> {
         let open = || match &file.kind {
-            Kind::Program(path) => self.first_that_fits(file, machine, self.candidates(file, [self.locator.root.host_path(path)])),
-            Kind::Vdso => self.first_that_fits(file, machine, self.candidates(file, []).chain(std::iter::once_with(|| self.own_vdso(file, machine)).flatten())),
+            Kind::Program(path) => self.first_that_fits(
+                file,
+                machine,
+                self.candidates(file, [self.locator.root.host_path(path)]),
+            ),
+            Kind::Vdso => self.first_that_fits(
+                file,
+                machine,
+                self.candidates(file, [])
+                    .chain(std::iter::once_with(|| self.own_vdso(file, machine)).flatten()),
+            ),
             Kind::Generated => self.map_file(file, machine).ok_or(End::NoUnwindInfo),
             Kind::ProbeTrampoline => Err(End::Uretprobe),
             Kind::Kernel { .. } | Kind::Module { .. } => kernel::open(self, file, machine),
@@ -129,17 +171,30 @@ impl<'a> Files<'a> {
     }
 
     /// The files at some paths, then those that perf saved under the build id.
-    pub(super) fn candidates(&self, file: &File<'a>, paths: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = Binary<'a>> {
+    pub(super) fn candidates(
+        &self,
+        file: &File<'a>,
+        paths: impl IntoIterator<Item = PathBuf>,
+    ) -> impl Iterator<Item = Binary<'a>> {
         let saved = file.build_id.as_ref().map_or_else(Vec::new, |id| locate::cached_by_perf(&id.0));
         paths.into_iter().chain(saved).filter_map(|path| Binary::open(self.store, &self.locator, &path).ok())
     }
 
-    pub(super) fn first_that_fits(&self, file: &File<'a>, machine: &Machine, candidates: impl Iterator<Item = Binary<'a>>) -> Result<Binary<'a>, End> {
+    pub(super) fn first_that_fits(
+        &self,
+        file: &File<'a>,
+        machine: &Machine,
+        candidates: impl Iterator<Item = Binary<'a>>,
+    ) -> Result<Binary<'a>, End> {
         let mut failure = End::MissingFile;
         // The host may have a file of the same name for its own architecture, which is simply not the one.
-        let runs_there = |binary: &Binary<'a>| binary.facts().name == machine.arch.facts().name || machine.arch.facts().also_runs.contains(&binary.facts().name);
+        let runs_there = |binary: &Binary<'a>| {
+            binary.facts().name == machine.arch.facts().name
+                || machine.arch.facts().also_runs.contains(&binary.facts().name)
+        };
         for binary in candidates.filter(runs_there) {
-            if file.build_id.as_ref().is_none_or(|id| id.matches(binary.elf.as_ref().and_then(Elf::build_id))) {
+            if file.build_id.as_ref().is_none_or(|id| id.matches(binary.elf.as_ref().and_then(Elf::build_id)))
+            {
                 return Ok(binary);
             }
             failure = End::WrongBuild;
@@ -153,11 +208,18 @@ impl<'a> Files<'a> {
             return None;
         }
         let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
-        let (start, end) = maps.lines().find(|line| line.ends_with("[vdso]"))?.split(' ').next()?.split_once('-')?;
+        let (start, end) =
+            maps.lines().find(|line| line.ends_with("[vdso]"))?.split(' ').next()?.split_once('-')?;
         let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
         let mut bytes = vec![0; end.checked_sub(start)? as usize];
         std::fs::File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
-        Binary::from_elf(&self.locator, "/[vdso]".as_ref(), Elf::parse(self.store, self.store.keep(bytes)).ok()?, false).ok()
+        Binary::from_elf(
+            &self.locator,
+            "/[vdso]".as_ref(),
+            Elf::parse(self.store, self.store.keep(bytes)).ok()?,
+            false,
+        )
+        .ok()
     }
 
     /// The list that a JIT compiler writes for perf: `START SIZE NAME` on each line.
@@ -170,15 +232,37 @@ impl<'a> Files<'a> {
             Some(Symbol { size, ..Symbol::new(words.next()?.trim(), start, SymbolKind::Function) })
         };
         // Code that is compiled later may reuse an address.
-        let latest: FxHashMap<_, _> = self.store.text(self.store.load(&path).ok()?).lines().filter_map(parse).map(|symbol| (symbol.address, symbol)).collect();
-        Some(Binary::from_symbols(&self.locator, path, machine.arch, Role::Program, SymbolTable::new(latest.into_values()), false))
+        let latest: FxHashMap<_, _> = self
+            .store
+            .text(self.store.load(&path).ok()?)
+            .lines()
+            .filter_map(parse)
+            .map(|symbol| (symbol.address, symbol))
+            .collect();
+        Some(Binary::from_symbols(
+            &self.locator,
+            path,
+            machine.arch,
+            Role::Program,
+            SymbolTable::new(latest.into_values()),
+            false,
+        ))
     }
 
     /// Which files were needed and not found.
     pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
         let failed = move |end: End, is_kernel: bool| {
-            let has_failed = |file: &&File<'a>| matches!(file.opened.get(), Some(Err(own)) if *own == end) && matches!(file.kind, Kind::Kernel { .. }) == is_kernel;
-            let names: std::collections::BTreeSet<_> = self.files.iter().map(|(_, file)| file).filter(has_failed).map(|file| file.name.clone()).collect();
+            let has_failed = |file: &&File<'a>| {
+                matches!(file.opened.get(), Some(Err(own)) if *own == end)
+                    && matches!(file.kind, Kind::Kernel { .. }) == is_kernel
+            };
+            let names: std::collections::BTreeSet<_> = self
+                .files
+                .iter()
+                .map(|(_, file)| file)
+                .filter(has_failed)
+                .map(|file| file.name.clone())
+                .collect();
             (!names.is_empty()).then(|| text::list(names, "and"))
         };
         let warnings = [

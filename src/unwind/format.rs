@@ -15,25 +15,41 @@ enum Format {
 
 impl Frame {
     fn label(&self) -> String {
-        format!("{}{}", printable(self.symbol.as_deref().unwrap_or("[unknown]")), if self.is_guess { "[guessed]" } else { "" })
+        format!(
+            "{}{}",
+            printable(self.symbol.as_deref().unwrap_or("[unknown]")),
+            if self.is_guess { "[guessed]" } else { "" }
+        )
     }
 
     fn text(&self, format: Format) -> String {
         match format {
             Format::Script => {
                 let offset = self.offset.map(|offset| format!("+{offset:#x}")).unwrap_or_default();
-                let dso = if self.is_inlined { "inlined" } else { self.dso.as_deref().unwrap_or("[unknown]") };
+                let dso =
+                    if self.is_inlined { "inlined" } else { self.dso.as_deref().unwrap_or("[unknown]") };
                 format!("\t{:16x} {}{offset} ({})\n", self.address.0, self.label(), printable(dso))
             }
             Format::Folded => match (&self.symbol, &self.dso) {
-                (None, Some(dso)) => format!(";[{}]", printable(dso.rsplit('/').next().unwrap_or(dso).trim_matches(['[', ']'])).replace(';', ":")),
+                (None, Some(dso)) => format!(
+                    ";[{}]",
+                    printable(dso.rsplit('/').next().unwrap_or(dso).trim_matches(['[', ']']))
+                        .replace(';', ":")
+                ),
                 _ => format!(";{}", self.label().replace(';', ":")),
             },
             Format::Json => {
                 let string = |text: Option<&str>| text.map_or_else(|| "null".into(), json_string);
-                let (dso, symbol, source) = (string(self.dso.as_deref()), string(self.symbol.as_deref()), string(self.source.as_ref().map(ToString::to_string).as_deref()));
+                let (dso, symbol, source) = (
+                    string(self.dso.as_deref()),
+                    string(self.symbol.as_deref()),
+                    string(self.source.as_ref().map(ToString::to_string).as_deref()),
+                );
                 let guessed = if self.is_guess { r#","guessed":true"# } else { "" };
-                format!(r#"{{"address":"{}","dso":{dso},"symbol":{symbol},"inlined":{},"source":{source}{guessed}}},"#, self.address, self.is_inlined)
+                format!(
+                    r#"{{"address":"{}","dso":{dso},"symbol":{symbol},"inlined":{},"source":{source}{guessed}}},"#,
+                    self.address, self.is_inlined
+                )
             }
         }
     }
@@ -73,7 +89,10 @@ impl Sample<'_> {
     pub fn write_json(&self, out: &mut String) {
         let Self { pid, tid, time, end, .. } = self;
         let (event, comm) = (json_string(self.event), json_string(self.comm));
-        _ = write!(out, r#"{{"pid":{pid},"tid":{tid},"time":{time},"event":{event},"comm":{comm},"end":"{end}","frames":["#);
+        _ = write!(
+            out,
+            r#"{{"pid":{pid},"tid":{tid},"time":{time},"event":{event},"comm":{comm},"end":"{end}","frames":["#
+        );
         self.links().for_each(|link| out.push_str(link.text(Format::Json, false)));
         out.truncate(out.strip_suffix(',').map_or(out.len(), str::len));
         out.push_str("]}\n");

@@ -34,28 +34,49 @@ impl<'a> Kernel<'a> {
 /// A module is recorded by its path, or as `[name]`.
 pub(super) fn module(path: &Path) -> Kind {
     let file = path.file_name().unwrap_or_default().to_string_lossy();
-    Kind::Module { name: file.trim_matches(['[', ']']).split(".ko").next().unwrap_or_default().replace('-', "_"), path: path.into() }
+    Kind::Module {
+        name: file.trim_matches(['[', ']']).split(".ko").next().unwrap_or_default().replace('-', "_"),
+        path: path.into(),
+    }
 }
 
 pub(super) fn open<'a>(files: &Files<'a>, file: &File<'a>, machine: &Machine) -> Result<Binary<'a>, End> {
     let given = files.kernel.given.iter().cloned();
     let Kind::Module { name, path } = &file.kind else {
-        let installed = machine.release.iter().flat_map(|release| locate::image_paths(&files.locator, release));
-        let image = |paths: Vec<PathBuf>| files.first_that_fits(file, machine, files.candidates(file, paths).filter(|binary| binary.role == Role::Kernel));
+        let installed =
+            machine.release.iter().flat_map(|release| locate::image_paths(&files.locator, release));
+        let image = |paths: Vec<PathBuf>| {
+            files.first_that_fits(
+                file,
+                machine,
+                files.candidates(file, paths).filter(|binary| binary.role == Role::Kernel),
+            )
+        };
         let list = |paths: Vec<PathBuf>| paths.into_iter().find_map(|path| read_list(files, machine, path));
         if let Some(listed) = list(given.clone().collect()) {
             return Ok(listed);
         }
-        return image(given.chain(installed).collect()).or_else(|failure| list(recorded_lists(files, file, machine)).ok_or(failure));
+        return image(given.chain(installed).collect())
+            .or_else(|failure| list(recorded_lists(files, file, machine)).ok_or(failure));
     };
-    let beside = given.zip(machine.release.as_ref()).flat_map(|(kernel, release)| locate::module_paths(&files.locator, &kernel, release, name).collect::<Vec<_>>());
-    let paths = Some(files.locator.root.host_path(path)).filter(|_| path.is_absolute()).into_iter().chain(beside);
+    let beside = given.zip(machine.release.as_ref()).flat_map(|(kernel, release)| {
+        locate::module_paths(&files.locator, &kernel, release, name).collect::<Vec<_>>()
+    });
+    let paths =
+        Some(files.locator.root.host_path(path)).filter(|_| path.is_absolute()).into_iter().chain(beside);
     files.first_that_fits(file, machine, files.candidates(file, paths)).or_else(|failure| {
         let listed = files.kernel.listed_modules.get_or_init(|| {
-            let lists = files.kernel.given.clone().into_iter().chain(files.kernel_file().map_or_else(Vec::new, |kernel| recorded_lists(files, kernel, machine)));
-            lists.filter_map(|path| Content::read(files.store, &path).ok()).find_map(Content::into_list).map(|list| list.modules).unwrap_or_default()
+            let lists = files.kernel.given.clone().into_iter().chain(
+                files.kernel_file().map_or_else(Vec::new, |kernel| recorded_lists(files, kernel, machine)),
+            );
+            lists
+                .filter_map(|path| Content::read(files.store, &path).ok())
+                .find_map(Content::into_list)
+                .map(|list| list.modules)
+                .unwrap_or_default()
         });
-        let symbols = SymbolTable::new(listed.code().iter().filter(|symbol| symbol.module() == Some(name)).copied());
+        let symbols =
+            SymbolTable::new(listed.code().iter().filter(|symbol| symbol.module() == Some(name)).copied());
         let role = Role::Module(symbols.code().first().and_then(|symbol| symbol.module()).ok_or(failure)?);
         Ok(Binary::from_symbols(&files.locator, path.clone(), machine.arch, role, symbols, false))
     })
@@ -66,14 +87,18 @@ fn recorded_lists<'a>(files: &Files<'a>, kernel: &File<'a>, machine: &Machine) -
     let running = Running::new(files.store, None);
     let is_running = match &kernel.build_id {
         Some(id) => id.matches(running.build_id(None).as_deref()),
-        None => machine.release.as_ref() == Some(&running.release) && running.arch().is_some_and(|arch| arch.facts().name == machine.arch.facts().name),
+        None => {
+            machine.release.as_ref() == Some(&running.release)
+                && running.arch().is_some_and(|arch| arch.facts().name == machine.arch.facts().name)
+        }
     };
     let saved = kernel.build_id.iter().flat_map(|id| locate::cached_by_perf(&id.0));
     is_running.then(|| Running::KALLSYMS.into()).into_iter().chain(saved).collect()
 }
 
 fn read_list<'a>(files: &Files<'a>, machine: &Machine, path: PathBuf) -> Option<Binary<'a>> {
-    let list = Content::read(files.store, &path).ok()?.into_list().filter(|list| !list.addresses_are_hidden)?;
+    let list =
+        Content::read(files.store, &path).ok()?.into_list().filter(|list| !list.addresses_are_hidden)?;
     Some(Binary::from_symbols(&files.locator, path, machine.arch, Role::Kernel, list.table, false))
 }
 
@@ -85,7 +110,9 @@ pub(super) fn link_address(binary: &Binary<'_>, kind: &Kind, offset: FileOffset)
             Some(anchor.plus(offset.0))
         }
         // The kernel puts a module's `.text` first.
-        (_, Some(elf)) => elf.section(".text").filter(|text| offset.0 < text.size).map(|text| text.address.plus(offset.0)),
+        (_, Some(elf)) => {
+            elf.section(".text").filter(|text| offset.0 < text.size).map(|text| text.address.plus(offset.0))
+        }
         // A module starts on a page, and its first symbol is at that start or just after it.
         (_, None) => Some(LinkAddress(binary.symbols().code().first()?.address.0 & !0xfff).plus(offset.0)),
     }

@@ -19,13 +19,22 @@ pub(super) struct Choice {
     pub(super) guessed: Option<usize>,
 }
 
-pub(super) fn choose(facts: &Facts, interrupted: &Located<'_>, link: &Located<'_>, addresses: &[u64]) -> Choice {
+pub(super) fn choose(
+    facts: &Facts,
+    interrupted: &Located<'_>,
+    link: &Located<'_>,
+    addresses: &[u64],
+) -> Choice {
     let stale = |index| Choice { stale: Some(index), guessed: None };
     // After a call has returned, the register points back into the function that made it.
     let points_back = link.function.is_some() && link.function == interrupted.function;
     let saved = addresses.get(FIRST_SAVED).copied();
     let Ok(rule) = &interrupted.rule else {
-        return if points_back || saved == Some(addresses[LINK]) { stale(LINK) } else { Choice { stale: None, guessed: Some(LINK) } };
+        return if points_back || saved == Some(addresses[LINK]) {
+            stale(LINK)
+        } else {
+            Choice { stale: None, guessed: Some(LINK) }
+        };
     };
     match (rule.has_no_frame(facts), rule.return_address) {
         // In an epilogue the caller is in neither entry until the register is reloaded.

@@ -34,7 +34,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use chain::{Cache, Unwinder};
+use chain::{Cache, Link, Unwinder};
 use files::Files;
 use rayon::prelude::*;
 pub use symbolize::Frame;
@@ -72,7 +72,15 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { search: Search::default(), kernel: None, inlines: true, caller_first: false, pid: None, comm: None, event: None }
+        Self {
+            search: Search::default(),
+            kernel: None,
+            inlines: true,
+            caller_first: false,
+            pid: None,
+            comm: None,
+            event: None,
+        }
     }
 }
 
@@ -96,14 +104,15 @@ pub struct Sample<'s> {
     /// A tracepoint has none.
     period: Option<u64>,
     /// The innermost first.
-    chain: &'s [std::borrow::Cow<'s, Located<'s>>],
+    chain: &'s [Link<'s>],
     caller_first: bool,
 }
 
 impl Sample<'_> {
     fn links(&self) -> impl Iterator<Item = &Located<'_>> {
         let last = self.chain.len().wrapping_sub(1);
-        (0..self.chain.len()).map(move |index| &*self.chain[if self.caller_first { last - index } else { index }])
+        (0..self.chain.len())
+            .map(move |index| &*self.chain[if self.caller_first { last - index } else { index }])
     }
 
     /// The frames, in the order that the options ask for.
@@ -155,9 +164,16 @@ pub fn read_recording<Batch: Default + Send>(
     let mut batch = timeline.next_batch();
     let header = &timeline.reader.header;
     if !header.attributes.iter().any(|attribute| attribute.has_chains()) {
-        return Err(Error::file(path, "holds no call chains; record with `perf record --call-graph dwarf`, or with -g"));
+        return Err(Error::file(
+            path,
+            "holds no call chains; record with `perf record --call-graph dwarf`, or with -g",
+        ));
     }
-    let unwinder = Unwinder::new(&files, files.settle_machine(header).map_err(|problem| Error::file(path, problem))?, options);
+    let unwinder = Unwinder::new(
+        &files,
+        files.settle_machine(header).map_err(|problem| Error::file(path, problem))?,
+        options,
+    );
     let caches: Mutex<Vec<Cache<'_>>> = Mutex::default();
     let (mut summary, mut damaged) = (Summary::default(), 0);
     while !batch.is_empty() {
@@ -169,7 +185,21 @@ pub fn read_recording<Batch: Default + Send>(
                 let end = unwinder.unwind(&mut cache, &raw, attribute, user, kernel, &mut chain);
                 let RawSample { pid, tid, cpu, time, period, .. } = raw;
                 let period = Some(period).filter(|_| !attribute.is_tracepoint);
-                each(&mut output, &Sample { pid, tid, cpu, time, comm, event: &attribute.name, end, period, chain: &chain, caller_first: options.caller_first });
+                each(
+                    &mut output,
+                    &Sample {
+                        pid,
+                        tid,
+                        cpu,
+                        time,
+                        comm,
+                        event: &attribute.name,
+                        end,
+                        period,
+                        chain: &chain,
+                        caller_first: options.caller_first,
+                    },
+                );
                 *tally.ends.entry(end).or_default() += 1;
                 tally.guessed += u64::from(chain.iter().any(|link| link.is_guess));
                 if !tally.events.contains(&attribute.name) {
@@ -181,7 +211,8 @@ pub fn read_recording<Batch: Default + Send>(
             }
             (output, chunk.len() as u64 - tally.ends.values().sum::<u64>(), tally)
         };
-        let (next, done): (_, Vec<_>) = rayon::join(|| timeline.next_batch(), || batch.par_chunks(CHUNK).map(unwind_chunk).collect());
+        let (next, done): (_, Vec<_>) =
+            rayon::join(|| timeline.next_batch(), || batch.par_chunks(CHUNK).map(unwind_chunk).collect());
         batch = next;
         let (read, total) = timeline.reader.progress();
         for (output, unreadable, tally) in done {
@@ -204,4 +235,3 @@ impl Summary {
         self.events.extend(other.events);
     }
 }
-

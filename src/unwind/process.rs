@@ -28,17 +28,26 @@ pub(super) struct Mappings(Vec<Mapping>);
 
 impl Mappings {
     pub(super) fn find(&self, address: RuntimeAddress) -> Option<(FileId, FileOffset)> {
-        let mapping = self.0.get(self.0.partition_point(|mapping| mapping.end <= address)).filter(|mapping| mapping.start <= address)?;
+        let mapping = self
+            .0
+            .get(self.0.partition_point(|mapping| mapping.end <= address))
+            .filter(|mapping| mapping.start <= address)?;
         Some((mapping.file, mapping.offset.plus(address.since(mapping.start))))
     }
 
     /// A new mapping replaces the parts of older ones that it covers.
     fn insert(&mut self, new: Mapping) {
-        let covered = self.0.partition_point(|old| old.end <= new.start)..self.0.partition_point(|old| old.start < new.end);
+        let covered = self.0.partition_point(|old| old.end <= new.start)
+            ..self.0.partition_point(|old| old.start < new.end);
         let old = &self.0[covered.clone()];
-        let head = old.first().filter(|old| old.start < new.start).map(|&old| Mapping { end: new.start, ..old });
+        let head =
+            old.first().filter(|old| old.start < new.start).map(|&old| Mapping { end: new.start, ..old });
         let tail = old.last().filter(|old| old.end > new.end);
-        let tail = tail.map(|&old| Mapping { start: new.end, offset: old.offset.plus(new.end.since(old.start)), ..old });
+        let tail = tail.map(|&old| Mapping {
+            start: new.end,
+            offset: old.offset.plus(new.end.since(old.start)),
+            ..old
+        });
         self.0.splice(covered, head.into_iter().chain([new]).chain(tail));
     }
 }
@@ -54,13 +63,23 @@ pub(super) struct Processes {
 
 impl Processes {
     /// `register` gives a mapped file's id, and the offset in it at which the mapping starts.
-    pub(super) fn apply(&mut self, change: Change<'_>, register: impl FnOnce(&MappedFile<'_>) -> (FileId, FileOffset)) {
+    pub(super) fn apply(
+        &mut self,
+        change: Change<'_>,
+        register: impl FnOnce(&MappedFile<'_>) -> (FileId, FileOffset),
+    ) {
         match change {
             Change::Mapped(mapped) => {
-                let (start, end) = (mapped.start, RuntimeAddress(mapped.start.0.saturating_add(mapped.length)));
+                let (start, end) =
+                    (mapped.start, RuntimeAddress(mapped.start.0.saturating_add(mapped.length)));
                 if start < end {
                     let (file, offset) = register(&mapped);
-                    Arc::make_mut(self.mappings.entry(mapped.pid).or_default()).insert(Mapping { start, end, offset, file });
+                    Arc::make_mut(self.mappings.entry(mapped.pid).or_default()).insert(Mapping {
+                        start,
+                        end,
+                        offset,
+                        file,
+                    });
                 }
             }
             Change::Named { pid, tid, name, is_exec } => {
@@ -90,7 +109,10 @@ impl Processes {
         {
             self.threads.remove(&tid);
             // A process lives on after its first thread, for as long as it has another.
-            if pid != KERNEL && !self.threads.contains_key(&pid) && !self.threads.values().any(|&(other, _)| other == pid) {
+            if pid != KERNEL
+                && !self.threads.contains_key(&pid)
+                && !self.threads.values().any(|&(other, _)| other == pid)
+            {
                 self.mappings.remove(&pid);
             }
         }
@@ -102,6 +124,9 @@ impl Processes {
 
     pub(super) fn name_of(&self, pid: i32, tid: i32) -> Arc<str> {
         let known = self.threads.get(&tid).or_else(|| self.threads.get(&pid));
-        known.map_or_else(|| if tid == 0 { "swapper".into() } else { format!(":{tid}").into() }, |(_, name)| name.clone())
+        known.map_or_else(
+            || if tid == 0 { "swapper".into() } else { format!(":{tid}").into() },
+            |(_, name)| name.clone(),
+        )
     }
 }

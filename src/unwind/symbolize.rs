@@ -32,7 +32,6 @@ pub struct Frame {
 }
 
 /// All that is known about one address. An address recurs in many chains, so this is cached.
-#[derive(Clone)]
 pub(super) struct Located<'a> {
     /// The real frame and those inlined into it, in the order of the output.
     pub(super) frames: Vec<Frame>,
@@ -57,7 +56,8 @@ pub(super) struct Spot {
 
 impl<'a> Located<'a> {
     fn nameless(address: LinkAddress, dso: Option<Arc<str>>, is_guess: bool, end: End) -> Self {
-        let frame = Frame { address, dso, symbol: None, offset: None, is_inlined: false, is_guess, source: None };
+        let frame =
+            Frame { address, dso, symbol: None, offset: None, is_inlined: false, is_guess, source: None };
         Self { frames: vec![frame], is_guess, rule: Err(end), function: None, texts: Default::default() }
     }
 
@@ -66,7 +66,14 @@ impl<'a> Located<'a> {
     }
 
     /// `runtime` is the frame's address in the process that first needed it.
-    pub(super) fn new(files: &Files<'a>, machine: &Machine, options: &Options, file: &File<'a>, spot: Spot, runtime: RuntimeAddress) -> Self {
+    pub(super) fn new(
+        files: &Files<'a>,
+        machine: &Machine,
+        options: &Options,
+        file: &File<'a>,
+        spot: Spot,
+        runtime: RuntimeAddress,
+    ) -> Self {
         let step = u64::from(spot.is_returning);
         let is_kernel = matches!(file.kind, Kind::Kernel { .. } | Kind::Module { .. });
         let found = files.open(file, machine).and_then(|binary| {
@@ -79,22 +86,40 @@ impl<'a> Located<'a> {
         });
         let (binary, inside) = match found {
             Ok(found) => found,
-            Err(end) => return Self::nameless(LinkAddress(if is_kernel { runtime.0 } else { spot.offset.plus(step).0 }), Some(file.name.clone()), spot.is_guess, end),
+            Err(end) => {
+                return Self::nameless(
+                    LinkAddress(if is_kernel { runtime.0 } else { spot.offset.plus(step).0 }),
+                    Some(file.name.clone()),
+                    spot.is_guess,
+                    end,
+                );
+            }
         };
-        let mut located = Self::nameless(binary.shown_address(inside).unwrap_or(inside).plus(step), Some(file.name.clone()), spot.is_guess, End::NoUnwindInfo);
+        let mut located = Self::nameless(
+            binary.shown_address(inside).unwrap_or(inside).plus(step),
+            Some(file.name.clone()),
+            spot.is_guess,
+            End::NoUnwindInfo,
+        );
         // A signal handler returns to the very start of its trampoline, which no call precedes.
-        let is_trampoline = spot.is_returning && binary.rule_at(inside).is_some_and(|rule| rule.is_signal_frame);
+        let is_trampoline =
+            spot.is_returning && binary.rule_at(inside).is_some_and(|rule| rule.is_signal_frame);
         let named = inside.plus(is_trampoline.into());
         let (stub, function) = (binary.stub_at(named), binary.function_at(named));
-        let start = stub.as_ref().map(|stub| stub.start).or(function.as_ref().map(|function| function.range.start));
+        let start =
+            stub.as_ref().map(|stub| stub.start).or(function.as_ref().map(|function| function.range.start));
         let real = &mut located.frames[0];
         real.symbol = match &stub {
             Some(stub) => stub.target.map(|name| format!("{}@plt", demangle(name))),
-            None => function.as_ref().and_then(|function| function.symbol).map(|symbol| demangle(symbol.name).into()),
+            None => function
+                .as_ref()
+                .and_then(|function| function.symbol)
+                .map(|symbol| demangle(symbol.name).into()),
         };
         real.offset = start.filter(|_| real.symbol.is_some()).map(|start| inside.plus(step).since(start));
         located.function = start.map(|start| (file.name.clone(), start));
-        let is_first = binary.elf.as_ref().is_some_and(|elf| !is_kernel && is_near_entry(binary, elf.entry, inside));
+        let is_first =
+            binary.elf.as_ref().is_some_and(|elf| !is_kernel && is_near_entry(binary, elf.entry, inside));
         located.rule = match binary.rule_at(inside) {
             Some(rule) => Ok(rule.clone()),
             // A stub touches neither the stack nor the return address.
@@ -112,7 +137,12 @@ impl<'a> Located<'a> {
         let (mut stack, Some(real)) = (dwarf.source_frames(address), self.frames.pop()) else { return };
         let outermost = stack.pop();
         let inlined = stack.into_iter().filter(|_| options.inlines);
-        self.frames.extend(inlined.map(|frame| Frame { symbol: frame.function.map(String::from), is_inlined: true, source: frame.line, ..real.clone() }));
+        self.frames.extend(inlined.map(|frame| Frame {
+            symbol: frame.function.map(String::from),
+            is_inlined: true,
+            source: frame.line,
+            ..real.clone()
+        }));
         self.frames.push(Frame { source: outermost.and_then(|frame| frame.line), ..real });
         if options.caller_first {
             self.frames.reverse();
@@ -123,5 +153,9 @@ impl<'a> Located<'a> {
 /// Whether an address is in the few instructions with which a program or the loader starts.
 fn is_near_entry(binary: &Binary<'_>, entry: LinkAddress, address: LinkAddress) -> bool {
     const START_UP_CODE: u64 = 256;
-    entry.0 != 0 && address.since(entry) < START_UP_CODE && binary.function_at(address).is_none_or(|function| function.range.contains(&entry) || function.symbol.is_some_and(|symbol| symbol.size == 0))
+    entry.0 != 0
+        && address.since(entry) < START_UP_CODE
+        && binary.function_at(address).is_none_or(|function| {
+            function.range.contains(&entry) || function.symbol.is_some_and(|symbol| symbol.size == 0)
+        })
 }

@@ -37,7 +37,16 @@ pub(super) struct Timeline<'m, 'f, 'a> {
 impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
     pub(super) fn new(reader: Reader<'m>, files: &'f Files<'a>, options: &Options) -> Self {
         let [comm, event] = [&options.comm, &options.event].map(|text| text.as_deref().map(Glob::plain));
-        Self { reader, files, processes: Processes::default(), pid: options.pid, comm, event, lost: 0, left_out: 0 }
+        Self {
+            reader,
+            files,
+            processes: Processes::default(),
+            pid: options.pid,
+            comm,
+            event,
+            lost: 0,
+            left_out: 0,
+        }
     }
 
     pub(super) fn next_batch(&mut self) -> Vec<Pending<'m>> {
@@ -49,7 +58,9 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
             match record {
                 Record::Other(bytes) => match Change::parse(&bytes) {
                     Some(Change::Lost(count)) => self.lost = self.lost.saturating_add(count),
-                    Some(change) => self.processes.apply(change, |mapped| self.files.register(mapped, &self.reader.header)),
+                    Some(change) => self
+                        .processes
+                        .apply(change, |mapped| self.files.register(mapped, &self.reader.header)),
                     None => self.reader.damaged += 1,
                 },
                 Record::Sample(bytes, index) => {
@@ -68,21 +79,50 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
         };
         let comm = self.processes.name_of(pid, tid);
         // Modifiers, as in `cycles:u`, need not be given.
-        let is_event = |glob: &Glob| glob.matches(&attribute.name) || attribute.name.rsplit_once(':').is_some_and(|(plain, _)| glob.matches(plain));
-        let is_wanted = self.pid.is_none_or(|wanted| wanted as i32 == pid) && self.comm.as_ref().is_none_or(|glob| glob.matches(&comm)) && self.event.as_ref().is_none_or(is_event);
+        let is_event = |glob: &Glob| {
+            glob.matches(&attribute.name)
+                || attribute.name.rsplit_once(':').is_some_and(|(plain, _)| glob.matches(plain))
+        };
+        let is_wanted = self.pid.is_none_or(|wanted| wanted as i32 == pid)
+            && self.comm.as_ref().is_none_or(|glob| glob.matches(&comm))
+            && self.event.as_ref().is_none_or(is_event);
         self.left_out += u64::from(!is_wanted);
-        is_wanted.then(|| Pending { bytes, attribute, comm, user: self.processes.mappings_of(pid), kernel: self.processes.mappings_of(process::KERNEL) })
+        is_wanted.then(|| Pending {
+            bytes,
+            attribute,
+            comm,
+            user: self.processes.mappings_of(pid),
+            kernel: self.processes.mappings_of(process::KERNEL),
+        })
     }
 
     pub(super) fn warnings(&self, path: &Path, is_empty: bool) -> Vec<String> {
         let count = |number: u64, singular, plural| crate::text::count(number as usize, singular, plural);
         let about_file = [
             self.reader.problem().map(String::from),
-            (self.reader.damaged > 0).then(|| format!("has {}, left out here", count(self.reader.damaged, "damaged record", "damaged records"))),
-            (self.lost > 0).then(|| format!("lacks {} that perf lost; record with a lower -F or a larger -m", count(self.lost, "record", "records"))),
-            (is_empty && self.left_out > 0).then(|| format!("has {}, but none passes the filters", count(self.left_out, "sample", "samples"))),
-            (is_empty && self.left_out == 0).then(|| "holds no samples; record for longer, or with a higher -F".into()),
+            (self.reader.damaged > 0).then(|| {
+                format!(
+                    "has {}, left out here",
+                    count(self.reader.damaged, "damaged record", "damaged records")
+                )
+            }),
+            (self.lost > 0).then(|| {
+                format!(
+                    "lacks {} that perf lost; record with a lower -F or a larger -m",
+                    count(self.lost, "record", "records")
+                )
+            }),
+            (is_empty && self.left_out > 0).then(|| {
+                format!("has {}, but none passes the filters", count(self.left_out, "sample", "samples"))
+            }),
+            (is_empty && self.left_out == 0)
+                .then(|| "holds no samples; record for longer, or with a higher -F".into()),
         ];
-        about_file.into_iter().flatten().map(|problem| format!("{} {problem}", path.display())).chain(self.files.warnings()).collect()
+        about_file
+            .into_iter()
+            .flatten()
+            .map(|problem| format!("{} {problem}", path.display()))
+            .chain(self.files.warnings())
+            .collect()
     }
 }

@@ -7,8 +7,8 @@ mod scan;
 use capstone::prelude::*;
 
 use crate::{
-    Arch, Disassembler, EntryWindow, Facts, Flow, Instruction, LocalEntry, Operand, Reference, Register, Relocation, Width,
-    parse_integer,
+    Arch, Disassembler, EntryWindow, Facts, Flow, Instruction, LocalEntry, Operand, Reference, Register,
+    Relocation, Width, parse_integer,
 };
 
 #[derive(Debug)]
@@ -114,7 +114,8 @@ impl Arch for Ppc64le {
     }
 
     fn disassembler(&self) -> Disassembler {
-        let builder = Capstone::new().ppc().mode(arch::ppc::ArchMode::Mode64).endian(capstone::Endian::Little);
+        let builder =
+            Capstone::new().ppc().mode(arch::ppc::ArchMode::Mode64).endian(capstone::Endian::Little);
         Disassembler::new(builder.build(), true)
     }
 }

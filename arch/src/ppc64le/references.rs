@@ -14,12 +14,20 @@ const TOC: u32 = 2;
 /// every high half that its register is ever given.
 pub(super) fn through_toc(code: &[u8]) -> Vec<Reference> {
     const MAX_WORDS: usize = 1024;
-    let fields = || words(code).take(MAX_WORDS).map(|word| (word >> 26, word >> 21 & 31, word >> 16 & 31, i64::from(word as i16)));
+    let fields = || {
+        words(code)
+            .take(MAX_WORDS)
+            .map(|word| (word >> 26, word >> 21 & 31, word >> 16 & 31, i64::from(word as i16)))
+    };
     let high_halves = fields().filter(|&(opcode, _, base, _)| opcode == ADDIS && base == TOC);
-    let high_halves: Vec<_> = high_halves.map(|(_, target, _, half)| (target, half << 16)).chain([(TOC, 0)]).collect();
+    let high_halves: Vec<_> =
+        high_halves.map(|(_, target, _, half)| (target, half << 16)).chain([(TOC, 0)]).collect();
     let low_halves = fields().filter(|&(opcode, target, ..)| matches!(opcode, ADDI | LD) && target != TOC);
     let pairs = low_halves.flat_map(|(_, _, base, low)| {
-        high_halves.iter().filter(move |&&(register, _)| register == base).map(move |(_, high)| Reference::FromTable(high + low))
+        high_halves
+            .iter()
+            .filter(move |&&(register, _)| register == base)
+            .map(move |(_, high)| Reference::FromTable(high + low))
     });
     pairs.collect()
 }

@@ -20,10 +20,13 @@ pub(super) fn flow(word: u32, offset: i32) -> Flow {
     let links = word & 1 != 0;
     // The BO field's two "ignore" bits, for the condition and for the counter.
     let conditional = (word >> 21) & 0x14 != 0x14;
-    let jump = |distance: i32, conditional| Flow::Jump { target: offset.wrapping_add(distance & !3), conditional };
+    let jump =
+        |distance: i32, conditional| Flow::Jump { target: offset.wrapping_add(distance & !3), conditional };
     match (primary(word), extended(word)) {
         (16 | 18, _) | (19, 16 | 528 | 560) if links => Flow::Call,
-        (16 | 18, _) if word & 2 != 0 => Flow::IndirectJump { conditional: primary(word) == 16 && conditional },
+        (16 | 18, _) if word & 2 != 0 => {
+            Flow::IndirectJump { conditional: primary(word) == 16 && conditional }
+        }
         (16, _) => jump((word as i16).into(), conditional),
         (18, _) => jump((word << 6) as i32 >> 6, false),
         (19, 16) => Flow::Return { conditional },

@@ -66,7 +66,12 @@ pub(super) static X86_64: Facts = Facts {
         has_alternatives: true,
         // The previous stack pointer, then dx, di, bp, sp, r10 and r13.
         orc_registers: &[
-            None, Some(Register(1)), Some(Register(5)), Some(Register(6)), Some(Register(7)), Some(Register(10)),
+            None,
+            Some(Register(1)),
+            Some(Register(5)),
+            Some(Register(6)),
+            Some(Register(7)),
+            Some(Register(10)),
             Some(Register(13)),
         ],
         convention: CONVENTION_64,
@@ -113,6 +118,9 @@ pub(super) static I386: Facts = Facts {
         has_alternatives: true,
         orc_registers: &[],
         // The kernel is built with -mregparm=3.
-        convention: CallingConvention { registers: &[Register(0), Register(2), Register(1)], first_stack_slot: 0 },
+        convention: CallingConvention {
+            registers: &[Register(0), Register(2), Register(1)],
+            first_stack_slot: 0,
+        },
     },
 };

@@ -95,16 +95,25 @@ impl<'a> Encoding<'a> {
             0xcc..=0xce | 0xf1 => Some(Hazard::Trap),
             0x6c..=0x6f | 0xcf | 0xe4..=0xe7 | 0xec..=0xef | 0xf4 | 0xfa | 0xfb => Some(Hazard::Privileged),
             0x07 | 0x1f => Some(Hazard::RefusedOpcode),
-            0x06 | 0x0e | 0x16 | 0x1e | 0x27 | 0x2f | 0x37 | 0x3f | 0x60..=0x62 | 0x82 | 0x9a | 0xd4..=0xd6 | 0xea => {
-                (self.width == Width::Bits64).then_some(Hazard::RefusedOpcode)
-            }
+            0x06
+            | 0x0e
+            | 0x16
+            | 0x1e
+            | 0x27
+            | 0x2f
+            | 0x37
+            | 0x3f
+            | 0x60..=0x62
+            | 0x82
+            | 0x9a
+            | 0xd4..=0xd6
+            | 0xea => (self.width == Width::Bits64).then_some(Hazard::RefusedOpcode),
             _ => None,
         };
         if self.is_vector {
             // The kernel skips these as untaken branches or NOPs, or fixes them up as calls and
             // returns. To skip vzeroupper only costs speed.
-            let is_mistaken =
-                matches!(opcode, 0x70..=0x7f | 0x90 | 0x9a | 0x9d | 0xc2 | 0xc3 | 0xca | 0xcb | 0xe8..=0xeb | 0xff);
+            let is_mistaken = matches!(opcode, 0x70..=0x7f | 0x90 | 0x9a | 0x9d | 0xc2 | 0xc3 | 0xca | 0xcb | 0xe8..=0xeb | 0xff);
             let mistaken = (is_mistaken && !self.is_vzeroupper).then_some(Hazard::Mistaken);
             return refused.map(|_| Hazard::RefusedOpcode).or(mistaken);
         }

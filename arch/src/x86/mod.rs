@@ -6,7 +6,9 @@ mod scan;
 
 use capstone::prelude::*;
 
-use crate::{Arch, Disassembler, EntryWindow, Facts, Instruction, Operand, Reference, Relocation, Width, parse_integer};
+use crate::{
+    Arch, Disassembler, EntryWindow, Facts, Instruction, Operand, Reference, Relocation, Width, parse_integer,
+};
 
 #[derive(Debug)]
 pub(crate) struct X86(Width);

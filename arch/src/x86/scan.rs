@@ -75,7 +75,8 @@ fn flow(decoded: &Decoded, case_register: Register) -> Flow {
         FlowControl::ConditionalBranch => jump(true),
         FlowControl::IndirectBranch => {
             let is_notrack = decoded.segment_prefix() == Register::DS;
-            let is_computed = decoded.op0_kind() == OpKind::Register && decoded.op0_register() == case_register;
+            let is_computed =
+                decoded.op0_kind() == OpKind::Register && decoded.op0_register() == case_register;
             if is_notrack || is_computed || indexes_table(decoded) {
                 Flow::Switch
             } else {
@@ -97,7 +98,9 @@ fn indexes_table(decoded: &Decoded) -> bool {
 fn next_case_register(decoded: &Decoded, current: Register) -> Register {
     let destination = decoded.op0_register();
     match decoded.mnemonic() {
-        Mnemonic::Add if decoded.op1_kind() == OpKind::Register || decoded.memory_index_scale() == 4 => destination,
+        Mnemonic::Add if decoded.op1_kind() == OpKind::Register || decoded.memory_index_scale() == 4 => {
+            destination
+        }
         Mnemonic::Mov if indexes_table(decoded) => destination,
         _ if destination == current || decoded.flow_control() != FlowControl::Next => Register::None,
         _ => current,
@@ -110,12 +113,19 @@ pub(super) fn references(code: &[u8], width: Width) -> Vec<Reference> {
         let has_memory = decoded.op_kinds().any(|kind| kind == OpKind::Memory);
         match decoded.memory_base() {
             _ if decoded.is_ip_rel_memory_operand() => Some(Reference::FromCode(displacement as i64)),
-            _ if decoded.mnemonic() == Mnemonic::Mov && !has_memory => decoded.try_immediate(1).ok().map(Reference::Absolute),
+            _ if decoded.mnemonic() == Mnemonic::Mov && !has_memory => {
+                decoded.try_immediate(1).ok().map(Reference::Absolute)
+            }
             Register::None if has_memory => Some(Reference::Absolute(displacement)),
             // 32-bit code keeps the table's address in whichever register is free.
-            _ if has_memory && width == Width::Bits32 => Some(Reference::FromTable((displacement as i32).into())),
+            _ if has_memory && width == Width::Bits32 => {
+                Some(Reference::FromTable((displacement as i32).into()))
+            }
             _ => None,
         }
     };
-    Decoder::new(u32::from(width.bytes()) * 8, code, DecoderOptions::NONE).into_iter().filter_map(reference).collect()
+    Decoder::new(u32::from(width.bytes()) * 8, code, DecoderOptions::NONE)
+        .into_iter()
+        .filter_map(reference)
+        .collect()
 }

@@ -25,7 +25,13 @@ const LONG_HELP: &str = "{about}\n\n{usage-heading} {usage}\n\n{all-args}\n\n`ma
 
 /// Work out where a kprobe or uprobe belongs, and check that it is safe there
 #[derive(Debug, Parser)]
-#[command(name = "probeaddr", version, override_usage = "probeaddr [OPTIONS] SPEC... [FILE]", disable_help_flag = true, disable_version_flag = true)]
+#[command(
+    name = "probeaddr",
+    version,
+    override_usage = "probeaddr [OPTIONS] SPEC... [FILE]",
+    disable_help_flag = true,
+    disable_version_flag = true
+)]
 #[command(group(ArgGroup::new("mode")), group(ArgGroup::new("file")))]
 pub struct Args {
     /// Probe specs, then the file; without a file, the target is the running kernel
@@ -193,18 +199,29 @@ pub enum Order {
 impl Args {
     pub fn help_text(is_long: bool) -> String {
         let command = <Self as clap::CommandFactory>::command();
-        if is_long { command.help_template(LONG_HELP).render_long_help() } else { command.help_template(SHORT_HELP).render_help() }.to_string()
+        if is_long {
+            command.help_template(LONG_HELP).render_long_help()
+        } else {
+            command.help_template(SHORT_HELP).render_help()
+        }
+        .to_string()
     }
 
     /// The format that was asked for, if it is among those that the mode has. The first is the default.
     pub fn format_among(&self, formats: &[Format]) -> Result<Format, String> {
-        let name = |format: &Format| format.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+        let name = |format: &Format| {
+            format.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+        };
         match self.format {
             None => Ok(formats[0]),
             Some(format) if formats.contains(&format) => Ok(format),
             // The general default is harmless wherever a script passes it.
             Some(Format::Tracefs) if formats[0] == Format::Text => Ok(Format::Text),
-            Some(format) => Err(format!("this mode has no format {}; choose from {}", name(&format), formats.iter().map(name).collect::<Vec<_>>().join(", "))),
+            Some(format) => Err(format!(
+                "this mode has no format {}; choose from {}",
+                name(&format),
+                formats.iter().map(name).collect::<Vec<_>>().join(", ")
+            )),
         }
     }
 }

@@ -10,7 +10,13 @@ use crate::job::Job;
 use crate::{Outcome, Status, json, report};
 
 pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
-    let format = job.args.format_among(&[Format::Tracefs, Format::Address, Format::Json, Format::Bpftrace, Format::Bootconfig])?;
+    let format = job.args.format_among(&[
+        Format::Tracefs,
+        Format::Address,
+        Format::Json,
+        Format::Bpftrace,
+        Format::Bootconfig,
+    ])?;
     let destination = match format {
         Format::Bpftrace => Destination::Bpftrace,
         Format::Bootconfig => Destination::Bootconfig,
@@ -19,28 +25,47 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
         _ => Destination::Tracefs,
     };
     let has_comments = io::stdout().is_terminal() && format != Format::Json;
-    let outcomes = job.plan(destination, if has_comments || format == Format::Json { Detail::Source } else { Detail::Plain });
+    let outcomes = job.plan(
+        destination,
+        if has_comments || format == Format::Json { Detail::Source } else { Detail::Plain },
+    );
     if format == Format::Json {
         json::records(out, outcomes, job.target.architecture(), |_, _| {})?;
-        outcomes.iter().for_each(|outcome| outcome.notes.iter().for_each(|note| report::note(&format!("{}: {note}", outcome.spec))));
+        outcomes.iter().for_each(|outcome| {
+            outcome.notes.iter().for_each(|note| report::note(&format!("{}: {note}", outcome.spec)))
+        });
         return Ok(Status::done_if(outcomes.iter().all(probeaddr::Outcome::is_ok)));
     }
     let all_good = report::outcomes(outcomes);
-    let probes = outcomes.iter().flat_map(|outcome| &outcome.probes).filter(|probe| probe.definition.is_some());
+    let probes =
+        outcomes.iter().flat_map(|outcome| &outcome.probes).filter(|probe| probe.definition.is_some());
     if format == Format::Address && probes.clone().any(|probe| probe.address.is_none()) {
-        report::error("the symbol list hides its addresses; read it as root, or use the tracefs format [unaddressable]");
+        report::error(
+            "the symbol list hides its addresses; read it as root, or use the tracefs format [unaddressable]",
+        );
         return Ok(Status::Refused);
     }
     // The kernel refuses a line that it has already.
     let mut printed = HashSet::new();
     for probe in probes.filter(|_| all_good || job.args.keep_going) {
         let address = probe.address.map(|address| address.to_string());
-        let text = if format == Format::Address { address.clone() } else { probe.definition.as_ref().and_then(|definition| definition.text(destination).ok()) };
-        let Some(text) = text.filter(|text| format == Format::Address || printed.insert(text.clone())) else { continue };
+        let text = if format == Format::Address {
+            address.clone()
+        } else {
+            probe.definition.as_ref().and_then(|definition| definition.text(destination).ok())
+        };
+        let Some(text) = text.filter(|text| format == Format::Address || printed.insert(text.clone())) else {
+            continue;
+        };
         match probe.reason.as_deref().filter(|_| has_comments) {
             Some(reason) => {
                 let opener = if format == Format::Bpftrace { "//" } else { "#" };
-                writeln!(out, "{text}  {opener} {}{}", address.map(|address| address + ": ").unwrap_or_default(), printable(reason))
+                writeln!(
+                    out,
+                    "{text}  {opener} {}{}",
+                    address.map(|address| address + ": ").unwrap_or_default(),
+                    printable(reason)
+                )
             }
             None => writeln!(out, "{text}"),
         }?;

@@ -20,7 +20,9 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
     for outcome in outcomes.iter().filter(|_| format == Format::Text) {
         outcome.failure.iter().for_each(|failure| report::finding(&outcome.spec, failure));
         outcome.notes.iter().for_each(|note| report::note(&format!("{}: {note}", outcome.spec)));
-        for (probe, explanation) in outcome.probes.iter().filter_map(|probe| Some((probe, probe.explanation.as_ref()?))) {
+        for (probe, explanation) in
+            outcome.probes.iter().filter_map(|probe| Some((probe, probe.explanation.as_ref()?)))
+        {
             write!(out, "{}", std::mem::replace(&mut separator, "\n"))?;
             site(out, &outcome.spec, probe, explanation)?;
         }
@@ -30,8 +32,18 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
 
 fn site(out: &mut impl Write, spec: &str, probe: &Probe, explanation: &Explanation) -> io::Result<()> {
     let palette = Palette::of(&io::stdout());
-    let verdict = if probe.definition.is_some() { palette.paint(Colour::Green, "accepted") } else { palette.paint(Colour::Red, "refused") };
-    writeln!(out, "{}: {} at {}, {verdict}", palette.paint(Colour::Bold, spec), probe.kind, printable(&report::place(probe)))?;
+    let verdict = if probe.definition.is_some() {
+        palette.paint(Colour::Green, "accepted")
+    } else {
+        palette.paint(Colour::Red, "refused")
+    };
+    writeln!(
+        out,
+        "{}: {} at {}, {verdict}",
+        palette.paint(Colour::Bold, spec),
+        probe.kind,
+        printable(&report::place(probe))
+    )?;
     let mut row = |label: &str, text: &str| writeln!(out, "  {label:11} {}", printable(text));
     probe.definition.iter().try_for_each(|definition| row("definition", &definition.to_string()))?;
     let in_file = probe.file_offset.map(|offset| format!(", at {offset} in the file")).unwrap_or_default();
@@ -39,7 +51,10 @@ fn site(out: &mut impl Write, spec: &str, probe: &Probe, explanation: &Explanati
     probe.reason.iter().try_for_each(|reason| row("why", reason))?;
     for (index, frame) in explanation.frames.iter().enumerate() {
         let line = frame.line.as_ref().map(|line| format!(" at {line}")).unwrap_or_default();
-        row(if index == 0 { "source" } else { "inlined in" }, &format!("{}{line}", frame.function.as_deref().unwrap_or("?")))?;
+        row(
+            if index == 0 { "source" } else { "inlined in" },
+            &format!("{}{line}", frame.function.as_deref().unwrap_or("?")),
+        )?;
     }
     if explanation.frames.is_empty() {
         row("source", "unknown: no debug info covers this place")?;
@@ -53,8 +68,16 @@ fn site(out: &mut impl Write, spec: &str, probe: &Probe, explanation: &Explanati
         let (colour, result) = result(verdict);
         writeln!(out, "    {title:21} {}", palette.paint(colour, &result))?;
     }
-    let labelled = |finding: &Finding| palette.paint(if finding.is_error() { Colour::Red } else { Colour::Yellow }, &finding.severity.to_string());
-    probe.findings.iter().try_for_each(|finding| writeln!(out, "  {}: {}", labelled(finding), printable(&finding.to_string())))
+    let labelled = |finding: &Finding| {
+        palette.paint(
+            if finding.is_error() { Colour::Red } else { Colour::Yellow },
+            &finding.severity.to_string(),
+        )
+    };
+    probe
+        .findings
+        .iter()
+        .try_for_each(|finding| writeln!(out, "  {}: {}", labelled(finding), printable(&finding.to_string())))
 }
 
 fn result(verdict: &Verdict) -> (Colour, String) {
@@ -69,7 +92,15 @@ fn extend(record: &mut Value, probe: &Probe) {
     let Some(explanation) = &probe.explanation else { return };
     let text = crate::json::text;
     record["reason"] = probe.reason.clone().into();
-    record["frames"] = explanation.frames.iter().map(|frame| json!({ "function": frame.function, "source": text(frame.line.as_ref()) })).collect();
+    record["frames"] = explanation
+        .frames
+        .iter()
+        .map(|frame| json!({ "function": frame.function, "source": text(frame.line.as_ref()) }))
+        .collect();
     record["unwind"] = explanation.unwind_rule.clone().into();
-    record["checks"] = explanation.checks.iter().map(|(title, verdict)| json!({ "check": title, "result": result(verdict).1 })).collect();
+    record["checks"] = explanation
+        .checks
+        .iter()
+        .map(|(title, verdict)| json!({ "check": title, "result": result(verdict).1 }))
+        .collect();
 }

@@ -20,7 +20,8 @@ impl Signals {
     pub fn catch() -> Result<Self, Failure> {
         let received = Arc::new(AtomicUsize::new(0));
         for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
-            signal_hook::flag::register_usize(signal, received.clone(), signal as usize).map_err(|error| format!("cannot catch signals: {error}"))?;
+            signal_hook::flag::register_usize(signal, received.clone(), signal as usize)
+                .map_err(|error| format!("cannot catch signals: {error}"))?;
         }
         Ok(Self(received))
     }
@@ -36,22 +37,33 @@ pub fn definitions(outcomes: &[probeaddr::Outcome]) -> Vec<&Definition> {
 
 pub fn add(job: &Job<'_>, out: &mut impl Write) -> Outcome {
     let format = job.args.format_among(&[Format::Text, Format::Json])?;
-    let outcomes = job.plan(Destination::Install, if format == Format::Json { Detail::Source } else { Detail::Plain });
+    let outcomes =
+        job.plan(Destination::Install, if format == Format::Json { Detail::Source } else { Detail::Plain });
     let all_good = report::outcomes(outcomes);
     let definitions = definitions(outcomes);
     if (all_good || job.args.keep_going) && !definitions.is_empty() {
         let tracefs = Tracefs::open(job.args.tracefs.as_deref())?;
         let signals = Signals::catch()?;
         let added = tracefs.add(definitions, || signals.received().is_some())?;
-        added.unchanged.iter().for_each(|event| report::note(&format!("{event} is there already, with the same definition")));
+        added
+            .unchanged
+            .iter()
+            .for_each(|event| report::note(&format!("{event} is there already, with the same definition")));
         if format == Format::Text {
             added.new.iter().try_for_each(|(event, _)| writeln!(out, "{event}"))?;
             out.flush()?;
         }
         if let Some((event, _)) = added.new.first() {
-            let enable = tracefs.directory().join("events").join(&event.group).join(&event.name).join("enable");
-            report::note(&format!("added {}; record with `perf record -e {event} -a`", report::count(added.new.len(), "event")));
-            report::note(&format!("or run `echo 1 > {}` and read trace_pipe; remove with `probeaddr --del {event}`", enable.display()));
+            let enable =
+                tracefs.directory().join("events").join(&event.group).join(&event.name).join("enable");
+            report::note(&format!(
+                "added {}; record with `perf record -e {event} -a`",
+                report::count(added.new.len(), "event")
+            ));
+            report::note(&format!(
+                "or run `echo 1 > {}` and read trace_pipe; remove with `probeaddr --del {event}`",
+                enable.display()
+            ));
         }
     }
     if format == Format::Json {
@@ -65,7 +77,10 @@ pub fn remove(args: &Args) -> Outcome {
     if patterns.is_empty() {
         return Err("--del needs the events to remove, as in `probeaddr --del 'vfs_*'`".to_owned().into());
     }
-    Tracefs::open(args.tracefs.as_deref())?.remove(&patterns)?.iter().for_each(|event| report::note(&format!("removed {event}")));
+    Tracefs::open(args.tracefs.as_deref())?
+        .remove(&patterns)?
+        .iter()
+        .for_each(|event| report::note(&format!("removed {event}")));
     Ok(Status::Done)
 }
 
@@ -81,10 +96,22 @@ pub fn list(args: &Args, out: &mut impl Write) -> Outcome {
             });
             crate::json::line(out, &record)?;
         } else {
-            let file = path.as_ref().filter(|path| !location.starts_with(*path)).map(|path| format!(" in {path}")).unwrap_or_default();
+            let file = path
+                .as_ref()
+                .filter(|path| !location.starts_with(*path))
+                .map(|path| format!(" in {path}"))
+                .unwrap_or_default();
             let hits = hits.map(|hits| format!(", {}", report::count(hits, "hit"))).unwrap_or_default();
             let state = if *is_enabled { "enabled" } else { "disabled" };
-            writeln!(out, "{}", printable(&format!("{:width$}  {:9}  {location}{file}  ({state}{hits})", event.to_string(), kind.to_string())))?;
+            writeln!(
+                out,
+                "{}",
+                printable(&format!(
+                    "{:width$}  {:9}  {location}{file}  ({state}{hits})",
+                    event.to_string(),
+                    kind.to_string()
+                ))
+            )?;
         }
     }
     Ok(Status::Done)

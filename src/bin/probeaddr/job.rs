@@ -16,7 +16,8 @@ pub struct Job<'a> {
 
 pub fn search(args: &Args) -> Search {
     let mut search = Search::default();
-    (search.sysroot, search.pid, search.debug_file) = (args.sysroot.clone(), args.pid, args.debug_file.clone());
+    (search.sysroot, search.pid, search.debug_file) =
+        (args.sysroot.clone(), args.pid, args.debug_file.clone());
     (search.source_directories, search.debuginfod) = (args.source.clone(), args.debuginfod);
     search
 }
@@ -49,10 +50,15 @@ impl<'a> Job<'a> {
         }
 
         let named = args.vmlinux.as_ref().or(args.module.as_ref()).or(args.exec.as_ref()).cloned();
-        let is_path = |word: &OsString| Path::new(word).is_file() || word.as_encoded_bytes().starts_with(b"/");
+        let is_path =
+            |word: &OsString| Path::new(word).is_file() || word.as_encoded_bytes().starts_with(b"/");
         let last_is_file = match words[..] {
             _ if named.is_some() || args.live => false,
-            [only] if args.funcs && args.from.is_none() => is_path(only) || only.as_encoded_bytes().contains(&b'/') || only.as_encoded_bytes().starts_with(b"lib"),
+            [only] if args.funcs && args.from.is_none() => {
+                is_path(only)
+                    || only.as_encoded_bytes().contains(&b'/')
+                    || only.as_encoded_bytes().starts_with(b"lib")
+            }
             [_] => args.from.is_some(),
             _ => true,
         };
@@ -67,10 +73,22 @@ impl<'a> Job<'a> {
             && (only.as_encoded_bytes().contains(&b'/') || !args.line)
             && Target::open(store, only, &options).is_ok()
         {
-            return Err(format!("{} is a file; give a spec before it, or list its functions with -F", only.display()).into());
+            return Err(format!(
+                "{} is a file; give a spec before it, or list its functions with -F",
+                only.display()
+            )
+            .into());
         }
         // `-F libata_init` is about the running kernel, though it starts like a library's name.
-        if args.funcs && specs.is_empty() && last_is_file && file.as_ref().is_some_and(|name| name.components().count() == 1 && !name.exists() && Target::open(store, name, &options).is_err()) {
+        if args.funcs
+            && specs.is_empty()
+            && last_is_file
+            && file.as_ref().is_some_and(|name| {
+                name.components().count() == 1
+                    && !name.exists()
+                    && Target::open(store, name, &options).is_err()
+            })
+        {
             let specs = file.take().map(|name| name.to_string_lossy().into()).into_iter().collect();
             return Ok(Self { args, target: Target::running_kernel(store, &options)?, specs });
         }
@@ -97,7 +115,8 @@ impl<'a> Job<'a> {
             EntryFlag::Local => EntryChoice::Local,
             EntryFlag::Global => EntryChoice::Global,
         };
-        (options.inlines, options.max_probes, options.unchecked) = (!self.args.no_inlines, self.args.max_probes, self.args.unchecked);
+        (options.inlines, options.max_probes, options.unchecked) =
+            (!self.args.no_inlines, self.args.max_probes, self.args.unchecked);
         (options.destination, options.detail) = (destination, detail);
         options
     }

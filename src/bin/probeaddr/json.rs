@@ -11,7 +11,13 @@ pub fn line(out: &mut impl Write, value: &Value) -> io::Result<()> {
     if probeaddr::printable(&text).len() == text.len() {
         return writeln!(out, "{text}");
     }
-    let escape = |c: char| if probeaddr::printable(&c.to_string()).len() == c.len_utf8() { c.to_string() } else { format!("\\u{:04x}", u32::from(c)) };
+    let escape = |c: char| {
+        if probeaddr::printable(&c.to_string()).len() == c.len_utf8() {
+            c.to_string()
+        } else {
+            format!("\\u{:04x}", u32::from(c))
+        }
+    };
     writeln!(out, "{}", text.chars().map(escape).collect::<String>())
 }
 
@@ -45,7 +51,12 @@ pub fn record(outcome: &Outcome, arch: Architecture, probe: Option<&Probe>) -> V
 }
 
 /// Every record of some outcomes. `extend` adds a mode's own fields to that of a site.
-pub fn records(out: &mut impl Write, outcomes: &[Outcome], arch: Architecture, extend: impl Fn(&mut Value, &Probe)) -> io::Result<()> {
+pub fn records(
+    out: &mut impl Write,
+    outcomes: &[Outcome],
+    arch: Architecture,
+    extend: impl Fn(&mut Value, &Probe),
+) -> io::Result<()> {
     for outcome in outcomes {
         if outcome.probes.is_empty() {
             line(out, &record(outcome, arch, None))?;

@@ -13,7 +13,11 @@ use crate::{Outcome, Status, report};
 pub fn functions(job: &Job<'_>, out: &mut impl Write) -> Outcome {
     let format = job.args.format_among(&[Format::Text, Format::Json, Format::Address])?;
     let options = job.options(Destination::Tracefs, Detail::Plain);
-    let specs: Vec<_> = if job.specs.is_empty() { vec![None] } else { job.specs.iter().map(|spec| Some(spec.as_str())).collect() };
+    let specs: Vec<_> = if job.specs.is_empty() {
+        vec![None]
+    } else {
+        job.specs.iter().map(|spec| Some(spec.as_str())).collect()
+    };
     let mut all_good = true;
     for spec in specs {
         let listed = probeaddr::list_functions(&job.target, spec, &options).unwrap_or_else(|finding| {
@@ -26,14 +30,22 @@ pub fn functions(job: &Job<'_>, out: &mut impl Write) -> Outcome {
                 Format::Json => {
                     let findings: Vec<_> = refusal.iter().map(json::finding).collect();
                     let (address, local_entry) = (text(*address), text(*local_entry));
-                    json::line(out, &json!({ "spec": spec, "address": address, "local_entry": local_entry, "ok": refusal.is_none(), "findings": findings }))
+                    json::line(
+                        out,
+                        &json!({ "spec": spec, "address": address, "local_entry": local_entry, "ok": refusal.is_none(), "findings": findings }),
+                    )
                 }
                 Format::Address => address.iter().try_for_each(|address| writeln!(out, "{address}")),
                 // The rest is a comment, so that each line is a spec.
                 _ => {
                     let address = address.map(|address| format!("{address}  ")).unwrap_or_default();
                     let local = local_entry.map(|entry| format!("local entry {entry}  ")).unwrap_or_default();
-                    writeln!(out, "{:40} # {address}{local}{}", printable(spec), refusal.as_ref().map_or("ok", |finding| finding.code.name()))
+                    writeln!(
+                        out,
+                        "{:40} # {address}{local}{}",
+                        printable(spec),
+                        refusal.as_ref().map_or("ok", |finding| finding.code.name())
+                    )
                 }
             }?;
         }
@@ -45,26 +57,44 @@ pub fn lines(job: &Job<'_>, out: &mut impl Write) -> Outcome {
     let format = job.args.format_among(&[Format::Text, Format::Json])?;
     let mut all_good = true;
     for spec in &job.specs {
-        let listings = probeaddr::list_lines(&job.target, spec, &job.options(Destination::Tracefs, Detail::Plain)).unwrap_or_else(|finding| {
-            report::finding(spec, &finding);
-            all_good = false;
-            Vec::new()
-        });
+        let listings =
+            probeaddr::list_lines(&job.target, spec, &job.options(Destination::Tracefs, Detail::Plain))
+                .unwrap_or_else(|finding| {
+                    report::finding(spec, &finding);
+                    all_good = false;
+                    Vec::new()
+                });
         for Listing { name, file, has_source, lines, .. } in &listings {
             if !has_source {
-                report::note(&format!("{file} was not found, so only line numbers are shown; give its tree with --source"));
+                report::note(&format!(
+                    "{file} was not found, so only line numbers are shown; give its tree with --source"
+                ));
             }
             if format == Format::Text {
-                writeln!(out, "<{}@{}:{}>", printable(name), printable(file), lines.first().map_or(0, |line| line.number_in_file))?;
+                writeln!(
+                    out,
+                    "<{}@{}:{}>",
+                    printable(name),
+                    printable(file),
+                    lines.first().map_or(0, |line| line.number_in_file)
+                )?;
             }
             for line in lines {
                 let number = if line.is_probeable { line.number.to_string() } else { String::new() };
                 match (format, &line.text) {
                     (Format::Json, text) => {
-                        let (spec, source) = (format!("{name}:{}", line.number), format!("{file}:{}", line.number_in_file));
-                        json::line(out, &json!({ "spec": spec, "source": source, "ok": line.is_probeable, "text": text }))
+                        let (spec, source) =
+                            (format!("{name}:{}", line.number), format!("{file}:{}", line.number_in_file));
+                        json::line(
+                            out,
+                            &json!({ "spec": spec, "source": source, "ok": line.is_probeable, "text": text }),
+                        )
                     }
-                    (_, Some(text)) => writeln!(out, "{}", format!("{number:>7}  {}", printable(&expand_tabs(text))).trim_end()),
+                    (_, Some(text)) => writeln!(
+                        out,
+                        "{}",
+                        format!("{number:>7}  {}", printable(&expand_tabs(text))).trim_end()
+                    ),
                     (_, None) if line.is_probeable => writeln!(out, "{number:>7}"),
                     (_, None) => Ok(()),
                 }?;
@@ -78,7 +108,9 @@ fn expand_tabs(line: &str) -> String {
     const TAB_STOP: usize = 8;
     let mut parts = line.split('\t');
     let first = parts.next().unwrap_or_default().to_owned();
-    parts.fold(first, |done, part| format!("{done}{}{part}", " ".repeat(TAB_STOP - done.chars().count() % TAB_STOP)))
+    parts.fold(first, |done, part| {
+        format!("{done}{}{part}", " ".repeat(TAB_STOP - done.chars().count() % TAB_STOP))
+    })
 }
 
 pub fn variables(job: &Job<'_>, out: &mut impl Write) -> Outcome {
@@ -89,13 +121,30 @@ pub fn variables(job: &Job<'_>, out: &mut impl Write) -> Outcome {
         return Ok(Status::done_if(outcomes.iter().all(probeaddr::Outcome::is_ok)));
     }
     let all_good = report::outcomes(outcomes);
-    for probe in outcomes.iter().flat_map(|outcome| &outcome.probes).filter(|probe| probe.definition.is_some() || !probe.variables.is_empty()) {
-        writeln!(out, "{}: {}", printable(&report::place(probe)), printable(probe.reason.as_deref().unwrap_or_default()))?;
-        let widest = |width: fn(&probeaddr::VisibleVariable) -> usize| probe.variables.iter().map(width).max().unwrap_or(0).min(60);
+    for probe in outcomes
+        .iter()
+        .flat_map(|outcome| &outcome.probes)
+        .filter(|probe| probe.definition.is_some() || !probe.variables.is_empty())
+    {
+        writeln!(
+            out,
+            "{}: {}",
+            printable(&report::place(probe)),
+            printable(probe.reason.as_deref().unwrap_or_default())
+        )?;
+        let widest = |width: fn(&probeaddr::VisibleVariable) -> usize| {
+            probe.variables.iter().map(width).max().unwrap_or(0).min(60)
+        };
         let (types, names) = (widest(|each| each.type_name.len()), widest(|each| each.name.len()));
         for variable in &probe.variables {
             let location = variable.location.clone().unwrap_or_else(|why| format!("({why})"));
-            writeln!(out, "    {:types$}  {:names$}  {}", printable(&variable.type_name), printable(&variable.name), printable(&location))?;
+            writeln!(
+                out,
+                "    {:types$}  {:names$}  {}",
+                printable(&variable.type_name),
+                printable(&variable.name),
+                printable(&location)
+            )?;
         }
         if probe.variables.is_empty() {
             writeln!(out, "    (no variables)")?;
@@ -105,8 +154,6 @@ pub fn variables(job: &Job<'_>, out: &mut impl Write) -> Outcome {
 }
 
 fn add_variables(record: &mut Value, probe: &Probe) {
-    let describe = |each: &probeaddr::VisibleVariable| {
-        json!({ "name": each.name, "type": each.type_name, "parameter": each.is_parameter, "location": each.location.as_ref().ok(), "problem": each.location.as_ref().err() })
-    };
+    let describe = |each: &probeaddr::VisibleVariable| json!({ "name": each.name, "type": each.type_name, "parameter": each.is_parameter, "location": each.location.as_ref().ok(), "problem": each.location.as_ref().err() });
     record["variables"] = probe.variables.iter().map(describe).collect();
 }

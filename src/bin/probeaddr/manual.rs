@@ -14,7 +14,9 @@ pub fn write(out: &mut impl Write) -> io::Result<()> {
     for line in PROSE.lines() {
         match line {
             ".\\\" OPTIONS" => clap_mangen::Man::new(command.clone()).render_options_section(out)?,
-            ".\\\" CODES" => Code::ALL.iter().try_for_each(|code| writeln!(out, ".TP\n.B {}\n{}", code.name().replace('-', "\\-"), code.meaning()))?,
+            ".\\\" CODES" => Code::ALL.iter().try_for_each(|code| {
+                writeln!(out, ".TP\n.B {}\n{}", code.name().replace('-', "\\-"), code.meaning())
+            })?,
             _ => writeln!(out, "{line}")?,
         }
     }

@@ -26,17 +26,26 @@ pub enum Colour {
 impl Palette {
     pub fn of(stream: &impl IsTerminal) -> Self {
         let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-        Self { is_on: stream.is_terminal() && !is_set("NO_COLOR") && std::env::var_os("TERM").is_none_or(|name| name != "dumb") }
+        Self {
+            is_on: stream.is_terminal()
+                && !is_set("NO_COLOR")
+                && std::env::var_os("TERM").is_none_or(|name| name != "dumb"),
+        }
     }
 
     /// The text, made safe to show, and coloured.
     pub fn paint(self, colour: Colour, text: &str) -> String {
-        if self.is_on { format!("\x1b[{}m{}\x1b[0m", colour as u8, printable(text)) } else { printable(text).into() }
+        if self.is_on {
+            format!("\x1b[{}m{}\x1b[0m", colour as u8, printable(text))
+        } else {
+            printable(text).into()
+        }
     }
 }
 
 fn say(colour: Colour, label: &str, message: &str) {
-    let line = format!("probeaddr: {}: {}\n", Palette::of(&io::stderr()).paint(colour, label), printable(message));
+    let line =
+        format!("probeaddr: {}: {}\n", Palette::of(&io::stderr()).paint(colour, label), printable(message));
     _ = io::stderr().write_all(line.as_bytes());
 }
 
@@ -81,8 +90,20 @@ pub fn excerpt(lines: &[ExcerptLine], palette: Palette) -> String {
     let width = lines.iter().map(|line| line.text.len()).max().unwrap_or(0);
     let show = |line: &ExcerptLine| {
         let marks: Vec<_> = line.marks.iter().map(ToString::to_string).collect();
-        let marks = if marks.is_empty() { String::new() } else { palette.paint(Colour::Cyan, &format!("<- {}", marks.join(", "))) };
-        format!("    {} {:>7}  {:width$}  {marks}", line.address, format!("+{:#x}", line.offset), printable(&line.text)).trim_end().to_owned() + "\n"
+        let marks = if marks.is_empty() {
+            String::new()
+        } else {
+            palette.paint(Colour::Cyan, &format!("<- {}", marks.join(", ")))
+        };
+        format!(
+            "    {} {:>7}  {:width$}  {marks}",
+            line.address,
+            format!("+{:#x}", line.offset),
+            printable(&line.text)
+        )
+        .trim_end()
+        .to_owned()
+            + "\n"
     };
     lines.iter().map(show).collect()
 }
@@ -96,14 +117,20 @@ pub fn outcomes(outcomes: &[Outcome]) -> bool {
         refusals(outcome);
         let mut by_code = BTreeMap::<Code, Vec<&Finding>>::new();
         let accepted = outcome.probes.iter().filter(|probe| probe.definition.is_some());
-        for warning in accepted.flat_map(|probe| &probe.findings).filter(|warning| said.insert(&warning.message)) {
+        for warning in
+            accepted.flat_map(|probe| &probe.findings).filter(|warning| said.insert(&warning.message))
+        {
             by_code.entry(warning.code).or_default().push(warning);
         }
         for (code, warnings) in by_code {
             let shown = if outcome.probes.len() == 1 { warnings.len() } else { SHOWN };
             warnings.iter().take(shown).for_each(|warning| finding(&outcome.spec, warning));
             if warnings.len() > shown {
-                warning(&format!("{}: and {} more; --format json has them all [{code}]", outcome.spec, warnings.len() - shown));
+                warning(&format!(
+                    "{}: and {} more; --format json has them all [{code}]",
+                    outcome.spec,
+                    warnings.len() - shown
+                ));
             }
         }
         outcome.notes.iter().for_each(|text| note(&format!("{}: {text}", outcome.spec)));
@@ -120,7 +147,9 @@ fn refusals(outcome: &Outcome) {
     if !outcome.is_ok() {
         let mut said = HashSet::new();
         for probe in refused.iter().take(SHOWN) {
-            errors(probe).filter(|error| said.insert(&error.message)).for_each(|error| finding(&outcome.spec, error));
+            errors(probe)
+                .filter(|error| said.insert(&error.message))
+                .for_each(|error| finding(&outcome.spec, error));
             _ = io::stderr().write_all(excerpt(&probe.excerpt, Palette::of(&io::stderr())).as_bytes());
         }
     }
@@ -128,14 +157,28 @@ fn refusals(outcome: &Outcome) {
         return;
     }
     let mut by_code = BTreeMap::<Code, Vec<&Probe>>::new();
-    refused.iter().for_each(|probe| by_code.entry(errors(probe).next().map_or(Code::Unaddressable, |error| error.code)).or_default().push(probe));
+    refused.iter().for_each(|probe| {
+        by_code
+            .entry(errors(probe).next().map_or(Code::Unaddressable, |error| error.code))
+            .or_default()
+            .push(probe)
+    });
     let reasons = by_code.iter().map(|(code, probes)| {
         let places: Vec<_> = probes.iter().take(SHOWN).map(|probe| place(probe)).collect();
-        format!("{} {code} ({}{})", probes.len(), places.join(", "), if probes.len() > SHOWN { ", ..." } else { "" })
+        format!(
+            "{} {code} ({}{})",
+            probes.len(),
+            places.join(", "),
+            if probes.len() > SHOWN { ", ..." } else { "" }
+        )
     });
     let (reasons, sites) = (reasons.collect::<Vec<_>>().join(", "), count(outcome.probes.len(), "site"));
     match outcome.is_ok() {
-        true => warning(&format!("{}: left out {} of {sites}: {reasons}; --explain says why", outcome.spec, refused.len())),
+        true => warning(&format!(
+            "{}: left out {} of {sites}: {reasons}; --explain says why",
+            outcome.spec,
+            refused.len()
+        )),
         false => error(&format!("{}: none of its {sites} can be probed: {reasons}", outcome.spec)),
     }
 }

@@ -36,12 +36,17 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
         Some((program, arguments)) => Some(session.spawn(Command::new(program).args(arguments))?),
         None => {
             session.start()?;
-            report::note(&format!("tracing {}; press Ctrl-C to stop", report::count(definitions.len(), "probe")));
+            report::note(&format!(
+                "tracing {}; press Ctrl-C to stop",
+                report::count(definitions.len(), "probe")
+            ));
             None
         }
     };
 
-    let mut print = |hits: Vec<Hit>| hits.iter().try_for_each(|hit| write_hit(out, hit, format)).and_then(|()| out.flush());
+    let mut print = |hits: Vec<Hit>| {
+        hits.iter().try_for_each(|hit| write_hit(out, hit, format)).and_then(|()| out.flush())
+    };
     let streamed = stream(&mut session, child.as_mut(), &signals, &mut print);
     let ended = child.map(|child| end(child, signals.received()));
     let rest = session.drain().map(&mut print);
@@ -55,13 +60,22 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
     })
 }
 
-fn stream(session: &mut Session, mut child: Option<&mut Child>, signals: &Signals, print: &mut impl FnMut(Vec<Hit>) -> io::Result<()>) -> Result<(), Failure> {
-    while signals.received().is_none() && child.as_mut().is_none_or(|child| matches!(child.try_wait(), Ok(None))) {
+fn stream(
+    session: &mut Session,
+    mut child: Option<&mut Child>,
+    signals: &Signals,
+    print: &mut impl FnMut(Vec<Hit>) -> io::Result<()>,
+) -> Result<(), Failure> {
+    while signals.received().is_none()
+        && child.as_mut().is_none_or(|child| matches!(child.try_wait(), Ok(None)))
+    {
         print(session.read(TICK)?)?;
         // Without hits there is no write to show that the reader has gone.
         let stdout = io::stdout();
         let mut output = [PollFd::new(&stdout, PollFlags::empty())];
-        if rustix::event::poll(&mut output, Some(&Timespec::default())).is_ok() && output[0].revents().intersects(PollFlags::ERR | PollFlags::HUP) {
+        if rustix::event::poll(&mut output, Some(&Timespec::default())).is_ok()
+            && output[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+        {
             return Err(io::Error::from(io::ErrorKind::BrokenPipe).into());
         }
     }
@@ -91,7 +105,8 @@ fn write_hit(out: &mut impl Write, hit: &Hit, format: Format) -> io::Result<()> 
         Value::Text(text) | Value::Other(text) => text.as_str().into(),
         _ => serde_json::Value::Null,
     };
-    let arguments: serde_json::Map<_, _> = hit.arguments.iter().map(|(name, each)| (name.clone(), value(each))).collect();
+    let arguments: serde_json::Map<_, _> =
+        hit.arguments.iter().map(|(name, each)| (name.clone(), value(each))).collect();
     let record = json!({
         "comm": hit.comm, "pid": hit.pid, "cpu": hit.cpu, "time": hit.time.as_nanos() as u64,
         "group": hit.event.group, "event": hit.event.name, "location": hit.location, "args": arguments,

@@ -22,8 +22,12 @@ struct Bar {
 impl Bar {
     fn new(streams_output: bool) -> Self {
         let is_wanted = io::stderr().is_terminal() && !(streams_output && io::stdout().is_terminal());
-        let style = ProgressStyle::with_template("unwinding {wide_bar} {bytes} of {total_bytes}").unwrap_or_else(|_| ProgressStyle::default_bar());
-        Self { bar: ProgressBar::hidden().with_style(style), due: is_wanted.then(|| Instant::now() + Duration::from_millis(500)) }
+        let style = ProgressStyle::with_template("unwinding {wide_bar} {bytes} of {total_bytes}")
+            .unwrap_or_else(|_| ProgressStyle::default_bar());
+        Self {
+            bar: ProgressBar::hidden().with_style(style),
+            due: is_wanted.then(|| Instant::now() + Duration::from_millis(500)),
+        }
     }
 
     fn advance(&mut self, progress: Progress) {
@@ -108,11 +112,17 @@ fn summarise(summary: &Summary, is_counted: bool) {
         report::warning(&format!("the counts mix {} events; pick one with --event", summary.events.len()));
     }
     let complete = summary.ends.get(&End::Complete).copied().unwrap_or(0);
-    report::note(&format!("{}, {complete} complete", report::count(summary.ends.values().sum::<u64>(), "sample")));
+    report::note(&format!(
+        "{}, {complete} complete",
+        report::count(summary.ends.values().sum::<u64>(), "sample")
+    ));
     for (end, count) in summary.ends.iter().filter(|(end, _)| **end != End::Complete) {
         report::note(&format!("{count} {end}: {}", end.remedy()));
     }
     if summary.guessed > 0 {
-        report::note(&format!("{} with a guessed frame, where no unwind table could be followed", summary.guessed));
+        report::note(&format!(
+            "{} with a guessed frame, where no unwind table could be followed",
+            summary.guessed
+        ));
     }
 }
