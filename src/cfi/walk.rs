@@ -133,10 +133,9 @@ impl Place {
     }
 }
 
-/// The caller that a step arrived at.
+/// How a step arrived at the caller.
 #[derive(Clone, Copy)]
 pub(crate) struct Step {
-    pub(crate) place: Place,
     /// Whether it rests on a convention, where the tables could not be followed.
     pub(crate) is_guess: bool,
 }
@@ -222,7 +221,7 @@ impl<'m, M: Memory> Walker<'m, M> {
         self.arrive(cfa, return_address, rule.is_signal_frame)?;
         restored.drain(..).for_each(|(register, value)| self.registers.set(register, value));
         self.restored = restored;
-        Ok(Step { place: self.place, is_guess })
+        Ok(Step { is_guess })
     }
 
     /// Moves to the caller along the chain of frames, where the ABI demands that there be one.
@@ -236,7 +235,7 @@ impl<'m, M: Memory> Walker<'m, M> {
         }
         self.arrive(cfa, self.load(cfa, save_slot.into())?, false)?;
         self.registers.set(self.facts.frame_pointer, None);
-        Ok(Step { place: self.place, is_guess: true })
+        Ok(Step { is_guess: true })
     }
 
     fn arrive(&mut self, cfa: u64, address: u64, was_interrupted: bool) -> Result<(), End> {

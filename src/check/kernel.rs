@@ -39,6 +39,16 @@ impl Subject<'_, '_> {
         self.spans().flat_map(|span| self.binary.symbols().at(span.start)).map(|symbol| symbol.name)
     }
 
+    /// Whether the function starts with the call that becomes its ftrace site, if that can be told.
+    fn calls_profiler(&self) -> Option<bool> {
+        let (profiler, elf) = (self.binary.symbols().address_of("__fentry__")?, self.binary.elf.as_ref()?);
+        Some(self.spans().any(|span| {
+            let code = elf.bytes_from(span.start).unwrap_or_default();
+            let first = self.binary.arch.scan(&code[..code.len().min(16)]);
+            first.iter().filter_map(|each| each.refers_to).any(|target| span.start.shifted(target.into()) == profiler)
+        }))
+    }
+
     fn function_name(&self) -> String {
         self.function().map_or_else(|| self.address.to_string(), |function| function.name())
     }
@@ -115,11 +125,10 @@ pub(super) fn is_traceable(subject: &Subject<'_, '_>) -> Option<Verdict> {
             true
         }
         (None, None) if subject.binary.elf.is_none() => return Some(ONLY_SYMBOLS),
-        (None, None) => {
-            return Some(Verdict::Unknown(
-                "neither a table of ftrace sites nor the kernel's configuration was found",
-            ));
-        }
+        (None, None) => match subject.calls_profiler() {
+            Some(calls_it) => calls_it,
+            None => return Some(NO_TABLE),
+        },
     };
     if has_site {
         return Some(Verdict::Passed);

@@ -1,6 +1,6 @@
 //! `func%exit`: every instruction that leaves a function.
 
-use probeaddr_arch::{Flow, Instruction};
+use probeaddr_arch::{Content, Flow, Instruction};
 
 use super::{Resolver, Route, Site};
 use crate::address::LinkAddress;
@@ -79,11 +79,9 @@ impl<'a> Resolver<'_, 'a> {
                     }
                 }
             }
-            if scanned
-                .iter()
-                .rfind(|each| each.content == probeaddr_arch::Content::Code)
-                .is_some_and(|last| last.flow == Flow::Next && last.kprobe_hazard.is_none())
-            {
+            // A call that never returns may be followed by the one instruction that would tidy up after it.
+            let mut last_two = scanned.iter().rev().filter(|each| each.content == Content::Code).take(2);
+            if last_two.all(|each| each.flow == Flow::Next && each.kprobe_hazard.is_none()) {
                 notes.push(format!(
                     "{} runs on into the code after it, where its exits are not probed",
                     part.name()

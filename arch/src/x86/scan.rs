@@ -31,7 +31,10 @@ pub(super) fn scan(code: &[u8], width: Width) -> Vec<Instruction> {
             flow: if content.is_code() { flow(&decoded, case_register) } else { Flow::Stop },
             kprobe_hazard: encoding.kprobe_hazard(),
             uprobe_hazard: encoding.uprobe_hazard(),
-            refers_to: decoded.is_ip_rel_memory_operand().then(|| decoded.ip_rel_memory_address() as i32),
+            refers_to: match decoded.is_call_near() {
+                true => Some(decoded.near_branch_target() as i32),
+                false => decoded.is_ip_rel_memory_operand().then(|| decoded.ip_rel_memory_address() as i32),
+            },
             ..Instruction::new(offset, decoded.len(), content)
         };
         // The single-step trap comes one instruction late after `syscall`, so the kernel runs the

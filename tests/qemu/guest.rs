@@ -1,0 +1,156 @@
+//! A booted kernel that runs shell commands. It has no network, and no disk but its initramfs.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::Value;
+
+use crate::initramfs::Initramfs;
+use crate::support::toolchain::{Arch, Kernel};
+use crate::support::{Run, Scratch, records};
+
+/// How long a guest may stay silent.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+pub struct Guest {
+    qemu: Child,
+    console: Receiver<String>,
+    log: Vec<String>,
+    _initramfs: Scratch,
+}
+
+impl Guest {
+    pub fn boot(kernel: Kernel, files: Initramfs) -> Self {
+        let scratch = Scratch::new();
+        let pseries = "pseries,x-vof=on,cap-cfpc=broken,cap-sbbc=broken,cap-ibs=broken,cap-ccf-assist=off";
+        let (program, machine, cpu, console) = match kernel.arch {
+            Arch::Ppc64le => ("qemu-system-ppc64", pseries, "power9", "hvc0"),
+            Arch::X86_64 => ("qemu-system-x86_64", "pc", "max", "ttyS0"),
+            Arch::I386 => ("qemu-system-i386", "pc", "max", "ttyS0"),
+        };
+        let mut qemu = Command::new(program)
+            .args(["-M", machine, "-cpu", cpu, "-kernel", &kernel.boot_image(), "-initrd", &scratch.write("initramfs", files.finish())])
+            .args(["-append", &format!("console={console} quiet panic=-1 no_timer_check cryptomgr.notests")])
+            .args("-accel tcg -m 2G -vga none -nic none -display none -monitor none -serial stdio -no-reboot".split(' '))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot run {program}: {error}; tests/run installs it"));
+        let (sender, console) = channel();
+        let lines = BufReader::new(qemu.stdout.take().unwrap()).split(b'\n').map_while(Result::ok);
+        std::thread::spawn(move || lines.map(|line| String::from_utf8_lossy(&line).trim_end().to_owned()).try_for_each(|line| sender.send(line)));
+        let mut guest = Self { qemu, console, log: Vec::new(), _initramfs: scratch };
+        while !guest.line().ends_with("@@ready") {}
+        guest
+    }
+
+    fn line(&mut self) -> String {
+        let line = self.console.recv_timeout(PATIENCE).unwrap_or_else(|why| {
+            panic!("the guest hung or died ({why}); its console:\n{}", self.log[self.log.len().saturating_sub(200)..].join("\n"))
+        });
+        self.log.push(line.clone());
+        line
+    }
+
+    fn block(&mut self) -> Vec<u8> {
+        let encoded: String = std::iter::repeat_with(|| self.line()).take_while(|line| line != "@@").collect();
+        let packed = BASE64_STANDARD.decode(&encoded).unwrap_or_else(|_| panic!("the console was disturbed: {encoded}"));
+        let mut bytes = Vec::new();
+        flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut bytes).unwrap();
+        bytes
+    }
+
+    fn exchange(&mut self, script: &str) -> (i32, Vec<u8>, Vec<u8>) {
+        self.log.push(format!("$ {script}"));
+        writeln!(self.qemu.stdin.as_mut().unwrap(), "{}", BASE64_STANDARD.encode(script)).unwrap();
+        let status = std::iter::repeat_with(|| self.line()).find_map(|line| line.split_once("@@status ")?.1.parse().ok());
+        (status.unwrap(), self.block(), self.block())
+    }
+
+    /// Runs a script. `$T` is tracefs.
+    pub fn sh(&mut self, script: &str) -> Run {
+        let (status, stdout, stderr) = self.exchange(script);
+        Run { status, stdout: String::from_utf8_lossy(&stdout).into(), stderr: String::from_utf8_lossy(&stderr).into() }
+    }
+
+    pub fn read(&mut self, path: &str) -> Vec<u8> {
+        self.exchange(&format!("cat {path}")).1
+    }
+
+    /// Runs a command with some definitions enabled, and removes them again.
+    pub fn traced(&mut self, definitions: &[String], command: &str) -> Trace {
+        let append = |line: &String| {
+            let is_uprobe = line.split(' ').nth(1).unwrap().starts_with('/');
+            format!("echo '{line}' >>$T/{}probe_events || {{ cat $T/error_log >&2; exit 1; }}\n", if is_uprobe { 'u' } else { 'k' })
+        };
+        for some in definitions.chunks(100) {
+            self.sh(&some.iter().map(append).collect::<String>()).ok();
+        }
+        let groups: std::collections::BTreeSet<_> = definitions.iter().map(|line| line[2..].split('/').next().unwrap()).collect();
+        let switch = |state: u8| groups.iter().map(|group| format!("echo {state} >$T/events/{group}/enable\n")).collect::<String>();
+        self.sh(&format!("set -e; echo 0 >$T/tracing_on; echo 8192 >$T/buffer_size_kb; echo >$T/trace\n{}", switch(1))).ok();
+        let run = self.sh(&format!("echo 1 >$T/tracing_on\n{command}\nstatus=$?; echo 0 >$T/tracing_on; exit $status"));
+        let kprobes = self.sh("cat /sys/kernel/debug/kprobes/list").ok().stdout;
+        // The head is enough where a probe is on every instruction.
+        let text = self.sh("grep -v '^#' $T/trace | head -n 3000").stdout;
+        self.sh(&format!("{}: >$T/kprobe_events; : >$T/uprobe_events", switch(0))).ok();
+        Trace { run, kprobes, hits: text.lines().filter_map(Hit::parse).collect() }
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        _ = self.qemu.kill();
+        _ = self.qemu.wait();
+    }
+}
+
+/// The definitions of specs that must all be accepted, made on the host.
+#[track_caller]
+pub fn definitions(file: &str, flags: &[&str], specs: &[impl AsRef<str>]) -> Vec<String> {
+    let definition = |record: &Value| record["definition"].as_str().unwrap_or_else(|| panic!("refused in {file}: {record}")).into();
+    records(file, flags, specs).iter().map(definition).collect()
+}
+
+#[derive(Debug)]
+pub struct Hit {
+    pub comm: String,
+    pub event: String,
+    /// All that follows the location.
+    pub fields: String,
+}
+
+impl Hit {
+    fn parse(line: &str) -> Option<Self> {
+        let (head, rest) = line.split_once(": (")?;
+        let comm = head.split(" [").next()?.rsplit_once('-')?.0.trim().into();
+        Some(Self { comm, event: head.rsplit(' ').next()?.into(), fields: rest.split_once(')')?.1.trim().into() })
+    }
+}
+
+pub struct Trace {
+    pub run: Run,
+    /// Where the kernel says that its kprobes were.
+    pub kprobes: String,
+    pub hits: Vec<Hit>,
+}
+
+impl Trace {
+    /// The fields of each hit of an event.
+    pub fn of(&self, event: &str) -> Vec<&str> {
+        self.hits.iter().filter(|hit| hit.event == event).map(|hit| hit.fields.as_str()).collect()
+    }
+
+    pub fn count(&self, event: &str, fields: &str) -> usize {
+        self.of(event).iter().filter(|each| each.contains(fields)).count()
+    }
+
+    pub fn counts(&self) -> BTreeMap<&str, usize> {
+        self.hits.iter().map(|hit| (hit.event.as_str(), self.count(&hit.event, ""))).collect()
+    }
+}

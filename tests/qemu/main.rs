@@ -1,0 +1,33 @@
+//! The matrix: probes in Debian's kernels, under QEMU. `tests/run` fetches what it needs.
+
+/// Makes one test of a function for each kernel, or for those that are named.
+macro_rules! matrix {
+    ($test:ident) => {
+        matrix!($test: ppc64le_6_1 PPC64LE_6_1, ppc64le_6_12 PPC64LE_6_12, x86_64_6_1 X86_64_6_1, x86_64_6_12 X86_64_6_12, i386_6_1 I386_6_1);
+    };
+    ($test:ident, where the tool runs) => {
+        matrix!($test: ppc64le_6_1 PPC64LE_6_1, ppc64le_6_12 PPC64LE_6_12, x86_64_6_1 X86_64_6_1, x86_64_6_12 X86_64_6_12);
+    };
+    ($test:ident: $($name:ident $kernel:ident),*) => {
+        mod $test {
+            $(
+                #[test]
+                #[ignore = "needs QEMU and the kernels; tests/run gets them"]
+                fn $name() {
+                    super::$test(crate::support::toolchain::$kernel);
+                }
+            )*
+        }
+    };
+}
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod firing;
+mod guest;
+mod initramfs;
+mod life_cycle;
+mod safety;
+mod unwinding;
+mod values;

@@ -1,0 +1,81 @@
+//! Writes `perf.data` by hand, for what real perf cannot be made to record in a guest.
+
+const IP_TID_TIME: u64 = 0b111;
+pub const READ: u64 = 1 << 4;
+pub const CALLCHAIN: u64 = 1 << 5;
+pub const RAW: u64 = 1 << 10;
+pub const BRANCH_STACK: u64 = 1 << 11;
+pub const REGISTERS_AND_STACK: u64 = 0b11 << 12;
+pub const USER_CONTEXT: u64 = -512i64 as u64;
+
+/// A recording in pipe mode, with one event.
+pub struct Recording(pub Vec<u8>);
+
+fn words(values: &[u64]) -> Vec<u8> {
+    values.iter().flat_map(|value| value.to_le_bytes()).collect()
+}
+
+fn padded(text: &str) -> Vec<u8> {
+    let mut bytes = Vec::from(text);
+    bytes.resize((text.len() + 1).next_multiple_of(8), 0);
+    bytes
+}
+
+impl Recording {
+    /// Its samples have an address, a thread, a time, and `fields`. Counts are read as a group with
+    /// ids, the branch stack is a call stack with an index, and every register below 44 is there.
+    pub fn new(machine: &str, fields: u64) -> Self {
+        const SAMPLE_ID_ALL: u64 = 1 << 18;
+        let attribute = [1 | 128 << 32, 0, 1000, IP_TID_TIME | fields, 0b1111, SAMPLE_ID_ALL, 0, 0, 0, 1 | 1 << 11 | 1 << 17, (1 << 44) - 1, 0, 0, 0, 0, 0];
+        let mut recording = Self([&b"PERFILE2"[..], &words(&[16])].concat());
+        recording.record(64, 0, &words(&attribute));
+        recording.record(80, 0, &[&words(&[6])[..], &60u32.to_le_bytes(), format!("{machine:\0<60}").as_bytes()].concat());
+        recording
+    }
+
+    pub fn record(&mut self, kind: u32, flags: u16, body: &[u8]) {
+        self.0.extend([&kind.to_le_bytes()[..], &flags.to_le_bytes(), &(body.len() as u16 + 8).to_le_bytes(), body].concat());
+    }
+
+    fn change(&mut self, kind: u32, flags: u16, pid: u64, time: u64, body: &[u8]) {
+        self.record(kind, flags, &[body, &words(&[pid | pid << 32, time])].concat());
+    }
+
+    pub fn map(&mut self, pid: u64, time: u64, start: u64, length: u64, offset: u64, path: &str) {
+        self.change(1, 2, pid, time, &[words(&[pid | pid << 32, start, length, offset]), padded(path)].concat());
+    }
+
+    pub fn exec(&mut self, pid: u64, time: u64, name: &str) {
+        self.change(3, 1 << 13, pid, time, &[words(&[pid | pid << 32]), padded(name)].concat());
+    }
+
+    pub fn fork(&mut self, pid: u64, time: u64, parent: u64) {
+        self.change(7, 0, pid, time, &words(&[pid | parent << 32, pid | parent << 32, time]));
+    }
+
+    pub fn build_id(&mut self, path: &str, id: [u8; 20]) {
+        self.record(67, 2, &[&[0xff; 4][..], &id, &[0; 4], &padded(path)].concat());
+    }
+
+    pub fn end_round(&mut self) {
+        self.record(68, 0, &[]);
+    }
+
+    /// A sample in user space. `rest` are the words of the fields after its time.
+    pub fn sample(&mut self, pid: u64, time: u64, address: u64, rest: &[u64]) {
+        self.record(9, 2, &words(&[&[address, pid | pid << 32, time], rest].concat()));
+    }
+
+    pub fn chain_sample(&mut self, pid: u64, time: u64, addresses: &[u64]) {
+        self.sample(pid, time, addresses[0], &[&[addresses.len() as u64 + 1, USER_CONTEXT], addresses].concat());
+    }
+
+    /// A sample with registers, each by its bit, and a copy of the stack.
+    pub fn stack_sample(&mut self, pid: u64, time: u64, registers: &[(usize, u64)], stack: &[u64]) {
+        const ABI_64: u64 = 2;
+        let mut values = [0; 44];
+        registers.iter().for_each(|&(bit, value)| values[bit] = value);
+        let size = 8 * stack.len() as u64;
+        self.sample(pid, time, 0, &[&[ABI_64][..], &values, &[size], stack, &[size]].concat());
+    }
+}

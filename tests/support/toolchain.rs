@@ -1,0 +1,136 @@
+//! The compilers, and the Debian kernels and programs that `tests/fetch` has cached.
+
+use std::path::PathBuf;
+
+use super::{Scratch, in_checkout, run, text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arch {
+    Ppc64le,
+    X86_64,
+    I386,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compiler {
+    Gcc,
+    Clang,
+}
+
+fn cached(path: &str) -> PathBuf {
+    let variable = |name| std::env::var_os(name).map(PathBuf::from);
+    let default = || variable("XDG_CACHE_HOME").unwrap_or_else(|| variable("HOME").unwrap().join(".cache")).join("probeaddr");
+    let path = variable("PROBEADDR_CACHE").unwrap_or_else(default).join(path);
+    assert!(path.exists(), "{} is missing; tests/run downloads it", path.display());
+    path
+}
+
+impl Arch {
+    pub const ALL: [Self; 3] = [Self::Ppc64le, Self::X86_64, Self::I386];
+
+    fn pick(self, names: [&'static str; 3]) -> &'static str {
+        names[self as usize]
+    }
+
+    pub fn name(self) -> &'static str {
+        self.pick(["ppc64le", "x86_64", "i386"])
+    }
+
+    fn triple(self) -> &'static str {
+        self.pick(["powerpc64le-linux-gnu", "x86_64-linux-gnu", "i686-linux-gnu"])
+    }
+
+    pub fn multiarch(self) -> &'static str {
+        self.pick(["powerpc64le-linux-gnu", "x86_64-linux-gnu", "i386-linux-gnu"])
+    }
+
+    /// One of binutils' or GCC's programs.
+    pub fn tool(self, name: &str) -> String {
+        format!("{}-{name}", self.triple())
+    }
+
+    /// A root directory with Debian's busybox, libraries, debug files and perf.
+    pub fn userland(self) -> String {
+        text(cached(&format!("userland/{}", self.pick(["ppc64el", "amd64", "i386"]))))
+    }
+
+    pub fn libc(self) -> String {
+        format!("{}/lib/{}/libc.so.6", self.userland(), self.multiarch())
+    }
+
+    /// Compiles a file of `fixtures/` with `-O2 -g` and then `flags`.
+    pub fn compile(self, compiler: Compiler, scratch: &Scratch, source: &str, output: &str, flags: &[&str]) -> String {
+        let (source, output, target) = (in_checkout(&format!("fixtures/{source}")), scratch.path(output), format!("--target={}", self.triple()));
+        let (program, own_flags) = match compiler {
+            Compiler::Gcc => (self.tool(if source.ends_with(".cpp") { "g++" } else { "gcc" }), vec![]),
+            Compiler::Clang => ("clang".into(), vec![target.as_str(), "-Wno-unknown-attributes"]),
+        };
+        // <sys/sdt.h> is the same for every architecture, but is installed for the host's only.
+        let includes = ["-idirafter", "/usr/include/x86_64-linux-gnu"];
+        run(program, &[&own_flags[..], &["-O2", "-g", "-o", &output, &source], &includes, flags].concat()).ok();
+        output
+    }
+
+    pub fn gcc(self, scratch: &Scratch, source: &str, output: &str, flags: &[&str]) -> String {
+        self.compile(Compiler::Gcc, scratch, source, output, flags)
+    }
+
+    /// `libdemo.so`, and a program that uses it.
+    pub fn library_and_client(self, scratch: &Scratch) -> (String, String) {
+        let versions = format!("-Wl,--version-script={}", in_checkout("fixtures/library.map"));
+        let library = self.gcc(scratch, "library.c", "libdemo.so", &["-shared", "-fPIC", "-Wl,-soname,libdemo.so", &versions]);
+        let client = self.gcc(scratch, "client.c", "client", &[&library, &format!("-Wl,-rpath,{}", scratch.root())]);
+        (library, client)
+    }
+
+    pub fn go(self, scratch: &Scratch, output: &str, flags: &[&str]) -> String {
+        let (output, source) = (scratch.path(output), in_checkout("fixtures/gopher.go"));
+        let (arch, cache) = (format!("GOARCH={}", self.pick(["ppc64le", "amd64", "386"])), format!("GOCACHE={}/go", env!("CARGO_TARGET_TMPDIR")));
+        run("env", &[&[&arch, &cache, "GO111MODULE=off", "go", "build", "-o", &output], flags, &[&source]].concat()).ok();
+        output
+    }
+}
+
+/// One of Debian's kernels: a row of the matrix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kernel {
+    pub arch: Arch,
+    pub series: &'static str,
+}
+
+pub const PPC64LE_6_1: Kernel = Kernel { arch: Arch::Ppc64le, series: "6.1" };
+pub const PPC64LE_6_12: Kernel = Kernel { arch: Arch::Ppc64le, series: "6.12" };
+pub const X86_64_6_1: Kernel = Kernel { arch: Arch::X86_64, series: "6.1" };
+pub const X86_64_6_12: Kernel = Kernel { arch: Arch::X86_64, series: "6.12" };
+pub const I386_6_1: Kernel = Kernel { arch: Arch::I386, series: "6.1" };
+
+impl Kernel {
+    /// The directory that its packages are unpacked in.
+    pub fn root(self) -> String {
+        text(cached(&format!("kernels/{}-{}", self.arch.name(), self.series)))
+    }
+
+    /// The one file in a directory whose name starts so.
+    pub fn file(self, directory: &str, start: &str) -> String {
+        let mut entries = std::fs::read_dir(format!("{}/{directory}", self.root())).unwrap().map(Result::unwrap);
+        text(entries.find(|entry| entry.file_name().to_str().unwrap().starts_with(start)).unwrap().path())
+    }
+
+    pub fn vmlinux(self) -> String {
+        self.file("usr/lib/debug/boot", "vmlinux-")
+    }
+
+    pub fn boot_image(self) -> String {
+        self.file("boot", "vmlinu")
+    }
+
+    pub fn release(self) -> String {
+        self.vmlinux().rsplit_once("vmlinux-").unwrap().1.into()
+    }
+
+    /// A module as it is shipped, by its path under `kernel/`, such as `fs/xfs/xfs`.
+    pub fn module(self, path: &str) -> String {
+        let (directory, name) = path.rsplit_once('/').unwrap();
+        self.file(&format!("lib/modules/{}/kernel/{directory}", self.release()), &format!("{name}.ko"))
+    }
+}
