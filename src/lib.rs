@@ -56,6 +56,9 @@ mod plan;
 pub mod tracefs;
 pub mod unwind;
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+
 pub use address::{FileOffset, LinkAddress, RuntimeAddress};
 pub use arguments::VisibleVariable;
 pub use check::{ExcerptLine, Mark, Verdict};

@@ -1,6 +1,7 @@
 //! What the three test programs share.
 #![allow(dead_code, reason = "each test program uses a part")]
 
+pub mod damage;
 pub mod oracle;
 pub mod recording;
 pub mod toolchain;

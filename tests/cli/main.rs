@@ -1,0 +1,35 @@
+//! The command, on the committed fixtures. These tests need only `readelf`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod bad_input;
+mod damage;
+mod documents;
+mod entry_rule;
+mod formats;
+mod grammar;
+mod lists;
+mod recordings;
+mod sites;
+mod stand_in;
+
+use support::oracle::{Instruction, instructions};
+
+const PPC: &str = "fixtures/built/sample-ppc64le";
+const X86: &str = "fixtures/built/sample-x86_64";
+const I386: &str = "fixtures/built/sample-i386";
+
+/// What objdump made of a fixture when it was built.
+fn listing(fixture: &str) -> Vec<Instruction> {
+    instructions(&std::fs::read_to_string(format!("{fixture}.objdump")).unwrap())
+}
+
+/// A copy of a fixture in which one name is replaced by another of the same length.
+fn renamed(fixture: &str, from: &[u8], to: &[u8]) -> Vec<u8> {
+    let mut bytes = std::fs::read(fixture).unwrap();
+    for at in memchr::memmem::find_iter(&bytes.clone(), from) {
+        bytes[at..at + from.len()].copy_from_slice(to);
+    }
+    bytes
+}

@@ -1,0 +1,10 @@
+//! Real kernels, libraries and compilers, against independent oracles. `tests/run` gets them.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod debug_files;
+mod hardening;
+mod kernel_dwarf;
+mod kernels;
+mod programs;
