@@ -12,7 +12,12 @@ use support::{PROBEADDR, Random, Scratch, hex, oracle, run};
 const ROUNDS: usize = 5;
 
 fn start(line: &[&str]) -> std::process::Child {
-    Command::new(line[0]).args(&line[1..]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("a peer is missing; use benches/run")
+    Command::new(line[0])
+        .args(&line[1..])
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .expect("a peer is missing; use benches/run")
 }
 
 fn wall_time(line: &[&str]) -> Duration {
@@ -28,7 +33,10 @@ fn peak_memory(line: &[&str]) -> [u64; 2] {
     while child.try_wait().unwrap().is_none() {
         let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
         let kilobytes = |name| status.split(name).nth(1)?.split_whitespace().next()?.parse::<u64>().ok();
-        peaks = [peaks[0].max(kilobytes("RssAnon:").unwrap_or(0)), peaks[1].max(kilobytes("VmHWM:").unwrap_or(0))];
+        peaks = [
+            peaks[0].max(kilobytes("RssAnon:").unwrap_or(0)),
+            peaks[1].max(kilobytes("VmHWM:").unwrap_or(0)),
+        ];
         std::thread::sleep(Duration::from_micros(200));
     }
     peaks.map(|kilobytes| kilobytes / 1000)
@@ -42,9 +50,14 @@ fn compare(title: &str, ours: &[&str], peer: &[&str], check: impl FnOnce(&str)) 
     check(&run(PROBEADDR, ours).ok().stdout);
     let ours = [&[PROBEADDR], ours].concat();
     let ([heap, resident], [_, peer_resident]) = (peak_memory(&ours), peak_memory(peer));
-    let (mut our_times, mut peer_times): (Vec<_>, Vec<_>) = (0..ROUNDS).map(|_| (wall_time(&ours), wall_time(peer))).unzip();
-    let [own, other] = [&mut our_times, &mut peer_times].map(|times| times.select_nth_unstable(ROUNDS / 2).1.as_secs_f64() * 1000.0);
-    println!("| {title} | {own:.0} ms | {other:.0} ms | {:.1} | {heap} MB | {resident} MB | {peer_resident} MB |", other / own);
+    let (mut our_times, mut peer_times): (Vec<_>, Vec<_>) =
+        (0..ROUNDS).map(|_| (wall_time(&ours), wall_time(peer))).unzip();
+    let [own, other] = [&mut our_times, &mut peer_times]
+        .map(|times| times.select_nth_unstable(ROUNDS / 2).1.as_secs_f64() * 1000.0);
+    println!(
+        "| {title} | {own:.0} ms | {other:.0} ms | {:.1} | {heap} MB | {resident} MB | {peer_resident} MB |",
+        other / own
+    );
 }
 
 /// The addresses at which some definitions put probes, whichever symbol they count from.
@@ -69,24 +82,43 @@ fn lookups() {
         ("`file.c:line`", "fs/read_write.c:570"),
         ("only inlined", "new_sync_read"),
     ] {
-        let same_as_perf = |ours: &str| assert_eq!(addresses(ours, &symbols), addresses(&run("perf", &perf(spec)[1..]).stdout, &symbols), "{spec}");
+        let same_as_perf = |ours: &str| {
+            assert_eq!(
+                addresses(ours, &symbols),
+                addresses(&run("perf", &perf(spec)[1..]).stdout, &symbols),
+                "{spec}"
+            )
+        };
         compare(title, &[spec, &x86], &perf(spec), same_as_perf);
     }
     let entry = oracle::symbol(&ppc, "vfs_read");
-    for (title, spec, offset) in [("ppc64le `func+off`", "vfs_read+16", 16), ("ppc64le `func`", "vfs_read", entry.local_entry)] {
-        compare(title, &["--format=address", spec, &ppc], &perf("vfs_read"), |ours| assert_eq!(hex(ours), entry.address + offset));
+    for (title, spec, offset) in
+        [("ppc64le `func+off`", "vfs_read+16", 16), ("ppc64le `func`", "vfs_read", entry.local_entry)]
+    {
+        compare(title, &["--format=address", spec, &ppc], &perf("vfs_read"), |ours| {
+            assert_eq!(hex(ours), entry.address + offset)
+        });
     }
 
     let listed = run(PROBEADDR, &["-F", &x86]).stdout;
-    let (probeable, mut random): (Vec<_>, _) = (listed.lines().filter(|line| line.ends_with(" ok")).collect(), Random(4));
+    let (probeable, mut random): (Vec<_>, _) =
+        (listed.lines().filter(|line| line.ends_with(" ok")).collect(), Random(4));
     for count in [100, 1000] {
-        let list = scratch.write("specs", (0..count).map(|_| format!("{}\n", random.pick(&probeable))).collect::<String>());
+        let list = scratch
+            .write("specs", (0..count).map(|_| format!("{}\n", random.pick(&probeable))).collect::<String>());
         let title = format!("{count} specs, against one");
-        compare(&title, &["--max-probes=100000", "--from", &list, &x86], &perf("vfs_read"), |ours| assert!(ours.lines().count() > count * 9 / 10));
+        compare(&title, &["--max-probes=100000", "--from", &list, &x86], &perf("vfs_read"), |ours| {
+            assert!(ours.lines().count() > count * 9 / 10)
+        });
     }
     let functions = oracle::unique_functions(&x86).len();
     let is_most = |ours: &str| assert!(ours.lines().count() > functions * 3 / 4);
-    compare("every function, against one", &["--no-inlines", "--max-probes=100000", "*", &x86], &perf("vfs_read"), is_most);
+    compare(
+        "every function, against one",
+        &["--no-inlines", "--max-probes=100000", "*", &x86],
+        &perf("vfs_read"),
+        is_most,
+    );
 }
 
 fn recordings() {
@@ -96,23 +128,47 @@ fn recordings() {
         let samply = ["samply", "import", "--save-only", "-o", &profile, &data];
         let has_every_sample = |format: &str, ours: &str| {
             let stats = run("perf", &["report", "--stats", "-i", &data]).stdout;
-            let expected: usize = stats.split("SAMPLE events:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
+            let expected: usize = stats
+                .split("SAMPLE events:")
+                .nth(1)
+                .unwrap()
+                .split_whitespace()
+                .next()
+                .unwrap()
+                .parse()
+                .unwrap();
             let samples: Vec<(usize, &str)> = match format {
-                "folded" => ours.lines().map(|line| (line.rsplit(' ').next().unwrap().parse().unwrap(), line)).collect(),
+                "folded" => ours
+                    .lines()
+                    .map(|line| (line.rsplit(' ').next().unwrap().parse().unwrap(), line))
+                    .collect(),
                 "script" => ours.split_terminator("\n\n").map(|block| (1, block)).collect(),
                 _ => ours.lines().map(|line| (1, line)).collect(),
             };
-            let count = |word: &str| samples.iter().filter(|(_, text)| text.contains(word)).map(|(count, _)| count).sum::<usize>();
-            assert!(count("") == expected && count("Py_BytesMain") > expected * 9 / 10 && count("_PyEval_EvalFrame") > expected * 9 / 10);
+            let count = |word: &str| {
+                samples.iter().filter(|(_, text)| text.contains(word)).map(|(count, _)| count).sum::<usize>()
+            };
+            assert!(
+                count("") == expected
+                    && count("Py_BytesMain") > expected * 9 / 10
+                    && count("_PyEval_EvalFrame") > expected * 9 / 10
+            );
         };
         for format in formats {
-            compare(&format!("{size} MB recording, {format}"), &["--unwind", &data, "--format", format], &samply, |ours| has_every_sample(format, ours));
+            compare(
+                &format!("{size} MB recording, {format}"),
+                &["--unwind", &data, "--format", format],
+                &samply,
+                |ours| has_every_sample(format, ours),
+            );
         }
     }
 }
 
 fn main() {
-    println!("| work | probeaddr | peer | ratio | heap | resident | peer resident |\n|---|---|---|---|---|---|---|");
+    println!(
+        "| work | probeaddr | peer | ratio | heap | resident | peer resident |\n|---|---|---|---|---|---|---|"
+    );
     lookups();
     recordings();
 }

@@ -9,15 +9,33 @@ use probeaddr_arch::Width;
 
 use crate::spec::ProbeSpec;
 use crate::types::Types;
-use crate::{Destination, Detail, Options, Store, Target, TargetOptions, kernel, list_functions, list_lines, plan, unwind};
+use crate::{
+    Destination, Detail, Options, Store, Target, TargetOptions, kernel, list_functions, list_lines, plan,
+    unwind,
+};
 
 /// Runs the target of this name on some bytes, and says whether there is such a target.
 pub fn run(target: &str, bytes: &[u8]) -> bool {
     match target {
         "specs" => specs(bytes),
-        "symbol_lists" => with_file(bytes, |path| probe(path, &["*", "f", "f+4/0x10", "m:f%return", "0xc000000000000104"])),
+        "symbol_lists" => {
+            with_file(bytes, |path| probe(path, &["*", "f", "f+4/0x10", "m:f%return", "0xc000000000000104"]))
+        }
         // The two differ in their seeds: programs, and kernel modules.
-        "elf" | "kernel_tables" => with_file(bytes, |path| probe(path, &["* $vars", "*%return $retval", "*%exit $caller", "*+8", "work job->tag total", "sample.c:16", "%sdt_*:*"])),
+        "elf" | "kernel_tables" => with_file(bytes, |path| {
+            probe(
+                path,
+                &[
+                    "* $vars",
+                    "*%return $retval",
+                    "*%exit $caller",
+                    "*+8",
+                    "work job->tag total",
+                    "sample.c:16",
+                    "%sdt_*:*",
+                ],
+            )
+        }),
         "kallsyms" => kernel_constants(bytes),
         "instructions" => instructions(bytes),
         "perf_data" => with_file(bytes, recording),
@@ -27,7 +45,11 @@ pub fn run(target: &str, bytes: &[u8]) -> bool {
 }
 
 fn with_file(bytes: &[u8], use_it: impl FnOnce(&str)) {
-    let Ok(mut file) = rustix::fs::memfd_create("input", rustix::fs::MemfdFlags::empty()).map(std::fs::File::from) else { return };
+    let Ok(mut file) =
+        rustix::fs::memfd_create("input", rustix::fs::MemfdFlags::empty()).map(std::fs::File::from)
+    else {
+        return;
+    };
     if file.write_all(bytes).is_ok() {
         use_it(&format!("/proc/self/fd/{}", file.as_raw_fd()));
     }
@@ -38,10 +60,16 @@ fn probe(path: &str, specs: &[&str]) {
     let Ok(target) = Target::open(&store, path, &TargetOptions::default()) else { return };
     let options = Options { detail: Detail::Explanation, ..Options::default() };
     for definition in plan(&target, specs, &options).iter().flat_map(|outcome| outcome.definitions()) {
-        for text in [Destination::Tracefs, Destination::Bpftrace, Destination::Bootconfig].into_iter().filter_map(|each| definition.text(each).ok()) {
+        for text in [Destination::Tracefs, Destination::Bpftrace, Destination::Bootconfig]
+            .into_iter()
+            .filter_map(|each| definition.text(each).ok())
+        {
             assert_eq!(crate::printable(&text), text);
         }
-        assert!(!definition.to_string().contains('#') && definition.to_string().split(' ').count() == 2 + definition.fields.len());
+        assert!(
+            !definition.to_string().contains('#')
+                && definition.to_string().split(' ').count() == 2 + definition.fields.len()
+        );
     }
     _ = (list_functions(&target, None, &options), list_lines(&target, "main", &options));
 }
@@ -67,8 +95,18 @@ fn kernel_constants(bytes: &[u8]) {
 fn instructions(code: &[u8]) {
     for arch in probeaddr_arch::ALL {
         let scanned = arch.scan(code);
-        assert_eq!(scanned.iter().try_fold(0, |end, each| (each.offset == end && each.length > 0).then(|| each.end())), Some(code.len() as u32));
-        _ = (arch.references(code), arch.call_stub_around(code, code.len() / 2), arch.entry_window(code, None), arch.frame_was_popped(code));
+        assert_eq!(
+            scanned
+                .iter()
+                .try_fold(0, |end, each| (each.offset == end && each.length > 0).then(|| each.end())),
+            Some(code.len() as u32)
+        );
+        _ = (
+            arch.references(code),
+            arch.call_stub_around(code, code.len() / 2),
+            arch.entry_window(code, None),
+            arch.frame_was_popped(code),
+        );
         _ = (arch.return_address_was_copied(code, 8), arch.sdt_operand(&String::from_utf8_lossy(code)));
     }
 }
@@ -94,6 +132,9 @@ fn what_fuzzing_found_stays_fixed() {
     assert!(!found.is_empty());
     for entry in found {
         let name = entry.file_name().into_string().unwrap();
-        assert!(run(name.split('-').next().unwrap(), &std::fs::read(entry.path()).unwrap()), "{name} is of no target");
+        assert!(
+            run(name.split('-').next().unwrap(), &std::fs::read(entry.path()).unwrap()),
+            "{name} is of no target"
+        );
     }
 }

@@ -52,6 +52,17 @@ pub struct EntryWindow {
     pub moves_any_spelling: bool,
 }
 
+/// The parts of a prologue that are about to run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PrologueAhead {
+    /// The stack pointer is yet to be moved.
+    pub makes_frame: bool,
+    /// The frame pointer is yet to be set to it.
+    pub sets_frame_pointer: bool,
+    /// The return address may be yet to be stored, at this offset from the stack pointer.
+    pub saves_return_address_at: Option<i64>,
+}
+
 /// Where an SDT marker keeps one of its arguments.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Operand<'a> {
@@ -111,6 +122,12 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
     /// compilers describe no epilogue in their unwind tables.
     fn frame_was_popped(&self, _before: &[u8]) -> bool {
         false
+    }
+
+    /// What the straight-line code that starts `after` has left to do of a prologue. Some
+    /// compilers describe a whole prologue before it has run.
+    fn prologue_ahead(&self, _after: &[u8]) -> PrologueAhead {
+        PrologueAhead::default()
     }
 
     /// Whether the function will return through a copy of its return address that it made before

@@ -55,40 +55,38 @@ impl<'a> Fetcher<'_, 'a> {
         }
     }
 
-    /// How far the canonical frame address is from a register in the function's body. The
-    /// prologue, the epilogue and pushed arguments are the exceptions, so the commonest wins.
+    /// How far the canonical frame address is from a register once the frame is built.
     fn body_offset(&self, register: Register) -> Option<i64> {
-        const SAMPLES: usize = 128;
-        let function = self.site.holder()?;
+        const SAMPLES: usize = 256;
+        let (facts, function) = (self.binary.facts(), self.site.holder()?);
+        let offset_in = |rule: &UnwindRule<'_>| {
+            if let Cfa::At(base, offset) = rule.cfa { (base == register).then_some(offset) } else { None }
+        };
+        if let Some(rule) = self
+            .prologue_end()
+            .and_then(|end| self.binary.rule_at(end))
+            .filter(|rule| !rule.has_no_frame(facts))
+        {
+            return offset_in(rule);
+        }
+        // The frame is built later, on some paths only, or not at all. Pushes and pops each make a
+        // rule that holds for one instruction, so the body's is the commonest of the others.
         let scanned = self.binary.arch.scan(self.binary.code_of(&function)?);
         let mut counts = BTreeMap::<_, usize>::new();
         for instruction in
             scanned.iter().step_by(scanned.len() / SAMPLES + 1).filter(|each| each.content.is_code())
         {
             let rule = self.binary.rule_at(function.range.start.plus(instruction.offset.into()))?;
-            let has_frame = !rule.has_no_frame(self.binary.facts());
-            let offset = if let Cfa::At(base, offset) = rule.cfa {
-                (base == register).then_some(offset)
-            } else {
-                None
-            };
-            *counts.entry((has_frame, offset)).or_default() += 1;
+            if !rule.has_no_frame(facts) {
+                *counts.entry(offset_in(rule)).or_default() += 1;
+            }
         }
-        let uses_other_register =
-            |&(&(has_frame, offset), _): &(&(bool, Option<i64>), &usize)| has_frame && offset.is_none();
-        let is_stack_pointer = register == self.binary.facts().stack_pointer;
-        if is_stack_pointer && counts.iter().any(|entry| uses_other_register(&entry)) {
-            return None;
-        }
-        // In a short function most instructions may be pushes and pops, each with its own offset.
-        let known = counts
-            .into_iter()
-            .filter_map(|((has_frame, offset), count)| Some((has_frame, count.min(3), count, offset?)));
-        known.max().map(|(.., offset)| offset)
+        let commonest = counts.into_iter().filter(|&(_, count)| count > 1).max_by_key(|&(_, count)| count);
+        commonest.map_or_else(|| offset_in(&UnwindRule::at_entry(facts)), |(offset, _)| offset)
     }
 
     /// The same sum, from a register or the canonical frame address in place of the frame base.
-    fn from_cfa(&self, sum: &Sum) -> Result<Sum, Reason> {
+    fn relative_to_cfa(&self, sum: &Sum) -> Result<Sum, Reason> {
         let Base::FrameRegister(register) = sum.base else { return Ok(sum.clone()) };
         match self.body_offset(register) {
             Some(offset) => Ok(Sum::new(Base::Cfa, sum.offset.wrapping_sub(offset))),
@@ -103,7 +101,7 @@ impl<'a> Fetcher<'_, 'a> {
 
     /// The same sum, from what a probe can read.
     pub(super) fn without_frame(&self, sum: &Sum) -> Result<Sum, Reason> {
-        let sum = self.from_cfa(sum)?;
+        let sum = self.relative_to_cfa(sum)?;
         if sum.base == Base::Cfa { Ok(self.cfa()?.plus(sum.offset)) } else { Ok(sum) }
     }
 
@@ -120,7 +118,7 @@ impl<'a> Fetcher<'_, 'a> {
     /// has put it there. The caller fills the slots of the arguments that it passes on the stack.
     pub(super) fn must_be_stored(&self, location: &Location, is_optimised: bool) -> bool {
         let (Location::Memory(sum) | Location::Value(sum)) = location else { return false };
-        match self.from_cfa(sum.root()) {
+        match self.relative_to_cfa(sum.root()) {
             Ok(Sum { base: Base::Cfa, offset }) => offset < self.convention().first_stack_slot.into(),
             Ok(Sum { base: Base::Register(register), .. }) => {
                 let facts = self.binary.facts();
@@ -153,9 +151,9 @@ pub(crate) fn move_past_prologue<'a>(
         let fetcher = Fetcher::new(target, site, trigger);
         let (dwarf, function) = (site.binary.dwarf().ok()?, site.function.as_ref()?);
         let described = *dwarf.functions_at(site.address).first()?;
-        let end = fetcher
-            .prologue_end()
-            .filter(|_| dwarf.function_facts(described).is_some_and(|facts| !facts.is_optimised))?;
+        let end = fetcher.prologue_end().filter(|_| {
+            dwarf.function_facts(described, site.address).is_some_and(|facts| !facts.is_optimised)
+        })?;
         let is_stored_later = |whereabouts: &Whereabouts<'_>| matches!(whereabouts, Whereabouts::Throughout(location) if fetcher.must_be_stored(location, false));
         let is_needed = dwarf
             .variables(described, end, false)

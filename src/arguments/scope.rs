@@ -3,7 +3,7 @@
 use super::access::Object;
 use super::naming::Named;
 use super::{Fetcher, Reason};
-use crate::dwarf::{Base, DieRef, Dwarf, Location, Sum, Variable, Whereabouts};
+use crate::dwarf::{Base, DieRef, Dwarf, FunctionFacts, Location, Sum, Variable, Whereabouts};
 use crate::fetch::Field;
 use crate::finding::{Code, Finding};
 use crate::resolve::{self, Route};
@@ -117,23 +117,26 @@ impl<'s, 'a> Fetcher<'s, 'a> {
     ) -> Placed<'s, 'a> {
         let Variable { name, ty, is_parameter, whereabouts } = variable;
         let facts = function
-            .filter(|_| matches!(whereabouts, Whereabouts::Throughout(_)))
-            .and_then(|(function, _)| dwarf.function_facts(function));
-        let is_real = function.is_some_and(|(_, is_real)| is_real);
+            .filter(|_| !matches!(whereabouts, Whereabouts::Here(_)))
+            .and_then(|(function, _)| dwarf.function_facts(function, self.site.address));
+        // At its entry, a function that other files can call has its parameters where the convention says.
+        let by_convention = |facts: &FunctionFacts<'a>| {
+            let index =
+                facts.signature.parameters.iter().position(|&(other, _)| is_parameter && other == name)?;
+            let applies = function?.1 && self.is_at_entry() && (facts.is_external || !facts.is_optimised);
+            applies.then(|| self.by_convention(dwarf, &facts.signature, index))
+        };
         let mut doubt = None;
         let location = match (whereabouts, facts) {
             (Whereabouts::Throughout(location), Some(facts))
                 if self.must_be_stored(&location, facts.is_optimised) =>
             {
-                let index =
-                    facts.signature.parameters.iter().position(|&(other, _)| is_parameter && other == name);
-                match index {
-                    Some(index)
-                        if is_real && self.is_at_entry() && (facts.is_external || !facts.is_optimised) =>
+                match by_convention(&facts) {
+                    Some(location) => location,
+                    None if is_parameter
+                        && matches!(self.site.route, Route::Inlined(_))
+                        && facts.is_optimised =>
                     {
-                        self.by_convention(dwarf, &facts.signature, index)
-                    }
-                    Some(_) if matches!(self.site.route, Route::Inlined(_)) && facts.is_optimised => {
                         Err("it is not yet stored in its stack slot; probe a later line".into())
                     }
                     _ if !self.is_past_prologue() => Err(format!(
@@ -151,7 +154,11 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             }
             (Whereabouts::Here(location) | Whereabouts::Throughout(location), _) => Ok(location),
             (Whereabouts::Symbol(symbol), _) => self.by_symbol(symbol),
-            (Whereabouts::Absent(why, live), _) => Err(format!("{why}{}", self.where_live(&live))),
+            // A caller need not pass a parameter that is never used.
+            (Whereabouts::Absent(why, live), facts) => {
+                let passed = facts.filter(|_| !live.is_empty()).and_then(|facts| by_convention(&facts)?.ok());
+                passed.ok_or_else(|| format!("{why}{}", self.where_live(&live)))
+            }
         };
         Placed { types: dwarf, name, ty, is_parameter, location, doubt }
     }
@@ -307,7 +314,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             Ok(dwarf) => (
                 dwarf as &dyn Types<'a>,
                 dwarf
-                    .function_facts(self.functions(dwarf)?[0])
+                    .function_facts(self.functions(dwarf)?[0], self.site.address)
                     .map(|facts| facts.signature)
                     .unwrap_or_default(),
             ),

@@ -61,6 +61,7 @@ impl<'a> UnwindTables<'a> {
         let (rule, since) = self.frames.iter().find_map(|table| table.rule_at(self.arch.facts(), address))?;
         let before =
             code_from(since).and_then(|code| code.get(..usize::try_from(address.since(since)).ok()?));
+        let rule = rule.corrected_for_prologue(self.arch, code_from(address).unwrap_or_default());
         Some(rule.corrected_for_epilogue(self.arch, before.unwrap_or_default()))
     }
 

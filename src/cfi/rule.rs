@@ -93,6 +93,23 @@ impl UnwindRule<'_> {
         self
     }
 
+    /// Mends the rule of a compiler that describes a prologue too early. `after` is the code to come.
+    pub(super) fn corrected_for_prologue(mut self, arch: &dyn Arch, after: &[u8]) -> Self {
+        let (facts, ahead) = (arch.facts(), arch.prologue_ahead(after));
+        let entry = Self::at_entry(facts);
+        let Cfa::At(base, size @ 1..) = self.cfa else { return self };
+        if ahead.makes_frame {
+            return Self { source: self.source, ..entry };
+        }
+        if ahead.sets_frame_pointer && base == facts.frame_pointer {
+            self.cfa = Cfa::At(facts.stack_pointer, size);
+        }
+        if ahead.saves_return_address_at.is_some_and(|at| self.return_address == Saved::AtCfa(at - size)) {
+            self.return_address = entry.return_address;
+        }
+        self
+    }
+
     /// The rule in words.
     pub(crate) fn describe(&self, facts: &Facts) -> String {
         let name = |register| {

@@ -45,7 +45,10 @@ impl Subject<'_, '_> {
         Some(self.spans().any(|span| {
             let code = elf.bytes_from(span.start).unwrap_or_default();
             let first = self.binary.arch.scan(&code[..code.len().min(16)]);
-            first.iter().filter_map(|each| each.refers_to).any(|target| span.start.shifted(target.into()) == profiler)
+            first
+                .iter()
+                .filter_map(|each| each.refers_to)
+                .any(|target| span.start.shifted(target.into()) == profiler)
         }))
     }
 

@@ -28,7 +28,7 @@ pub(crate) use location::{Base, Location, Sum};
 use probeaddr_arch::Width;
 use rustc_hash::FxHashMap;
 use units::{Unit, UnitId};
-pub(crate) use variables::{Variable, Whereabouts};
+pub(crate) use variables::{FunctionFacts, Variable, Whereabouts};
 
 use crate::address::LinkAddress;
 use crate::bytes::{Reader, reader};

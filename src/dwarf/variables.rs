@@ -95,7 +95,8 @@ impl<'a> Dwarf<'a> {
         variables
     }
 
-    pub(crate) fn function_facts(&self, function: DieRef) -> Option<FunctionFacts<'a>> {
+    /// `address` is in the function, and tells which real one an inlined copy is part of.
+    pub(crate) fn function_facts(&self, function: DieRef, address: LinkAddress) -> Option<FunctionFacts<'a>> {
         let die = self.die(function)?;
         let children = declared_children(&die);
         let parameters = children.iter().filter(|child| child.tag() == gimli::DW_TAG_formal_parameter);
@@ -105,7 +106,9 @@ impl<'a> Dwarf<'a> {
             is_variadic: children.iter().any(|child| child.tag() == gimli::DW_TAG_unspecified_parameters),
         };
         let is_external = die.lineage().any(|die| die.has(gimli::DW_AT_external));
-        Some(FunctionFacts { signature, is_optimised: is_optimised(&die), is_external })
+        let is_optimised =
+            is_optimised(&die) || self.functions_in(die.unit, address).first().is_some_and(is_optimised);
+        Some(FunctionFacts { signature, is_optimised, is_external })
     }
 }
 

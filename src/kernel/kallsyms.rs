@@ -22,7 +22,8 @@ const MAX_TABLE_SIZE: usize = 32 << 20;
 
 pub(crate) fn embedded_symbols<'a>(elf: &Elf<'a>) -> Option<Vec<Symbol<'a>>> {
     let bytes = elf.section_data(".rodata").ok().filter(|bytes| !bytes.is_empty()).unwrap_or(elf.data);
-    let (names, addresses) = decode_kallsyms(bytes, elf.width(), elf.section(".text").map(|section| section.address))?;
+    let (names, addresses) =
+        decode_kallsyms(bytes, elf.width(), elf.section(".text").map(|section| section.address))?;
     let symbols = elf.store.keep_text(names).split('\n').zip(addresses).filter_map(|(entry, address)| {
         let mut symbol = Symbol::from_letter(entry.get(1..)?, address, *entry.as_bytes().first()?);
         // Data in the init sections is listed as text on some architectures.
@@ -35,7 +36,11 @@ pub(crate) fn embedded_symbols<'a>(elf: &Elf<'a>) -> Option<Vec<Symbol<'a>>> {
 }
 
 /// The names, each after its type letter and on a line of its own, and their addresses.
-pub(crate) fn decode_kallsyms(bytes: &[u8], width: Width, text: Option<LinkAddress>) -> Option<(String, Vec<LinkAddress>)> {
+pub(crate) fn decode_kallsyms(
+    bytes: &[u8],
+    width: Width,
+    text: Option<LinkAddress>,
+) -> Option<(String, Vec<LinkAddress>)> {
     // A character that is in use is its own token, so the ten digits are always in a row.
     let digits: Vec<u8> = (b'0'..=b'9').flat_map(|digit| [digit, 0]).collect();
     memmem::find_iter(bytes, &digits).take(16).find_map(|at| Image { bytes, width, text }.decode(at))

@@ -49,7 +49,10 @@ fn bad_usage_is_explained() {
     probeaddr(&["--format=svg", "work", PPC]).fails(2, &["choose from tracefs"]);
     probeaddr(&["--arch=x86_64", "work", PPC]).fails(2, &["is for ppc64le"]);
     probeaddr(&["--pid=4000000000", "work", PPC]).fails(2, &["no process"]);
-    assert_eq!(probeaddr(&["-x", PPC, "work", "leaf"]).ok().stdout, probeaddr(&["-D", "work", "leaf", PPC]).ok().stdout);
+    assert_eq!(
+        probeaddr(&["-x", PPC, "work", "leaf"]).ok().stdout,
+        probeaddr(&["-D", "work", "leaf", PPC]).ok().stdout
+    );
 }
 
 #[test]

@@ -5,5 +5,13 @@ use crate::{I386, PPC, X86};
 
 #[test]
 fn damaged_files_are_survived() {
-    survives(&[(PPC, ON_SAMPLE), (X86, ON_SAMPLE), (I386, ON_SAMPLE), ("fixtures/built/chain-ppc64le.data", ON_RECORDING)], 0..400);
+    survives(
+        &[
+            (PPC, ON_SAMPLE),
+            (X86, ON_SAMPLE),
+            (I386, ON_SAMPLE),
+            ("fixtures/built/chain-ppc64le.data", ON_RECORDING),
+        ],
+        0..400,
+    );
 }

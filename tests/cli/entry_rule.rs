@@ -26,7 +26,11 @@ fn only_a_bare_function_gets_the_local_entry() {
         ("global", "work+8", 8, "offset"),
     ] {
         let site = record(PPC, &["--entry", flag], spec);
-        assert_eq!((address(&site), site["entry"].as_str(), site["offset"].as_u64()), (work.address + offset, Some(entry), Some(offset)), "{spec}");
+        assert_eq!(
+            (address(&site), site["entry"].as_str(), site["offset"].as_u64()),
+            (work.address + offset, Some(entry), Some(offset)),
+            "{spec}"
+        );
         assert_eq!(codes(&site), if offset < 8 { &["misses-local-calls"][..] } else { &[] }, "{spec}");
     }
 }
@@ -54,7 +58,10 @@ fn every_value_of_st_other_is_decoded() {
 fn the_reserved_value_of_st_other_moves_nothing_and_says_so() {
     const GLOBAL_FUNCTION: u8 = 0x12;
     let (scratch, symbol) = (Scratch::new(), oracle::symbol(ENTRIES, "code6"));
-    let file = scratch.write("reserved.so", crate::renamed(ENTRIES, &[GLOBAL_FUNCTION, 6 << 5], &[GLOBAL_FUNCTION, 7 << 5]));
+    let file = scratch.write(
+        "reserved.so",
+        crate::renamed(ENTRIES, &[GLOBAL_FUNCTION, 6 << 5], &[GLOBAL_FUNCTION, 7 << 5]),
+    );
     let site = record(&file, &[], "code6");
     assert_eq!((address(&site), codes(&site)), (symbol.address, vec!["unverified"]));
 }
@@ -78,7 +85,10 @@ fn nothing_moves_on_x86() {
         let work = oracle::symbol(file, "work");
         for (spec, entry) in [("work", "global"), ("work+0", "offset"), ("work%return", "global")] {
             let site = record(file, &["--entry=local"], spec);
-            assert_eq!((address(&site), site["entry"].as_str(), codes(&site)), (work.address, Some(entry), vec![]));
+            assert_eq!(
+                (address(&site), site["entry"].as_str(), codes(&site)),
+                (work.address, Some(entry), vec![])
+            );
         }
     }
 }

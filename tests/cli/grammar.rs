@@ -23,18 +23,39 @@ fn every_line_obeys_the_kernels_grammar() {
 
     let (scratch, store) = (Scratch::new(), Store::new());
     let list = scratch.write("map", "c000000000000000 T _text\nc000000000000100 T work\nc000000000000200 t leaf\nc000000000000300 t leaf\n");
-    let targets = [PPC, X86, I386, &list].map(|file| Target::open(&store, file, &TargetOptions::default()).unwrap());
-    let specs = (POINT, prop::collection::vec(ARGUMENT, 0..3)).prop_map(|(point, arguments)| format!("{point} {}", arguments.join(" ")));
-    let mut runner = TestRunner::new_with_rng(Config { cases: 20_000, failure_persistence: None, ..Config::default() }, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
+    let targets =
+        [PPC, X86, I386, &list].map(|file| Target::open(&store, file, &TargetOptions::default()).unwrap());
+    let specs = (POINT, prop::collection::vec(ARGUMENT, 0..3))
+        .prop_map(|(point, arguments)| format!("{point} {}", arguments.join(" ")));
+    let mut runner = TestRunner::new_with_rng(
+        Config { cases: 20_000, failure_persistence: None, ..Config::default() },
+        TestRng::deterministic_rng(RngAlgorithm::ChaCha),
+    );
     let accepted = std::cell::Cell::new(0);
     let check = |spec: String| {
-        for line in targets.iter().flat_map(|target| plan(target, &[&spec], &Options::default())).flat_map(|outcome| outcome.definitions().map(ToString::to_string).collect::<Vec<_>>()) {
+        for line in targets
+            .iter()
+            .flat_map(|target| plan(target, &[&spec], &Options::default()))
+            .flat_map(|outcome| outcome.definitions().map(ToString::to_string).collect::<Vec<_>>())
+        {
             let words: Vec<_> = line.split(' ').collect();
-            prop_assert!(line.len() <= 4094 && words.len() <= 130 && head.is_match(words[0]) && place.is_match(words[1]), "{line}");
+            prop_assert!(
+                line.len() <= 4094
+                    && words.len() <= 130
+                    && head.is_match(words[0])
+                    && place.is_match(words[1]),
+                "{line}"
+            );
             let mut names = HashSet::new();
             for (number, word) in (1..).zip(&words[2..]) {
                 let parts = field.captures(word);
-                prop_assert!(parts.is_some_and(|parts| parts[2].len() <= 63 && names.insert(parts.get(1).map_or(format!("arg{number}"), |name| name.as_str().into()))), "{line}");
+                prop_assert!(
+                    parts.is_some_and(|parts| parts[2].len() <= 63
+                        && names.insert(
+                            parts.get(1).map_or(format!("arg{number}"), |name| name.as_str().into())
+                        )),
+                    "{line}"
+                );
             }
             accepted.set(accepted.get() + 1);
         }

@@ -22,7 +22,13 @@ c008000000001300 t shared\t[my_mod]
 
 /// The place and the entry of each site.
 fn places(list: &str, flags: &[&str], spec: &str) -> Vec<String> {
-    let describe = |site: &serde_json::Value| format!("{} {}", site["definition"].as_str().map_or("refused", |line| line.split(' ').nth(1).unwrap()), site["entry"].as_str().unwrap_or("-"));
+    let describe = |site: &serde_json::Value| {
+        format!(
+            "{} {}",
+            site["definition"].as_str().map_or("refused", |line| line.split(' ').nth(1).unwrap()),
+            site["entry"].as_str().unwrap_or("-")
+        )
+    };
     records(list, flags, &[spec]).iter().map(describe).collect()
 }
 
@@ -69,7 +75,10 @@ fn the_entry_rule_holds_for_a_list() {
 #[test]
 fn hidden_addresses_leave_only_unique_names() {
     let scratch = Scratch::new();
-    let list = scratch.write("kallsyms", PPC_LIST.lines().map(|line| format!("{:016}{}\n", 0, &line[16..])).collect::<String>());
+    let list = scratch.write(
+        "kallsyms",
+        PPC_LIST.lines().map(|line| format!("{:016}{}\n", 0, &line[16..])).collect::<String>(),
+    );
     probeaddr(&["vfs_read", &list]).fails(2, &["--arch"]);
     let site = record(&list, &["--arch=ppc64le"], "vfs_read");
     assert!(site["definition"] == "p:probe/vfs_read vfs_read" && site["address"].is_null());
@@ -97,7 +106,8 @@ fn as_saved(text: &str) -> Vec<Vec<u8>> {
 #[test]
 fn lists_work_as_people_save_them() {
     let scratch = Scratch::new();
-    let upper: String = PPC_LIST.lines().map(|line| format!("{}{}\n", line[..16].to_uppercase(), &line[16..])).collect();
+    let upper: String =
+        PPC_LIST.lines().map(|line| format!("{}{}\n", line[..16].to_uppercase(), &line[16..])).collect();
     for saved in as_saved(PPC_LIST).into_iter().chain([upper.into_bytes()]) {
         assert_eq!(places(&scratch.write("list", saved), &[], "show").len(), 2);
     }
@@ -112,7 +122,11 @@ fn a_list_that_cannot_be_trusted_is_refused() {
     let scratch = Scratch::new();
     let stub = "ffffffffffffffff B The real System.map is in the linux-image-<version>-dbg package\n";
     probeaddr(&["f", &scratch.write("System.map", stub)]).fails(2, &["stub", "/usr/lib/debug/boot"]);
-    probeaddr(&["show", &scratch.write("holed", PPC_LIST.replace("c000000000001200 t", "c00000?000001200 t"))]).fails(2, &["line 5"]);
+    probeaddr(&[
+        "show",
+        &scratch.write("holed", PPC_LIST.replace("c000000000001200 t", "c00000?000001200 t")),
+    ])
+    .fails(2, &["line 5"]);
     probeaddr(&["f", &scratch.write("arm", "ffff800080000000 T __arm64_sys_read\n")]).fails(2, &["aarch64"]);
     probeaddr(&["--from", &scratch.write("empty", "# nothing\n"), X86]).fails(2, &["holds no spec"]);
 }

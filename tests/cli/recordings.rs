@@ -4,7 +4,9 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::recording::{BRANCH_STACK, CALLCHAIN, RAW, READ, REGISTERS_AND_STACK, Recording, USER_CONTEXT};
+use crate::support::recording::{
+    BRANCH_STACK, CALLCHAIN, RAW, READ, REGISTERS_AND_STACK, Recording, USER_CONTEXT,
+};
 use crate::support::{PROBEADDR, Run, Scratch, command, in_checkout, oracle, probeaddr, run_with_input};
 use crate::{PPC, X86, listing, renamed};
 
@@ -16,8 +18,20 @@ fn unwind(recording: &Recording, flags: &[&str]) -> Run {
 }
 
 fn chains(run: &Run) -> Vec<String> {
-    let name = |frame: &Value| format!("{}{}", frame["symbol"].as_str().unwrap_or("?"), if frame["guessed"] == true { "~" } else { "" });
-    let chain = |sample: &Value| format!("{} {}", sample["frames"].as_array().unwrap().iter().map(name).collect::<Vec<_>>().join(" "), sample["end"].as_str().unwrap());
+    let name = |frame: &Value| {
+        format!(
+            "{}{}",
+            frame["symbol"].as_str().unwrap_or("?"),
+            if frame["guessed"] == true { "~" } else { "" }
+        )
+    };
+    let chain = |sample: &Value| {
+        format!(
+            "{} {}",
+            sample["frames"].as_array().unwrap().iter().map(name).collect::<Vec<_>>().join(" "),
+            sample["end"].as_str().unwrap()
+        )
+    };
     run.json().iter().map(chain).collect()
 }
 
@@ -36,16 +50,28 @@ fn at(fixture: &str, function: &str) -> u64 {
 /// The addresses of a function's first instruction that holds some text, and of the one after it.
 fn around(fixture: &str, function: &str, text: &str) -> (u64, u64) {
     let all = listing(fixture);
-    let pair = all.windows(2).find(|pair| pair[0].function == function && pair[0].text.contains(text)).unwrap();
+    let pair =
+        all.windows(2).find(|pair| pair[0].function == function && pair[0].text.contains(text)).unwrap();
     (BASE + pair[0].address, BASE + pair[1].address)
 }
 
 #[test]
 fn a_ppc64le_recording_is_unwound_here_in_every_format() {
-    let with = |flags: &[&str]| probeaddr(&[&["--unwind", RECORDED, "--sysroot", "fixtures/built"], flags].concat()).ok();
-    assert_eq!(chains(&with(&["--format=json"])), ["leaf middle_inlined middle outer main _start complete"; 3]);
-    assert_eq!(chains(&with(&["--format=json", "--no-inlines", "--order=caller"]))[0], "_start main outer middle leaf complete");
-    assert_eq!(with(&["--format=folded"]).says(&["3 samples, 3 complete"]).stdout, "chain-ppc64le;_start;main;outer;middle;middle_inlined;leaf 3\n");
+    let with = |flags: &[&str]| {
+        probeaddr(&[&["--unwind", RECORDED, "--sysroot", "fixtures/built"], flags].concat()).ok()
+    };
+    assert_eq!(
+        chains(&with(&["--format=json"])),
+        ["leaf middle_inlined middle outer main _start complete"; 3]
+    );
+    assert_eq!(
+        chains(&with(&["--format=json", "--no-inlines", "--order=caller"]))[0],
+        "_start main outer middle leaf complete"
+    );
+    assert_eq!(
+        with(&["--format=folded"]).says(&["3 samples, 3 complete"]).stdout,
+        "chain-ppc64le;_start;main;outer;middle;middle_inlined;leaf 3\n"
+    );
     let leaf = oracle::symbol("fixtures/built/chain-ppc64le", "leaf").address + 8;
     assert_eq!(with(&[]).lines()[1], format!("\t{leaf:16x} leaf+0x8 (/chain-ppc64le)"));
     assert!(with(&["--format=svg"]).stdout.contains("<title>middle_inlined (3 samples"));
@@ -67,7 +93,14 @@ fn a_truncated_recording_gives_what_it_holds() {
     let word = |at: usize| u64::from_le_bytes(whole[at..at + 8].try_into().unwrap()) as usize;
     let mut growing = whole[..word(40) + word(48) - 400].to_vec();
     for _ in 0..2 {
-        let result = probeaddr(&["--unwind", &scratch.write("cut", &growing), "--sysroot=fixtures/built", "--format=json"]).ok().says(&["truncated"]);
+        let result = probeaddr(&[
+            "--unwind",
+            &scratch.write("cut", &growing),
+            "--sysroot=fixtures/built",
+            "--format=json",
+        ])
+        .ok()
+        .says(&["truncated"]);
         assert_eq!(chains(&result), ["leaf middle_inlined middle outer main _start complete"; 2]);
         growing[48..56].fill(0);
     }
@@ -82,7 +115,12 @@ fn what_cannot_be_unwound_says_why() {
     damaged.sample(1, 1, BASE, &[99]);
     damaged.chain_sample(1, 2, &[at(X86, "leaf")]);
     damaged.0.extend([9, 0, 0, 0, 0, 0, 0, 0]);
-    assert_eq!(chains(&unwind(&damaged, &["--format=json"]).ok().says(&["1 damaged record", "damaged record at byte"])), ["leaf complete"]);
+    assert_eq!(
+        chains(
+            &unwind(&damaged, &["--format=json"]).ok().says(&["1 damaged record", "damaged record at byte"])
+        ),
+        ["leaf complete"]
+    );
 }
 
 #[test]
@@ -94,7 +132,10 @@ fn a_hardware_call_stack_gets_inlined_frames_too() {
     let calls = [2, 0, around(X86, "work", "<leaf>").0, at(X86, "leaf"), 0, call, at(X86, "work"), 0];
     recording.sample(1, 1, in_twice, &[&counts[..], &chain, &raw, &calls].concat());
     assert_eq!(chains(&unwind(&recording, &["--format=json"])), ["twice main work main complete"]);
-    assert_eq!(chains(&unwind(&recording, &["--format=json", "--order=caller"])), ["main work main twice complete"]);
+    assert_eq!(
+        chains(&unwind(&recording, &["--format=json", "--order=caller"])),
+        ["main work main twice complete"]
+    );
 }
 
 #[test]
@@ -102,7 +143,9 @@ fn mappings_are_followed_through_time() {
     let leaf = at(X86, "leaf");
     let mut recording = of("x86_64", CALLCHAIN, X86);
     // One processor's buffer is written out before another's, which holds what happened earlier.
-    [(2, 20), (2, 40), (1, 40), (1, 60)].into_iter().for_each(|(pid, time)| recording.chain_sample(pid, time, &[leaf]));
+    [(2, 20), (2, 40), (1, 40), (1, 60)]
+        .into_iter()
+        .for_each(|(pid, time)| recording.chain_sample(pid, time, &[leaf]));
     recording.chain_sample(1, 61, &[at(X86, "work")]);
     recording.end_round();
     recording.fork(2, 10, 1);
@@ -110,8 +153,17 @@ fn mappings_are_followed_through_time() {
     recording.map(1, 50, leaf, 4, 0, "/over/leaf");
     recording.end_round();
     let result = unwind(&recording, &["--format=json"]);
-    let describe = |sample: &Value| format!("{} {}", sample["comm"].as_str().unwrap(), sample["frames"][0]["symbol"].as_str().or(sample["frames"][0]["dso"].as_str()).unwrap_or("-"));
-    assert_eq!(result.json().iter().map(describe).collect::<Vec<_>>(), ["app leaf", "other -", "app leaf", "app /over/leaf", "app work"]);
+    let describe = |sample: &Value| {
+        format!(
+            "{} {}",
+            sample["comm"].as_str().unwrap(),
+            sample["frames"][0]["symbol"].as_str().or(sample["frames"][0]["dso"].as_str()).unwrap_or("-")
+        )
+    };
+    assert_eq!(
+        result.json().iter().map(describe).collect::<Vec<_>>(),
+        ["app leaf", "other -", "app leaf", "app /over/leaf", "app work"]
+    );
     assert_eq!(unwind(&recording, &["--format=json", "--pid=2"]).json().len(), 2);
 }
 
@@ -121,7 +173,10 @@ fn the_link_register_is_kept_only_where_it_is_the_caller() {
     let mut recording = of("ppc64le", CALLCHAIN, PPC);
     recording.chain_sample(1, 1, &[at(PPC, "leaf"), from_work, from_main, 0]);
     recording.chain_sample(1, 2, &[from_work + 4, from_work, from_main, 0]);
-    assert_eq!(chains(&unwind(&recording, &["--format=json"])), ["leaf work main complete", "work main complete"]);
+    assert_eq!(
+        chains(&unwind(&recording, &["--format=json"])),
+        ["leaf work main complete", "work main complete"]
+    );
 }
 
 #[test]
@@ -129,8 +184,16 @@ fn a_short_copy_of_the_stack_adds_no_bogus_frame() {
     const IP: usize = 8;
     const SP: usize = 7;
     let mut recording = of("x86_64", REGISTERS_AND_STACK, X86);
-    recording.stack_sample(1, 1, &[(IP, at(X86, "leaf")), (SP, 0x7000)], &[around(X86, "work", "<leaf>").1, 0]);
-    assert_eq!(chains(&unwind(&recording, &["--format=json"]).says(&["dwarf,65528"])), ["leaf work stack-exhausted"]);
+    recording.stack_sample(
+        1,
+        1,
+        &[(IP, at(X86, "leaf")), (SP, 0x7000)],
+        &[around(X86, "work", "<leaf>").1, 0],
+    );
+    assert_eq!(
+        chains(&unwind(&recording, &["--format=json"]).says(&["dwarf,65528"])),
+        ["leaf work stack-exhausted"]
+    );
 }
 
 #[test]
@@ -140,7 +203,10 @@ fn generated_code_is_named_from_its_map_file() {
     let mut recording = Recording::new("x86_64", CALLCHAIN);
     recording.map(1, 0, 0x7000, 0x1000, 0x7000, "//anon");
     recording.chain_sample(1, 1, &[0x7018]);
-    assert_eq!(unwind(&recording, &["--sysroot", &scratch.root(), "--format=folded"]).stdout, ":1;Lcom/Shop:::add item 1\n");
+    assert_eq!(
+        unwind(&recording, &["--sysroot", &scratch.root(), "--format=folded"]).stdout,
+        ":1;Lcom/Shop:::add item 1\n"
+    );
 }
 
 #[test]
@@ -148,7 +214,14 @@ fn text_from_a_recording_stays_text() {
     let scratch = Scratch::new();
     let mut recording = Recording::new("x86_64", CALLCHAIN);
     recording.exec(1, 0, "a\n;<b>\x1b]0 9");
-    recording.map(1, 0, BASE, 0x10000, 0, &scratch.write("x\n\"y", renamed(X86, b"complain", b"<s>;\n\x1b\"&")));
+    recording.map(
+        1,
+        0,
+        BASE,
+        0x10000,
+        0,
+        &scratch.write("x\n\"y", renamed(X86, b"complain", b"<s>;\n\x1b\"&")),
+    );
     recording.chain_sample(1, 1, &[at(X86, "complain")]);
     for (format, lines) in [("script", 3), ("folded", 1), ("json", 1)] {
         let output = unwind(&recording, &["--format", format]).ok();
@@ -156,7 +229,12 @@ fn text_from_a_recording_stays_text() {
     }
     assert_eq!(unwind(&recording, &["--format=folded"]).stdout.matches(';').count(), 1);
     let picture = unwind(&recording, &["--format=svg"]).ok().stdout;
-    assert!(picture.contains("&lt;s&gt;") && !picture.contains("<s>") && !picture.contains("<b>") && !picture.contains('\x1b'));
+    assert!(
+        picture.contains("&lt;s&gt;")
+            && !picture.contains("<s>")
+            && !picture.contains("<b>")
+            && !picture.contains('\x1b')
+    );
 }
 
 #[test]
@@ -170,7 +248,16 @@ fn thousands_of_files_need_few_descriptors_and_any_number_of_cores_agrees() {
         recording.chain_sample(1, index, &[start + leaf]);
     }
     let data = scratch.write("perf.data", recording.0);
-    let with_threads = |threads| run_with_input(Command::new("sh").args(["-c", r#"ulimit -n 64; exec "$0" --unwind "$1""#, PROBEADDR, &data]).env("RAYON_NUM_THREADS", threads), b"").ok().stdout;
+    let with_threads = |threads| {
+        run_with_input(
+            Command::new("sh")
+                .args(["-c", r#"ulimit -n 64; exec "$0" --unwind "$1""#, PROBEADDR, &data])
+                .env("RAYON_NUM_THREADS", threads),
+            b"",
+        )
+        .ok()
+        .stdout
+    };
     let alone = with_threads("1");
     assert!(alone.matches(" leaf+0x0 ").count() == 5000 && alone == with_threads("7"));
 }

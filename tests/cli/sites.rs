@@ -8,10 +8,17 @@ fn boundaries_agree_with_objdump_at_every_byte() {
     for file in [PPC, X86, I386] {
         let starts: Vec<_> = listing(file).iter().map(|each| each.address).collect();
         let functions = oracle::unique_functions(file);
-        let specs: Vec<_> = functions.iter().flat_map(|function| (0..function.size).map(|at| format!("{}+{at}", function.name))).collect();
+        let specs: Vec<_> = functions
+            .iter()
+            .flat_map(|function| (0..function.size).map(|at| format!("{}+{at}", function.name)))
+            .collect();
         assert!(specs.len() > 300);
         for site in records(file, &[], &specs) {
-            assert_eq!(codes(&site).contains(&"mid-instruction"), !starts.contains(&address(&site)), "{site}");
+            assert_eq!(
+                codes(&site).contains(&"mid-instruction"),
+                !starts.contains(&address(&site)),
+                "{site}"
+            );
         }
     }
 }
@@ -19,24 +26,39 @@ fn boundaries_agree_with_objdump_at_every_byte() {
 #[test]
 fn a_refusal_shows_the_code_and_the_nearest_good_offsets() {
     let all = listing(X86);
-    let pair = all.windows(2).find(|pair| pair[0].function == "work" && pair[1].offset > pair[0].offset + 1).unwrap();
+    let pair = all
+        .windows(2)
+        .find(|pair| pair[0].function == "work" && pair[1].offset > pair[0].offset + 1)
+        .unwrap();
     let offer = format!("nearest good offsets are work+{:#x} and work+{:#x}", pair[0].offset, pair[1].offset);
-    probeaddr(&[&format!("work+{}", pair[0].offset + 1), X86]).fails(1, &["[mid-instruction]", &offer, "movq %rdi, %rbp"]);
+    probeaddr(&[&format!("work+{}", pair[0].offset + 1), X86])
+        .fails(1, &["[mid-instruction]", &offer, "movq %rdi, %rbp"]);
 }
 
 #[test]
 fn an_atomic_sequence_is_refused_from_end_to_end() {
     let count: Vec<_> = listing(PPC).into_iter().filter(|each| each.function == "count").collect();
-    let [first, last] = ["ldarx", "stdcx."].map(|name| count.iter().find(|each| each.text.starts_with(name)).unwrap().offset);
+    let [first, last] =
+        ["ldarx", "stdcx."].map(|name| count.iter().find(|each| each.text.starts_with(name)).unwrap().offset);
     for offset in (first - 4..=last + 4).step_by(4) {
-        assert_eq!(codes(&record(PPC, &[], &format!("count+{offset}"))).contains(&"atomic-sequence"), (first..=last).contains(&offset));
+        assert_eq!(
+            codes(&record(PPC, &[], &format!("count+{offset}"))).contains(&"atomic-sequence"),
+            (first..=last).contains(&offset)
+        );
     }
 }
 
 #[test]
 fn what_is_not_code_or_cannot_be_stepped_is_refused() {
     let find = |file, function: &str, text: &str| {
-        format!("{:#x}", listing(file).iter().find(|each| each.function.contains(function) && each.text.contains(text)).unwrap().address)
+        format!(
+            "{:#x}",
+            listing(file)
+                .iter()
+                .find(|each| each.function.contains(function) && each.text.contains(text))
+                .unwrap()
+                .address
+        )
     };
     for (file, spec, code) in [
         (PPC, find(PPC, "work", ".long 0x0"), "not-code"),
@@ -64,7 +86,11 @@ fn what_is_not_code_or_cannot_be_stepped_is_refused() {
 #[test]
 fn unchecked_turns_a_refusal_into_a_warning() {
     let site = record(PPC, &["--unchecked"], "work+10");
-    assert!(site["ok"] == true && site["findings"][0]["severity"] == "warning" && codes(&site) == ["mid-instruction"]);
+    assert!(
+        site["ok"] == true
+            && site["findings"][0]["severity"] == "warning"
+            && codes(&site) == ["mid-instruction"]
+    );
     probeaddr(&["--unchecked", "no_such_function", PPC]).fails(1, &["[not-found]"]);
 }
 
@@ -73,7 +99,12 @@ fn clones_are_entries_and_pieces_are_not() {
     for spec in ["weigh", "weigh%return", "weigh.isra.0"] {
         assert_eq!(record(X86, &[], spec)["symbol"], "weigh.isra.0");
     }
-    let symbols = |spec| records(X86, &["--no-inlines"], &[spec]).iter().map(|site| site["symbol"].to_string()).collect::<Vec<_>>();
+    let symbols = |spec| {
+        records(X86, &["--no-inlines"], &[spec])
+            .iter()
+            .map(|site| site["symbol"].to_string())
+            .collect::<Vec<_>>()
+    };
     assert_eq!(symbols("wo*"), [r#""work""#]);
     assert_eq!(symbols("*.cold"), [r#""work.cold""#]);
 }
@@ -82,19 +113,31 @@ fn clones_are_entries_and_pieces_are_not() {
 fn a_name_finds_its_inlined_copies() {
     for file in [PPC, X86] {
         let sites = records(file, &[], &["twice"]);
-        let labels: Vec<_> = sites.iter().map(|site| (site["symbol"].as_str().unwrap(), site["inlined"] == true, site["entry"].is_null())).collect();
+        let labels: Vec<_> = sites
+            .iter()
+            .map(|site| (site["symbol"].as_str().unwrap(), site["inlined"] == true, site["entry"].is_null()))
+            .collect();
         assert_eq!(labels, [("twice", false, false), ("main", true, true)]);
         assert_eq!(record(file, &["--no-inlines"], "twice")["symbol"], "twice");
         probeaddr(&["twice%return", file]).ok().says(&["cannot see 1 inlined copy"]);
-        assert!(probeaddr(&["--explain", "twice", file]).ok().stdout.contains("inlined into main at sample.c:41"));
+        assert!(
+            probeaddr(&["--explain", "twice", file]).ok().stdout.contains("inlined into main at sample.c:41")
+        );
     }
 }
 
 #[test]
 fn exits_are_the_returns_and_the_tail_calls() {
     for (file, function, mnemonic) in [(X86, "work", "ret"), (X86, "complain", "jmp"), (PPC, "work", "blr")] {
-        let expected: Vec<_> = listing(file).iter().filter(|each| each.function == function && each.text.starts_with(mnemonic)).map(|each| each.address).collect();
-        assert_eq!(records(file, &[], &[format!("{function}%exit")]).iter().map(address).collect::<Vec<_>>(), expected);
+        let expected: Vec<_> = listing(file)
+            .iter()
+            .filter(|each| each.function == function && each.text.starts_with(mnemonic))
+            .map(|each| each.address)
+            .collect();
+        assert_eq!(
+            records(file, &[], &[format!("{function}%exit")]).iter().map(address).collect::<Vec<_>>(),
+            expected
+        );
     }
     assert_eq!(codes(&record(PPC, &[], "count%exit")), ["conditional-exit"]);
 }
@@ -104,11 +147,22 @@ fn lines_are_found_by_number_and_by_pattern() {
     let source = std::fs::read_to_string("fixtures/sample.c").unwrap();
     let line_of = |text| source.lines().position(|line| line.contains(text)).unwrap() + 1;
     let (line, declared) = (line_of("total += leaf(n, 0)"), line_of("long work("));
-    let sites = [format!("sample.c:{line}"), format!("work:{}", line - declared), "work;total+=leaf*".into(), "sample.c;*leaf(n,0)*".into()];
+    let sites = [
+        format!("sample.c:{line}"),
+        format!("work:{}", line - declared),
+        "work;total+=leaf*".into(),
+        "sample.c;*leaf(n,0)*".into(),
+    ];
     let sites = sites.map(|spec| record(PPC, &["--source", "fixtures"], &spec));
-    assert!(sites.iter().all(|site| address(site) == address(&sites[0]) && site["source"] == format!("sample.c:{line}")), "{sites:?}");
+    assert!(
+        sites
+            .iter()
+            .all(|site| address(site) == address(&sites[0]) && site["source"] == format!("sample.c:{line}")),
+        "{sites:?}"
+    );
     assert!(sites[1]["definition"].as_str().unwrap().contains(&format!("/work_L{} ", line - declared)));
-    probeaddr(&[&format!("sample.c:{}", declared - 2), PPC]).fails(1, &["has no code", &format!("sample.c:{}", declared + 1)]);
+    probeaddr(&[&format!("sample.c:{}", declared - 2), PPC])
+        .fails(1, &["has no code", &format!("sample.c:{}", declared + 1)]);
     probeaddr(&["work;*leaf*", PPC]).fails(1, &["--source"]);
     probeaddr(&["other.c:3", PPC]).fails(1, &["[not-found]"]);
 
@@ -119,9 +173,14 @@ fn lines_are_found_by_number_and_by_pattern() {
 
 #[test]
 fn variables_are_typed_and_refusals_tell_a_typo_from_a_lost_value() {
-    let fields = |file, spec| record(file, &[], spec)["definition"].as_str().unwrap().splitn(3, ' ').nth(2).unwrap().to_owned();
+    let fields = |file, spec| {
+        record(file, &[], spec)["definition"].as_str().unwrap().splitn(3, ' ').nth(2).unwrap().to_owned()
+    };
     assert_eq!(fields(PPC, "work $params"), "job=%gpr3:x64 n=%gpr4:s64");
-    assert_eq!(fields(X86, "work id=job->id:x job->tag $caller"), "id=+0(%di):x32 tag=+5(%di):string caller=+0(%sp):x64");
+    assert_eq!(
+        fields(X86, "work id=job->id:x job->tag $caller"),
+        "id=+0(%di):x32 tag=+5(%di):string caller=+0(%sp):x64"
+    );
     assert_eq!(fields(I386, "work $params"), "job=+4(%sp):x32 n=+8(%sp):s32");
     assert_eq!(fields(X86, "leaf%return $retval"), "$retval:s32");
     probeaddr(&["work jbo", X86]).fails(1, &["did you mean job?", "[variable]"]);

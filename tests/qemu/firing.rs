@@ -17,21 +17,35 @@ fn kernel_probes_fire(kernel: Kernel) {
     // The client reads 4321 bytes 100 times.
     let specs = ["vfs_read count", "vfs_read%return size=$retval", "vfs_read%exit", "first=vfs_read+0"];
     let trace = guest.traced(&definitions(&vmlinux, &[], &specs), &client);
-    let by_client = |event: &str| trace.hits.iter().filter(|hit| hit.comm == "client" && hit.event == event).count();
-    assert_eq!((trace.count("vfs_read", "count=4321"), trace.count("vfs_read__return", "size=4321")), (100, 100));
-    assert_eq!((by_client("vfs_read__return"), by_client("vfs_read__exit")), (by_client("vfs_read"), by_client("vfs_read")));
+    let by_client =
+        |event: &str| trace.hits.iter().filter(|hit| hit.comm == "client" && hit.event == event).count();
+    assert_eq!(
+        (trace.count("vfs_read", "count=4321"), trace.count("vfs_read__return", "size=4321")),
+        (100, 100)
+    );
+    assert_eq!(
+        (by_client("vfs_read__return"), by_client("vfs_read__exit")),
+        (by_client("vfs_read"), by_client("vfs_read"))
+    );
     assert_eq!(by_client("first"), if kernel.arch == Arch::Ppc64le { 0 } else { by_client("vfs_read") });
 
     // Each copy of a shared name, each kind of entry, and an offset, land where --explain says.
-    let slide = hex(guest.sh("grep ' _text$' /proc/kallsyms").stdout.split(' ').next().unwrap()).wrapping_sub(oracle::symbol(&vmlinux, "_text").address);
+    let slide = hex(guest.sh("grep ' _text$' /proc/kallsyms").stdout.split(' ').next().unwrap())
+        .wrapping_sub(oracle::symbol(&vmlinux, "_text").address);
     assert!(kernel.arch == Arch::Ppc64le || slide != 0, "KASLR is off");
     let specs = ["type_show", "vfs_write", "vfs_write%return", "ksys_read+0", "vfs_write:1"];
     let explained = probeaddr(&[&["--explain", "--no-inlines"], &specs[..], &[&vmlinux]].concat()).ok();
     let predicted = explained.stdout.lines().filter(|line| line.contains("the kernel puts the probe here"));
-    let mut predicted: Vec<_> = predicted.map(|line| hex(line.split_whitespace().next().unwrap()).wrapping_add(slide)).collect();
+    let mut predicted: Vec<_> =
+        predicted.map(|line| hex(line.split_whitespace().next().unwrap()).wrapping_add(slide)).collect();
     let read_types = "cat /sys/class/net/lo/type /sys/bus/event_source/devices/software/type";
     let trace = guest.traced(&definitions(&vmlinux, &["--no-inlines"], &specs), read_types);
-    let mut actual: Vec<_> = trace.kprobes.lines().map(|line| hex(line.split(' ').next().unwrap())).collect();
+    let mut actual: Vec<_> = trace
+        .kprobes
+        .lines()
+        .filter(|line| !line.contains("trampoline"))
+        .map(|line| hex(line.split(' ').next().unwrap()))
+        .collect();
     predicted.sort();
     actual.sort();
     assert_eq!(actual, predicted, "{}", trace.kprobes);
@@ -42,14 +56,20 @@ fn kernel_probes_fire(kernel: Kernel) {
     let mut lines = definitions(&shipped, &["--entry=local"], &["dummy_setup", "dummy_setup%return"]);
     lines.extend(definitions(&vmlinux, &[], &["named=dummy:dummy_dev_init dev->name"]));
     let trace = guest.traced(&lines, "for n in 1 2 3; do ip link add fake$n type dummy; done");
-    assert_eq!((trace.count("dummy_setup", ""), trace.count("dummy_setup__return", "")), (3, 3), "{:?}", trace.run);
+    assert_eq!(
+        (trace.count("dummy_setup", ""), trace.count("dummy_setup__return", "")),
+        (3, 3),
+        "{:?}",
+        trace.run
+    );
     assert_eq!(trace.of("named"), [r#"name="fake1""#, r#"name="fake2""#, r#"name="fake3""#]);
 }
 
 matrix!(user_probes_fire);
 fn user_probes_fire(kernel: Kernel) {
     let (scratch, arch) = (Scratch::new(), kernel.arch);
-    let samples = [("pie", "-pie"), ("fixed", "-no-pie"), ("static", "-static")].map(|(name, flag)| arch.gcc(&scratch, "sample.c", name, &[flag]));
+    let samples = [("pie", "-pie"), ("fixed", "-no-pie"), ("static", "-static")]
+        .map(|(name, flag)| arch.gcc(&scratch, "sample.c", name, &[flag]));
     let (library, client) = arch.library_and_client(&scratch);
     let gopher = arch.go(&scratch, "gopher", &["-ldflags=-s -w"]);
     let mut files = Initramfs::new(arch);
@@ -59,18 +79,44 @@ fn user_probes_fire(kernel: Kernel) {
     // `work` is called 100 times directly and 7 times through a pointer.
     let at_global_entry = if arch == Arch::Ppc64le { 7 } else { 107 };
     for sample in &samples {
-        let mut lines = definitions(sample, &[], &["work", "work+0", "work%return", "leaf", "twice", "weigh"]);
+        let mut lines =
+            definitions(sample, &[], &["work", "work+0", "work%return", "leaf", "twice", "weigh"]);
         lines.extend(definitions(sample, &["--entry=local"], &["moved=work%return"]));
-        let expected = [("work", 107), ("work_0x0", at_global_entry), ("work__return", at_global_entry), ("moved", 107), ("leaf", 108), ("twice", 1), ("weigh", 1)];
+        let expected = [
+            ("work", 107),
+            ("work_0x0", at_global_entry),
+            ("work__return", at_global_entry),
+            ("moved", 107),
+            ("leaf", 108),
+            ("twice", 1),
+            ("weigh", 1),
+        ];
         assert_eq!(guest.traced(&lines, sample).counts(), expected.into(), "{sample}");
-        assert_eq!(codes(&record(sample, &[], "work%return")).contains(&"misses-local-calls"), arch == Arch::Ppc64le);
+        assert_eq!(
+            codes(&record(sample, &[], "work%return")).contains(&"misses-local-calls"),
+            arch == Arch::Ppc64le
+        );
     }
 
-    let specs = ["library_work", "library_work%return", "chosen", "versioned", "old=versioned@V1", "library_loop library_total"];
+    let specs = [
+        "library_work",
+        "library_work%return",
+        "chosen",
+        "versioned",
+        "old=versioned@V1",
+        "library_loop library_total",
+    ];
     let mut lines = definitions(&library, &["--entry=local", "--no-inlines"], &specs);
     lines.extend(definitions(&library, &[], &["%sdt_demo:tick arg1 arg2:string arg3"]));
     let trace = guest.traced(&lines, &client);
-    let expected = [("library_work", 108), ("library_work__return", 108), ("chosen", 11), ("versioned", 11), ("library_loop", 1), ("tick", 2)];
+    let expected = [
+        ("library_work", 108),
+        ("library_work__return", 108),
+        ("chosen", 11),
+        ("versioned", 11),
+        ("library_loop", 1),
+        ("tick", 2),
+    ];
     assert_eq!(trace.counts(), expected.into());
     assert_eq!(trace.of("library_loop"), ["library_total=1000"]);
     assert_eq!(trace.of("tick"), [r#"arg1=42 arg2="tock" arg3=7"#, r#"arg1=-42 arg2="tock" arg3=8"#]);
@@ -78,13 +124,18 @@ fn user_probes_fire(kernel: Kernel) {
     // Debian's C library, with its debug package. The guest has it without the host's prefix.
     let root = arch.userland();
     let in_guest = |lines: Vec<String>| lines.iter().map(|line| line.replace(&root, "")).collect::<Vec<_>>();
-    let lines = in_guest(definitions("libc", &["--sysroot", &root, "--no-inlines"], &["malloc bytes", "strlen"]));
+    let lines =
+        in_guest(definitions("libc", &["--sysroot", &root, "--no-inlines"], &["malloc bytes", "strlen"]));
     let trace = guest.traced(&lines, &client);
     assert_eq!(trace.count("malloc", "bytes=12345"), 13);
     assert!(trace.count("strlen", "") >= 13, "{:?}", trace.counts());
 
-    let trace = guest.traced(&definitions(&gopher, &[], &["main.work", "add=main.(*Counter).Add%exit"]), &gopher);
-    assert_eq!((trace.counts(), trace.run.stdout.as_str()), ([("main_work", 12), ("add", 12)].into(), "132\n"));
+    let trace =
+        guest.traced(&definitions(&gopher, &[], &["main.work", "add=main.(*Counter).Add%exit"]), &gopher);
+    assert_eq!(
+        (trace.counts(), trace.run.stdout.as_str()),
+        ([("main_work", 12), ("add", 12)].into(), "132\n")
+    );
 }
 
 matrix!(cpp_and_rust_probes_fire: ppc64le_6_12 PPC64LE_6_12, x86_64_6_12 X86_64_6_12);
@@ -96,13 +147,23 @@ fn cpp_and_rust_probes_fire(kernel: Kernel) {
     files.add_probeaddr();
     let mut guest = Guest::boot(kernel, files);
 
-    let specs = ["add=shop::Cart::add", "one=shop::Cart::add(int) count this->id", "twice=shop::twice", "hidden", "peek=shop::Cart::peek"];
+    let specs = [
+        "add=shop::Cart::add",
+        "one=shop::Cart::add(int) count this->id",
+        "twice=shop::twice",
+        "hidden",
+        "peek=shop::Cart::peek",
+    ];
     let trace = guest.traced(&definitions(&program, &[], &specs), &program);
     assert_eq!(trace.counts(), [("add", 2), ("one", 1), ("twice", 2), ("hidden", 1), ("peek", 1)].into());
     assert_eq!(trace.of("one"), ["count=2 id=7"]);
 
     let size = if arch == Arch::Ppc64le { "%gpr3" } else { "%di" };
-    let hits = guest.sh(&format!("probeaddr --trace 'operator new(unsigned long) size={size}:u64' libstdc++ -- {program}")).ok();
+    let hits = guest
+        .sh(&format!(
+            "probeaddr --trace 'operator new(unsigned long) size={size}:u64' libstdc++ -- {program}"
+        ))
+        .ok();
     assert_eq!(hits.stdout.matches("size=54321").count(), 9, "{hits:?}");
     let hits = guest.sh("probeaddr --trace --no-inlines probeaddr::plan::functions::list_functions /bin/probeaddr -- probeaddr -F main /bin/probeaddr").ok();
     assert_eq!(hits.stdout.matches("probeaddr_plan_functions_list_functions:").count(), 1, "{hits:?}");
@@ -117,7 +178,12 @@ fn a_symbol_list_gives_lines_that_fire(kernel: Kernel) {
     for list in [&kallsyms, &map] {
         let lines = definitions(list, &[], &["vfs_read", "vfs_read%return", "type_show"]);
         let trace = guest.traced(&lines, "dd if=/dev/zero of=/dev/null count=50; cat /sys/class/net/lo/type");
-        let by_dd = |event: &str| trace.hits.iter().filter(|hit| hit.comm == "dd" && hit.event == event).count();
-        assert_eq!((by_dd("vfs_read"), by_dd("vfs_read__return"), trace.count("type_show", "")), (50, 50, 1), "{list}");
+        let by_dd =
+            |event: &str| trace.hits.iter().filter(|hit| hit.comm == "dd" && hit.event == event).count();
+        assert_eq!(
+            (by_dd("vfs_read"), by_dd("vfs_read__return"), trace.count("type_show", "")),
+            (50, 50, 1),
+            "{list}"
+        );
     }
 }

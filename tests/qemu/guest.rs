@@ -34,16 +34,32 @@ impl Guest {
             Arch::I386 => ("qemu-system-i386", "pc", "max", "ttyS0"),
         };
         let mut qemu = Command::new(program)
-            .args(["-M", machine, "-cpu", cpu, "-kernel", &kernel.boot_image(), "-initrd", &scratch.write("initramfs", files.finish())])
+            .args([
+                "-M",
+                machine,
+                "-cpu",
+                cpu,
+                "-kernel",
+                &kernel.boot_image(),
+                "-initrd",
+                &scratch.write("initramfs", files.finish()),
+            ])
             .args(["-append", &format!("console={console} quiet panic=-1 no_timer_check cryptomgr.notests")])
-            .args("-accel tcg -m 2G -vga none -nic none -display none -monitor none -serial stdio -no-reboot".split(' '))
+            .args(
+                "-accel tcg -m 2G -vga none -nic none -display none -monitor none -serial stdio -no-reboot"
+                    .split(' '),
+            )
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
             .unwrap_or_else(|error| panic!("cannot run {program}: {error}; tests/run installs it"));
         let (sender, console) = channel();
         let lines = BufReader::new(qemu.stdout.take().unwrap()).split(b'\n').map_while(Result::ok);
-        std::thread::spawn(move || lines.map(|line| String::from_utf8_lossy(&line).trim_end().to_owned()).try_for_each(|line| sender.send(line)));
+        std::thread::spawn(move || {
+            lines
+                .map(|line| String::from_utf8_lossy(&line).trim_end().to_owned())
+                .try_for_each(|line| sender.send(line))
+        });
         let mut guest = Self { qemu, console, log: Vec::new(), _initramfs: scratch };
         while !guest.line().ends_with("@@ready") {}
         guest
@@ -51,15 +67,21 @@ impl Guest {
 
     fn line(&mut self) -> String {
         let line = self.console.recv_timeout(PATIENCE).unwrap_or_else(|why| {
-            panic!("the guest hung or died ({why}); its console:\n{}", self.log[self.log.len().saturating_sub(200)..].join("\n"))
+            panic!(
+                "the guest hung or died ({why}); its console:\n{}",
+                self.log[self.log.len().saturating_sub(200)..].join("\n")
+            )
         });
         self.log.push(line.clone());
         line
     }
 
     fn block(&mut self) -> Vec<u8> {
-        let encoded: String = std::iter::repeat_with(|| self.line()).take_while(|line| line != "@@").collect();
-        let packed = BASE64_STANDARD.decode(&encoded).unwrap_or_else(|_| panic!("the console was disturbed: {encoded}"));
+        let encoded: String =
+            std::iter::repeat_with(|| self.line()).take_while(|line| line != "@@").collect();
+        let packed = BASE64_STANDARD
+            .decode(&encoded)
+            .unwrap_or_else(|_| panic!("the console was disturbed: {encoded}"));
         let mut bytes = Vec::new();
         flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut bytes).unwrap();
         bytes
@@ -68,14 +90,19 @@ impl Guest {
     fn exchange(&mut self, script: &str) -> (i32, Vec<u8>, Vec<u8>) {
         self.log.push(format!("$ {script}"));
         writeln!(self.qemu.stdin.as_mut().unwrap(), "{}", BASE64_STANDARD.encode(script)).unwrap();
-        let status = std::iter::repeat_with(|| self.line()).find_map(|line| line.split_once("@@status ")?.1.parse().ok());
+        let status = std::iter::repeat_with(|| self.line())
+            .find_map(|line| line.split_once("@@status ")?.1.parse().ok());
         (status.unwrap(), self.block(), self.block())
     }
 
     /// Runs a script. `$T` is tracefs.
     pub fn sh(&mut self, script: &str) -> Run {
         let (status, stdout, stderr) = self.exchange(script);
-        Run { status, stdout: String::from_utf8_lossy(&stdout).into(), stderr: String::from_utf8_lossy(&stderr).into() }
+        Run {
+            status,
+            stdout: String::from_utf8_lossy(&stdout).into(),
+            stderr: String::from_utf8_lossy(&stderr).into(),
+        }
     }
 
     pub fn read(&mut self, path: &str) -> Vec<u8> {
@@ -86,15 +113,26 @@ impl Guest {
     pub fn traced(&mut self, definitions: &[String], command: &str) -> Trace {
         let append = |line: &String| {
             let is_uprobe = line.split(' ').nth(1).unwrap().starts_with('/');
-            format!("echo '{line}' >>$T/{}probe_events || {{ cat $T/error_log >&2; exit 1; }}\n", if is_uprobe { 'u' } else { 'k' })
+            format!(
+                "echo '{line}' >>$T/{}probe_events || {{ cat $T/error_log >&2; exit 1; }}\n",
+                if is_uprobe { 'u' } else { 'k' }
+            )
         };
         for some in definitions.chunks(100) {
             self.sh(&some.iter().map(append).collect::<String>()).ok();
         }
-        let groups: std::collections::BTreeSet<_> = definitions.iter().map(|line| line[2..].split('/').next().unwrap()).collect();
-        let switch = |state: u8| groups.iter().map(|group| format!("echo {state} >$T/events/{group}/enable\n")).collect::<String>();
-        self.sh(&format!("set -e; echo 0 >$T/tracing_on; echo 8192 >$T/buffer_size_kb; echo >$T/trace\n{}", switch(1))).ok();
-        let run = self.sh(&format!("echo 1 >$T/tracing_on\n{command}\nstatus=$?; echo 0 >$T/tracing_on; exit $status"));
+        let groups: std::collections::BTreeSet<_> =
+            definitions.iter().map(|line| line[2..].split('/').next().unwrap()).collect();
+        let switch = |state: u8| {
+            groups.iter().map(|group| format!("echo {state} >$T/events/{group}/enable\n")).collect::<String>()
+        };
+        self.sh(&format!(
+            "set -e; echo 0 >$T/tracing_on; echo 8192 >$T/buffer_size_kb; echo >$T/trace\n{}",
+            switch(1)
+        ))
+        .ok();
+        let run = self
+            .sh(&format!("echo 1 >$T/tracing_on\n{command}\nstatus=$?; echo 0 >$T/tracing_on; exit $status"));
         let kprobes = self.sh("cat /sys/kernel/debug/kprobes/list").ok().stdout;
         // The head is enough where a probe is on every instruction.
         let text = self.sh("grep -v '^#' $T/trace | head -n 3000").stdout;
@@ -113,7 +151,9 @@ impl Drop for Guest {
 /// The definitions of specs that must all be accepted, made on the host.
 #[track_caller]
 pub fn definitions(file: &str, flags: &[&str], specs: &[impl AsRef<str>]) -> Vec<String> {
-    let definition = |record: &Value| record["definition"].as_str().unwrap_or_else(|| panic!("refused in {file}: {record}")).into();
+    let definition = |record: &Value| {
+        record["definition"].as_str().unwrap_or_else(|| panic!("refused in {file}: {record}")).into()
+    };
     records(file, flags, specs).iter().map(definition).collect()
 }
 
@@ -129,7 +169,11 @@ impl Hit {
     fn parse(line: &str) -> Option<Self> {
         let (head, rest) = line.split_once(": (")?;
         let comm = head.split(" [").next()?.rsplit_once('-')?.0.trim().into();
-        Some(Self { comm, event: head.rsplit(' ').next()?.into(), fields: rest.split_once(')')?.1.trim().into() })
+        Some(Self {
+            comm,
+            event: head.rsplit(' ').next()?.into(),
+            fields: rest.split_once(')')?.1.trim().into(),
+        })
     }
 }
 

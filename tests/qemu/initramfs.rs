@@ -51,7 +51,9 @@ impl Initramfs {
         for loader in ["/lib64/ld64.so.2", "/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux.so.2"] {
             this.userland(loader);
         }
-        this.libraries(|name| ["ld", "libc.", "libm.", "libgcc_s", "libstdc++"].iter().any(|start| name.starts_with(start)));
+        this.libraries(|name| {
+            ["ld", "libc.", "libm.", "libgcc_s", "libstdc++"].iter().any(|start| name.starts_with(start))
+        });
         this
     }
 
@@ -63,8 +65,23 @@ impl Initramfs {
             self.entry(&text(parent), DIRECTORY, b"");
         }
         let name = path.trim_start_matches('/');
-        let fields = [self.archive.len() as u32, mode, 0, 0, 1, 0, content.len() as u32, 0, 0, 0, 0, name.len() as u32 + 1, 0];
-        self.archive.extend(format!("070701{}{name}\0", fields.map(|field| format!("{field:08x}")).concat()).bytes());
+        let fields = [
+            self.archive.len() as u32,
+            mode,
+            0,
+            0,
+            1,
+            0,
+            content.len() as u32,
+            0,
+            0,
+            0,
+            0,
+            name.len() as u32 + 1,
+            0,
+        ];
+        self.archive
+            .extend(format!("070701{}{name}\0", fields.map(|field| format!("{field:08x}")).concat()).bytes());
         self.archive.resize(self.archive.len().next_multiple_of(4), 0);
         self.archive.extend(content);
         self.archive.resize(self.archive.len().next_multiple_of(4), 0);
@@ -111,8 +128,18 @@ impl Initramfs {
 
     pub fn add_probeaddr(&mut self) {
         static CROSS_BUILT: std::sync::OnceLock<String> = std::sync::OnceLock::new();
-        let cross_build = || crate::support::run(crate::support::in_checkout("tests/cross-build"), &[]).ok().stdout.trim().into();
-        let program = if self.arch == Arch::Ppc64le { CROSS_BUILT.get_or_init(cross_build) } else { crate::support::PROBEADDR };
+        let cross_build = || {
+            crate::support::run(crate::support::in_checkout("tests/cross-build"), &[])
+                .ok()
+                .stdout
+                .trim()
+                .into()
+        };
+        let program = if self.arch == Arch::Ppc64le {
+            CROSS_BUILT.get_or_init(cross_build)
+        } else {
+            crate::support::PROBEADDR
+        };
         self.copy(program, "/bin/probeaddr");
     }
 

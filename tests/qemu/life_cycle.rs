@@ -5,7 +5,8 @@ use crate::initramfs::Initramfs;
 use crate::support::toolchain::{Arch, Kernel, PPC64LE_6_1, PPC64LE_6_12, X86_64_6_1, X86_64_6_12};
 use crate::support::{Scratch, in_checkout};
 
-const STATE: &str = "cat $T/kprobe_events $T/uprobe_events; ls $T/instances; cat $T/events/theirs/vfs_read/enable";
+const STATE: &str =
+    "cat $T/kprobe_events $T/uprobe_events; ls $T/instances; cat $T/events/theirs/vfs_read/enable";
 
 /// A guest with the tool and `/sample`, in which someone else is tracing.
 fn busy_guest(kernel: Kernel, mut files: Initramfs) -> Guest {
@@ -19,40 +20,73 @@ fn busy_guest(kernel: Kernel, mut files: Initramfs) -> Guest {
 matrix!(adding_is_all_or_nothing, where the tool runs);
 fn adding_is_all_or_nothing(kernel: Kernel) {
     let mut files = Initramfs::new(kernel.arch);
-    let sibling = [PPC64LE_6_1, PPC64LE_6_12, X86_64_6_1, X86_64_6_12].into_iter().find(|other| other.arch == kernel.arch && *other != kernel).unwrap();
+    let sibling = [PPC64LE_6_1, PPC64LE_6_12, X86_64_6_1, X86_64_6_12]
+        .into_iter()
+        .find(|other| other.arch == kernel.arch && *other != kernel)
+        .unwrap();
     files.copy(&sibling.module("drivers/net/dummy"), "/other.ko");
     files.copy(&kernel.module("drivers/net/dummy"), "/dummy.ko");
-    files.copy(&in_checkout(if kernel.arch == Arch::Ppc64le { "fixtures/built/sample-x86_64" } else { "fixtures/built/sample-ppc64le" }), "/foreign");
+    files.copy(
+        &in_checkout(if kernel.arch == Arch::Ppc64le {
+            "fixtures/built/sample-x86_64"
+        } else {
+            "fixtures/built/sample-ppc64le"
+        }),
+        "/foreign",
+    );
     let mut guest = busy_guest(kernel, files);
     let before = guest.sh(STATE).stdout;
 
     // The kernel refuses the last line, after it has taken the first two.
-    guest.sh("probeaddr --add --live --unchecked a=vfs_read b=vfs_write z=start_kernel").fails(3, &["Failed to register probe event", "nothing was added"]);
+    guest
+        .sh("probeaddr --add --live --unchecked a=vfs_read b=vfs_write z=start_kernel")
+        .fails(3, &["Failed to register probe event", "nothing was added"]);
     guest.sh("probeaddr --add theirs:vfs_read=vfs_write").fails(3, &["exists with another definition"]);
     guest.sh("probeaddr --add sched:sched_switch=vfs_write").fails(3, &["is no probe"]);
-    guest.sh("probeaddr --add --live start_kernel kprobe_ftrace_handler").fails(1, &["[init-text]", "[blacklisted]"]);
+    guest
+        .sh("probeaddr --add --live start_kernel kprobe_ftrace_handler")
+        .fails(1, &["[init-text]", "[blacklisted]"]);
     guest.sh("probeaddr --add ftrace_ops_test").fails(1, &["[notrace]"]);
     guest.sh("probeaddr --add work /foreign").fails(1, &["[wrong-build]"]);
-    guest.sh("insmod /dummy.ko; probeaddr --add dummy_setup /other.ko").fails(1, &["build id", "[wrong-build]"]);
+    guest
+        .sh("insmod /dummy.ko; probeaddr --add dummy_setup /other.ko")
+        .fails(1, &["build id", "[wrong-build]"]);
     guest.sh("su nobody -c 'probeaddr --add work /sample'").fails(3, &["run as root"]);
     assert_eq!(guest.sh(STATE).stdout, before);
 
-    guest.sh("probeaddr --add --live vfs_read type_show vfs_read%return").ok().says(&["perf record -e probe:"]);
+    guest
+        .sh("probeaddr --add --live vfs_read type_show vfs_read%return")
+        .ok()
+        .says(&["perf record -e probe:"]);
     guest.sh("probeaddr --add dummy_setup /dummy.ko && probeaddr --add dummy_xmit && probeaddr --add 'work n' /sample").ok();
     let added = guest.sh(STATE).stdout;
-    guest.sh("probeaddr --add --live vfs_read%return type_show && probeaddr --add 'work n' /sample").ok().says(&["is there already"]);
+    guest
+        .sh("probeaddr --add --live vfs_read%return type_show && probeaddr --add 'work n' /sample")
+        .ok()
+        .says(&["is there already"]);
     assert_eq!(guest.sh(STATE).stdout, added);
     guest.sh("cp /sample '/tmp/a #b'; probeaddr work '/tmp/a #b'").fails(1, &["--add", "[unaddressable]"]);
     guest.sh("probeaddr --add odd:work=work '/tmp/a #b' && echo 1 >$T/events/odd/enable && echo 1 >$T/events/probe_sample/enable && /sample && '/tmp/a #b'").ok();
 
     let listed = guest.sh("probeaddr --list --format json").ok().json();
-    let of = |group: &'static str, event: &'static str| listed.iter().filter(move |probe| probe["group"] == group && probe["event"] == event);
+    let of = |group: &'static str, event: &'static str| {
+        listed.iter().filter(move |probe| probe["group"] == group && probe["event"] == event)
+    };
     let local = if kernel.arch == Arch::Ppc64le { "+0x8" } else { "" };
     let work = of("probe_sample", "work").next().unwrap();
-    assert_eq!((&work["location"], &work["enabled"], &work["hits"], &work["kind"]), (&format!("work{local}").into(), &true.into(), &107.into(), &"uprobe".into()));
+    assert_eq!(
+        (&work["location"], &work["enabled"], &work["hits"], &work["kind"]),
+        (&format!("work{local}").into(), &true.into(), &107.into(), &"uprobe".into())
+    );
     assert_eq!(of("odd", "work").next().unwrap()["hits"], 107);
-    assert!(of("probe", "type_show").count() > 5 && of("probe", "type_show").all(|probe| probe["location"] == format!("type_show{local}")), "{listed:#?}");
-    assert!(guest.sh("probeaddr --list").ok().lines().iter().any(|line| line.starts_with("theirs:vfs_read ")));
+    assert!(
+        of("probe", "type_show").count() > 5
+            && of("probe", "type_show").all(|probe| probe["location"] == format!("type_show{local}")),
+        "{listed:#?}"
+    );
+    assert!(
+        guest.sh("probeaddr --list").ok().lines().iter().any(|line| line.starts_with("theirs:vfs_read "))
+    );
     guest.sh("grep -q precious $T/trace").ok();
 
     guest.sh("probeaddr --del nothing").fails(1, &["no event matches"]);
@@ -61,7 +95,9 @@ fn adding_is_all_or_nothing(kernel: Kernel) {
 
     guest.sh("mount -t securityfs none /sys/kernel/security; echo confidentiality >/sys/kernel/security/lockdown").ok();
     guest.sh("probeaddr --add work /sample").fails(3, &["locked down"]);
-    guest.sh("umount $T; umount -l /sys/kernel/debug; probeaddr --add work /sample").fails(3, &["mount -t tracefs"]);
+    guest
+        .sh("umount $T; umount -l /sys/kernel/debug; probeaddr --add work /sample")
+        .fails(3, &["mount -t tracefs"]);
 }
 
 matrix!(tracing_leaves_nothing_behind, where the tool runs);
@@ -72,8 +108,14 @@ fn tracing_leaves_nothing_behind(kernel: Kernel) {
     // Another process runs the same program meanwhile, and is not followed.
     let script = "(while :; do /sample; usleep 200000; done) >/dev/null & probeaddr --trace 'work n job->tag' /sample -- sh -c '/sample >/dev/null; exit 7'; s=$?; kill $!; exit $s";
     let traced = guest.sh(script).says(&["107 hits, 0 lost"]);
-    let line = regex::Regex::new(r#"^sample-\d+ \[000\] \d+\.\d{6}: work: \(0x[0-9a-f]+\) n=5 tag="demo"$"#).unwrap();
-    assert!(traced.status == 7 && traced.lines().len() == 107 && traced.lines().iter().all(|each| line.is_match(each)), "{traced:?}");
+    let line = regex::Regex::new(r#"^sample-\d+ \[000\] \d+\.\d{6}: work: \(0x[0-9a-f]+\) n=5 tag="demo"$"#)
+        .unwrap();
+    assert!(
+        traced.status == 7
+            && traced.lines().len() == 107
+            && traced.lines().iter().all(|each| line.is_match(each)),
+        "{traced:?}"
+    );
 
     // There is no debug package here, so the argument comes from the running kernel's BTF.
     let traced = guest.sh("probeaddr --trace --format json 'vfs_read count file->f_flags' -- dd if=/dev/zero of=/dev/null bs=4321 count=9");
@@ -81,17 +123,32 @@ fn tracing_leaves_nothing_behind(kernel: Kernel) {
         traced.fails(1, &["[no-debug-info]"]);
     } else {
         let hits = traced.ok().json();
-        assert_eq!(hits.iter().filter(|hit| hit["comm"] == "dd" && hit["group"] == "probe" && hit["args"]["count"] == 4321).count(), 9, "{hits:?}");
+        assert_eq!(
+            hits.iter()
+                .filter(|hit| hit["comm"] == "dd" && hit["group"] == "probe" && hit["args"]["count"] == 4321)
+                .count(),
+            9,
+            "{hits:?}"
+        );
         assert!(hits.iter().all(|hit| hit["args"]["f_flags"].as_u64().unwrap() & 3 == 0));
     }
     assert_eq!(guest.sh(STATE).stdout, before);
 
     for signal in ["INT", "TERM", "HUP"] {
-        let script = format!("rm -f /tmp/said; probeaddr --trace work /sample 2>/tmp/said & until grep -qs tracing /tmp/said; do usleep 50000; done; /sample >/dev/null; kill -{signal} $!; wait $!");
+        let script = format!(
+            "rm -f /tmp/said; probeaddr --trace work /sample 2>/tmp/said & until grep -qs tracing /tmp/said; do usleep 50000; done; /sample >/dev/null; kill -{signal} $!; wait $!"
+        );
         assert_eq!(guest.sh(&script).ok().lines().len(), 107, "{signal}");
         assert_eq!(guest.sh(STATE).stdout, before, "{signal}");
     }
-    assert_eq!(guest.sh("probeaddr --trace work /sample -- sh -c '/sample >/dev/null; exec sleep 1000' | head -n 1").ok().lines().len(), 1);
+    assert_eq!(
+        guest
+            .sh("probeaddr --trace work /sample -- sh -c '/sample >/dev/null; exec sleep 1000' | head -n 1")
+            .ok()
+            .lines()
+            .len(),
+        1
+    );
     guest.sh("probeaddr --trace work /sample -- /no/such/program").fails(2, &["cannot run"]);
     assert_eq!(guest.sh(STATE).stdout, before);
     guest.sh("grep -q precious $T/trace").ok();
@@ -106,11 +163,15 @@ fn the_running_kernel_is_found(kernel: Kernel) {
 
     guest.sh("probeaddr --add vfs_read /other").fails(1, &["build id", "[wrong-build]"]);
     guest.sh("probeaddr vfs_read").ok().says(&["[unverified]"]);
-    let hidden = guest.sh("echo 2 >/proc/sys/kernel/kptr_restrict; probeaddr --live --keep-going vfs_read type_show").says(&["hidden", "[unaddressable]"]);
+    let hidden = guest
+        .sh("echo 2 >/proc/sys/kernel/kptr_restrict; probeaddr --live --keep-going vfs_read type_show")
+        .says(&["hidden", "[unaddressable]"]);
     assert_eq!(hidden.lines(), ["p:probe/vfs_read vfs_read"]);
 
     // With the boot image in its place, hidden addresses do not matter, and every check is made.
-    let found = guest.sh("mkdir /boot; mv /image /boot/vmlinuz-$(uname -r); probeaddr --add --live type_show vfs_read").ok();
+    let found = guest
+        .sh("mkdir /boot; mv /image /boot/vmlinuz-$(uname -r); probeaddr --add --live type_show vfs_read")
+        .ok();
     assert!(!found.stderr.contains("warning"), "{found:?}");
 
     // A process in another root.

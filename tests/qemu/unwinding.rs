@@ -36,7 +36,9 @@ impl Bench {
 
     fn unwind(&self, recording: &str, flags: &[&str]) -> Run {
         let mut tool = command();
-        tool.env("PERF_BUILDID_DIR", self.root.path("cache")).args(["--unwind", recording, "--sysroot", &self.root.root()]).args(flags);
+        tool.env("PERF_BUILDID_DIR", self.root.path("cache"))
+            .args(["--unwind", recording, "--sysroot", &self.root.root()])
+            .args(flags);
         run_with_input(&mut tool, b"").ok()
     }
 
@@ -45,12 +47,26 @@ impl Bench {
     }
 
     /// Puts a probe of ours on each instruction of some functions, as the one event `step:all`.
-    fn probe_every_instruction(&mut self, kernel: Kernel, program: &str, is_wanted: impl Fn(&oracle::Instruction) -> bool) {
+    fn probe_every_instruction(
+        &mut self,
+        kernel: Kernel,
+        program: &str,
+        is_wanted: impl Fn(&oracle::Instruction) -> bool,
+    ) {
         let file = self.root.path(program);
-        let listing = oracle::instructions(&run(kernel.arch.tool("objdump"), &["-d", "--no-show-raw-insn", &file]).stdout);
-        let specs: Vec<_> = listing.iter().filter(|each| is_wanted(each)).map(|each| format!("step:all={:#x}", each.address)).collect();
+        let listing = oracle::instructions(
+            &run(kernel.arch.tool("objdump"), &["-d", "--no-show-raw-insn", &file]).stdout,
+        );
+        let specs: Vec<_> = listing
+            .iter()
+            .filter(|each| is_wanted(each))
+            .map(|each| format!("step:all={:#x}", each.address))
+            .collect();
         let lines = definitions(&file, &["--unchecked"], &specs);
-        let script: String = lines.iter().map(|line| format!("echo '{}' >>$T/uprobe_events\n", line.replace(&self.root.root(), ""))).collect();
+        let script: String = lines
+            .iter()
+            .map(|line| format!("echo '{}' >>$T/uprobe_events\n", line.replace(&self.root.root(), "")))
+            .collect();
         self.guest.sh(&format!(": >$T/uprobe_events\n{script}")).ok();
     }
 }
@@ -79,26 +95,58 @@ fn chains_agree_with_native_perf(kernel: Kernel) {
 
     let busy = through(&samples, "spin");
     let whole: Vec<_> = busy.iter().filter(|sample| !names(sample).contains(&"big_frame")).collect();
-    let broken: Vec<_> = whole.iter().filter(|sample| sample["end"] != "complete" || !names(sample).iter().any(|name| ["main", "threaded"].contains(name))).collect();
-    println!("{kernel:?}: {} samples, {} in the workload, {} broken", samples.len(), whole.len(), broken.len());
+    let broken: Vec<_> = whole
+        .iter()
+        .filter(|sample| {
+            sample["end"] != "complete"
+                || !names(sample).iter().any(|name| ["main", "threaded"].contains(name))
+        })
+        .collect();
+    println!(
+        "{kernel:?}: {} samples, {} in the workload, {} broken",
+        samples.len(),
+        whole.len(),
+        broken.len()
+    );
     assert!(whole.len() > 200 && broken.len() * 1000 <= whole.len(), "{broken:#?}");
     assert!(through(&samples, "descend").iter().any(|sample| frames(sample).len() > 150));
     assert!(through(&samples, "handler").iter().all(|sample| names(sample).contains(&"signalled")));
     let in_big_frame = through(&samples, "big_frame");
-    assert!(in_big_frame.iter().filter(|sample| names(sample).contains(&"spin")).all(|sample| sample["end"] == "stack-exhausted" && names(sample).last() == Some(&"big_frame")));
-    assert!(through(&samples, "system_calls").iter().any(|sample| names(sample).iter().any(|name| name.contains("syscall") || name.contains("system_call_"))));
-    assert!(busy.iter().map(|sample| sample["tid"].as_i64()).collect::<std::collections::HashSet<_>>().len() >= 3);
+    assert!(
+        in_big_frame
+            .iter()
+            .filter(|sample| names(sample).contains(&"spin"))
+            .all(|sample| sample["end"] == "stack-exhausted" && names(sample).last() == Some(&"big_frame"))
+    );
+    assert!(through(&samples, "system_calls").iter().any(|sample| {
+        names(sample).iter().any(|name| name.contains("syscall") || name.contains("system_call_"))
+    }));
+    assert!(
+        busy.iter().map(|sample| sample["tid"].as_i64()).collect::<std::collections::HashSet<_>>().len() >= 3
+    );
 
     // perf gives a caller as the byte before its return address, and as an offset in its file.
     let native = bench.guest.sh("cd /tmp; perf script --ns --no-inline -F time,ip,sym,dso").ok().stdout;
-    let by_time: HashMap<_, _> = samples.iter().map(|sample| (sample["time"].as_u64().unwrap(), sample)).collect();
+    let by_time: HashMap<_, _> =
+        samples.iter().map(|sample| (sample["time"].as_u64().unwrap(), sample)).collect();
     let mut compared = 0;
-    for block in native.split("\n\n").filter(|block| block.contains(" main (") && !block.contains("big_frame")) {
+    for block in
+        native.split("\n\n").filter(|block| block.contains(" main (") && !block.contains("big_frame"))
+    {
         let mut lines = block.trim().lines();
-        let ours = by_time[&lines.next().unwrap().trim().trim_end_matches(':').replace('.', "").parse().unwrap()];
-        let theirs: Vec<_> = lines.filter(|line| line.ends_with("(/workload)")).map(|line| hex(line.split_whitespace().next().unwrap())).collect();
-        let addresses: Vec<_> = frames(ours).iter().filter(|frame| frame["dso"] == "/workload").map(|frame| hex(frame["address"].as_str().unwrap())).collect();
-        let is_same = theirs.len() == addresses.len() && theirs.iter().zip(&addresses).all(|(theirs, ours)| ours.wrapping_sub(*theirs) <= 1);
+        let time = lines.next().unwrap().trim().trim_end_matches(':').replace('.', "").parse().unwrap();
+        let ours = *by_time.get(&time).unwrap_or_else(|| panic!("we have no sample for {block}"));
+        let theirs: Vec<_> = lines
+            .filter(|line| line.ends_with("(/workload)"))
+            .map(|line| hex(line.split_whitespace().next().unwrap()))
+            .collect();
+        let addresses: Vec<_> = frames(ours)
+            .iter()
+            .filter(|frame| frame["dso"] == "/workload")
+            .map(|frame| hex(frame["address"].as_str().unwrap()))
+            .collect();
+        let is_same = theirs.len() == addresses.len()
+            && theirs.iter().zip(&addresses).all(|(theirs, ours)| ours.wrapping_sub(*theirs) <= 1);
         // On ppc64le, perf skips the caller of a PLT stub.
         assert!(is_same || names(ours).iter().any(|name| name.ends_with("@plt")), "{block}\n{ours}");
         compared += usize::from(is_same);
@@ -108,10 +156,16 @@ fn chains_agree_with_native_perf(kernel: Kernel) {
 
     // Inlined frames, against addr2line, in both orders.
     let inlined = bench.samples(&recording, &[]);
-    let sample = through(&inlined, "innermost").into_iter().find(|sample| names(sample)[0] == "leaf").unwrap();
+    let sample =
+        through(&inlined, "innermost").into_iter().find(|sample| names(sample)[0] == "leaf").unwrap();
     let call = format!("{:#x}", hex(frames(sample)[1]["address"].as_str().unwrap()) - 1);
     let expected = run(kernel.arch.tool("addr2line"), &["-fis", "-e", &program, &call]).ok();
-    let describe = |frame: &Value| [frame["symbol"].as_str().unwrap().to_owned(), frame["source"].as_str().unwrap().rsplit('/').next().unwrap().into()];
+    let describe = |frame: &Value| {
+        [
+            frame["symbol"].as_str().unwrap().to_owned(),
+            frame["source"].as_str().unwrap().rsplit('/').next().unwrap().into(),
+        ]
+    };
     assert_eq!(frames(sample)[1..4].iter().flat_map(describe).collect::<Vec<_>>(), expected.lines());
     let reversed = bench.samples(&recording, &["--order=caller"]);
     assert!(inlined.iter().zip(&reversed).all(|(a, b)| frames(a).iter().eq(frames(b).iter().rev())));
@@ -119,14 +173,26 @@ fn chains_agree_with_native_perf(kernel: Kernel) {
     // inferno reads the script format, and counts what we count.
     let mut collapsed = Vec::new();
     let mut folder = inferno::collapse::perf::Folder::default();
-    inferno::collapse::Collapse::collapse(&mut folder, bench.unwind(&recording, &[]).stdout.as_bytes(), &mut collapsed).unwrap();
-    let stacks = |text: &str| text.lines().filter(|line| line.contains(";main;spin;middle;inner;innermost;leaf ")).map(|line| line.rsplit_once(' ').unwrap().0.to_owned()).collect::<Vec<_>>();
+    inferno::collapse::Collapse::collapse(
+        &mut folder,
+        bench.unwind(&recording, &[]).stdout.as_bytes(),
+        &mut collapsed,
+    )
+    .unwrap();
+    let stacks = |text: &str| {
+        text.lines()
+            .filter(|line| line.contains(";main;spin;middle;inner;innermost;leaf "))
+            .map(|line| line.rsplit_once(' ').unwrap().0.to_owned())
+            .collect::<Vec<_>>()
+    };
     let ours = stacks(&bench.unwind(&recording, &["--format=folded"]).stdout);
     assert!(!ours.is_empty() && ours == stacks(&String::from_utf8(collapsed).unwrap()));
 
     // Without the vdso, ppc64le's signal frames have no rule.
     if kernel.arch == Arch::Ppc64le {
-        let bare = probeaddr(&["--unwind", &recording, "--sysroot", &bench.root.root(), "--format=json"]).says(&["missing-file", "[vdso]"]).json();
+        let bare = probeaddr(&["--unwind", &recording, "--sysroot", &bench.root.root(), "--format=json"])
+            .says(&["missing-file", "[vdso]"])
+            .json();
         assert!(through(&bare, "handler").iter().all(|sample| sample["end"] == "missing-file"));
     }
 }
@@ -136,30 +202,48 @@ fn every_instruction_has_its_callers(kernel: Kernel) {
     let (root, arch) = (Scratch::new(), kernel.arch);
     arch.gcc(&root, "workload.c", "optimised", &["-fno-omit-frame-pointer"]);
     arch.gcc(&root, "workload.c", "plain", &["-O0"]);
-    arch.compile(Compiler::Clang, &root, "workload.c", "linked_by_lld", &["-fuse-ld=lld", "-fno-inline-functions", "-fno-optimize-sibling-calls"]);
+    arch.compile(
+        Compiler::Clang,
+        &root,
+        "workload.c",
+        "linked_by_lld",
+        &["-fuse-ld=lld", "-fno-inline-functions", "-fno-optimize-sibling-calls"],
+    );
     let programs = ["optimised", "plain", "linked_by_lld"];
     let mut bench = Bench::new(kernel, root, &programs);
 
     for program in programs {
         // A uprobe cannot step a NOP with a segment prefix, and data is no instruction.
-        let is_stub = |name: &str| ["atoi", "strtol"].iter().any(|target| name.contains(target)) && name.contains("plt");
-        let is_wanted = |each: &oracle::Instruction| (["leaf", "middle"].contains(&each.function.as_str()) || is_stub(&each.function)) && !["nop", ".long", "int3", "trap", "lea "].iter().any(|word| each.text.contains(word));
+        let is_stub = |name: &str| {
+            ["atoi", "strtol"].iter().any(|target| name.contains(target)) && name.contains("plt")
+        };
+        let is_wanted = |each: &oracle::Instruction| {
+            (["leaf", "middle"].contains(&each.function.as_str()) || is_stub(&each.function))
+                && !["nop", ".long", "int3", "trap", "lea "].iter().any(|word| each.text.contains(word))
+        };
         bench.probe_every_instruction(kernel, program, is_wanted);
         for (mode, is_walked) in [("--call-graph dwarf,2048", true), ("-g", false)] {
             // Frame pointers on x86 are taken as they were recorded, gaps and all.
             if !is_walked && arch != Arch::Ppc64le {
                 continue;
             }
-            let recording = bench.record(&format!("-m 512 -e step:all {mode} /{program} p 1"));
+            let recording = bench.record(&format!("-m 512 -e step:all {mode} /{program} p"));
             let samples = bench.samples(&recording, &["--no-inlines"]);
-            assert!(samples.len() > 20 && samples.iter().any(|sample| names(sample)[0].ends_with("@plt")), "{program} {mode}");
+            assert!(
+                samples.len() > 20 && samples.iter().any(|sample| names(sample)[0].ends_with("@plt")),
+                "{program} {mode}"
+            );
             for sample in &samples {
                 let names = names(sample);
                 let callers = &names[usize::from(names[0] != "middle") + 1..];
                 let is_guessed = frames(sample).iter().any(|frame| frame["guessed"] == true);
-                let is_right = (names[0] == "middle" || names[1] == "middle") && callers.starts_with(&["spin", "main"]);
+                let is_right =
+                    (names[0] == "middle" || names[1] == "middle") && callers.starts_with(&["spin", "main"]);
                 // Between its last pop and its return, a function's caller is in no recorded slot.
-                assert!(is_right || (!is_walked && is_guessed && names.starts_with(&["middle", "main"])), "{program} {mode}: {sample}");
+                assert!(
+                    is_right || (!is_walked && is_guessed && names.starts_with(&["middle", "main"])),
+                    "{program} {mode}: {sample}"
+                );
             }
         }
     }
@@ -174,25 +258,45 @@ fn every_way_of_recording_is_read(kernel: Kernel) {
     for arguments in [
         format!("-z -e cpu-clock {dwarf} /workload p 100000"),
         format!("-o - -e cpu-clock {dwarf} /workload p 100000 >perf.data"),
-        format!("-a --buildid-mmap -d -W -e cpu-clock -e task-clock -e sched:sched_switch {dwarf} /workload p 100000"),
+        format!(
+            "-a --buildid-mmap -d -W -e cpu-clock -e task-clock -e sched:sched_switch {dwarf} /workload p 100000"
+        ),
         format!("-e '{{cpu-clock,page-faults}}:S' {dwarf} /workload p 100000"),
         "-e cpu-clock -g /workload p 100000".into(),
     ] {
         let recording = bench.record(&format!("-F 500 {arguments}"));
         let samples = bench.samples(&recording, &[]);
-        let counted = bench.guest.sh("cd /tmp; perf report --stats -i perf.data 2>/dev/null | grep -m1 'SAMPLE events'").ok().stdout;
+        let counted = bench
+            .guest
+            .sh("cd /tmp; perf report --stats -i perf.data 2>/dev/null | grep -m1 'SAMPLE events'")
+            .ok()
+            .stdout;
         assert_eq!(samples.len().to_string(), counted.split_whitespace().nth(2).unwrap(), "{arguments}");
-        assert!(samples.is_sorted_by_key(|sample| sample["time"].as_u64()) && samples.iter().any(|sample| sample["event"].as_str().unwrap().starts_with("cpu-clock")));
-        assert!(through(&samples, "innermost").iter().any(|sample| names(sample).windows(5).any(|five| five == ["innermost", "inner", "middle", "spin", "main"])), "{arguments}");
+        assert!(
+            samples.is_sorted_by_key(|sample| sample["time"].as_u64())
+                && samples.iter().any(|sample| sample["event"].as_str().unwrap().starts_with("cpu-clock"))
+        );
+        assert!(
+            through(&samples, "innermost").iter().any(|sample| names(sample)
+                .windows(5)
+                .any(|five| five == ["innermost", "inner", "middle", "spin", "main"])),
+            "{arguments}"
+        );
     }
 
     // A return probe that is pending hides the callers above it.
-    let mut lines = definitions(&program, &["--entry=local"], &["ours:pending=middle%return", "ours:leaf=leaf"]);
-    lines.iter_mut().for_each(|line| *line = format!("echo '{}' >>$T/uprobe_events", line.replace(&bench.root.root(), "")));
+    let mut lines =
+        definitions(&program, &["--entry=local"], &["ours:pending=middle%return", "ours:leaf=leaf"]);
+    lines.iter_mut().for_each(|line| {
+        *line = format!("echo '{}' >>$T/uprobe_events", line.replace(&bench.root.root(), ""))
+    });
     bench.guest.sh(&lines.join("\n")).ok();
     let recording = bench.record(&format!("-e ours:pending -e ours:leaf {dwarf} /workload p 1"));
     let samples = bench.samples(&recording, &["--event=ours:leaf", "--no-inlines"]);
-    assert_eq!(samples.iter().map(|sample| (names(sample), sample["end"].as_str().unwrap())).collect::<Vec<_>>(), [(vec!["leaf", "middle"], "uretprobe")]);
+    assert_eq!(
+        samples.iter().map(|sample| (names(sample), sample["end"].as_str().unwrap())).collect::<Vec<_>>(),
+        [(vec!["leaf", "middle"], "uretprobe")]
+    );
 }
 
 matrix!(a_probe_of_ours_is_recorded_and_unwound: ppc64le_6_12 PPC64LE_6_12);
@@ -204,7 +308,10 @@ fn a_probe_of_ours_is_recorded_and_unwound(kernel: Kernel) {
     bench.guest.sh(&format!("echo '{line}' >>$T/uprobe_events")).ok();
     let recording = bench.record("-e probe_chain_ppc64le:leaf --call-graph dwarf,512 /chain-ppc64le");
     let samples = bench.samples(&recording, &[]);
-    assert_eq!(samples.iter().map(names).collect::<Vec<_>>(), [["leaf", "middle_inlined", "middle", "outer", "main", "_start"]; 3]);
+    assert_eq!(
+        samples.iter().map(names).collect::<Vec<_>>(),
+        [["leaf", "middle_inlined", "middle", "outer", "main", "_start"]; 3]
+    );
 
     // A kprobe, with the kernel's frames named from its vmlinux.
     let line = definitions(&kernel.vmlinux(), &[], &["do_exit"]).remove(0);
@@ -213,7 +320,13 @@ fn a_probe_of_ours_is_recorded_and_unwound(kernel: Kernel) {
     let recording = bench.record("-e probe:do_exit --call-graph dwarf,512 /chain-ppc64le");
     let samples = bench.samples(&recording, &["-k", &kernel.vmlinux(), "--no-inlines"]);
     let names = names(&samples[0]);
-    assert!(names[0] == "do_exit" && names[1].contains("sys_exit") && names[2] == "system_call_exception" && names.ends_with(&["_start"]), "{names:?}");
+    assert!(
+        names[0] == "do_exit"
+            && names[1].contains("sys_exit")
+            && names[2] == "system_call_exception"
+            && names.ends_with(&["_start"]),
+        "{names:?}"
+    );
 
     if let Some(path) = std::env::var_os("PROBEADDR_SAVE_RECORDING") {
         std::fs::write(path, saved).unwrap();

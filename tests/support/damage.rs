@@ -8,7 +8,9 @@ use super::{PROBEADDR, Random, Scratch, run_with_input};
 fn damaged(original: &[u8], random: &mut Random) -> Vec<u8> {
     let mut bytes = original.to_vec();
     // Padding takes up much of a small file, and nothing reads it.
-    let used: Vec<_> = (0..bytes.len()).filter(|&at| bytes[at.saturating_sub(7)..=at].iter().any(|&byte| byte != 0)).collect();
+    let used: Vec<_> = (0..bytes.len())
+        .filter(|&at| bytes[at.saturating_sub(7)..=at].iter().any(|&byte| byte != 0))
+        .collect();
     for _ in 0..=random.below(12) {
         let at = *random.pick(&used);
         let patch = match random.below(5) {
@@ -33,19 +35,38 @@ pub fn survives(inputs: &[(&str, &[&[&str]])], seeds: std::ops::Range<u64>) {
     for seed in seeds {
         let mut random = Random(seed);
         let index = random.below(inputs.len());
-        let (file, arguments) = (scratch.write("damaged", damaged(&originals[index], &mut random)), random.pick(inputs[index].1));
+        let (file, arguments) =
+            (scratch.write("damaged", damaged(&originals[index], &mut random)), random.pick(inputs[index].1));
         let mut capped = Command::new("sh");
-        capped.args(["-c", r#"ulimit -v 2097152; exec timeout 5 "$0" "$@""#, PROBEADDR]).args(*arguments).arg(&file).env("RAYON_NUM_THREADS", "2");
+        capped
+            .args(["-c", r#"ulimit -v 2097152; exec timeout 5 "$0" "$@""#, PROBEADDR])
+            .args(*arguments)
+            .arg(&file)
+            .env("RAYON_NUM_THREADS", "2");
         let result = run_with_input(&mut capped, b"");
-        assert!(matches!(result.status, 0..=2), "seed {seed}, {} with {arguments:?}: status {}\n{}", inputs[index].0, result.status, result.stderr);
+        assert!(
+            matches!(result.status, 0..=2),
+            "seed {seed}, {} with {arguments:?}: status {}\n{}",
+            inputs[index].0,
+            result.status,
+            result.stderr
+        );
     }
 }
 
 pub const ON_SAMPLE: &[&[&str]] = &[
     &["--explain", "*", "work+16 $caller", "work%return $retval"],
-    &["--format=json", "work $vars job->level job->tag total", "sample.c:16", "main:3 $vars", "*%exit", "twice x"],
+    &[
+        "--format=json",
+        "work $vars job->level job->tag total",
+        "sample.c:16",
+        "main:3 $vars",
+        "*%exit",
+        "twice x",
+    ],
     &["-F"],
     &["-V", "work", "main:4"],
     &["-L", "main"],
 ];
-pub const ON_RECORDING: &[&[&str]] = &[&["--sysroot=fixtures/built", "--unwind"], &["--sysroot=fixtures/built", "--format=svg", "--unwind"]];
+pub const ON_RECORDING: &[&[&str]] =
+    &[&["--sysroot=fixtures/built", "--unwind"], &["--sysroot=fixtures/built", "--format=svg", "--unwind"]];

@@ -51,21 +51,29 @@ impl Run {
 
     #[track_caller]
     pub fn json(&self) -> Vec<Value> {
-        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"))).collect()
+        self.stdout
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}")))
+            .collect()
     }
 }
 
 #[track_caller]
 pub fn run_with_input(command: &mut Command, input: &[u8]) -> Run {
     let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let mut child = started.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; tests/run installs it"));
+    let mut child =
+        started.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; tests/run installs it"));
     let mut stdin = child.stdin.take().unwrap();
     let output = std::thread::scope(|scope| {
         scope.spawn(move || stdin.write_all(input));
         child.wait_with_output().unwrap()
     });
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    Run { status: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    Run {
+        status: output.status.code().unwrap_or(-1),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    }
 }
 
 #[track_caller]
@@ -77,7 +85,9 @@ pub fn run(program: impl AsRef<OsStr>, arguments: &[&str]) -> Run {
 pub fn command() -> Command {
     let mut command = Command::new(PROBEADDR);
     command.env("HOME", "/nonexistent");
-    for name in ["XDG_CACHE_HOME", "DEBUGINFOD_URLS", "DEBUGINFOD_CACHE_PATH", "PERF_BUILDID_DIR", "LD_LIBRARY_PATH"] {
+    for name in
+        ["XDG_CACHE_HOME", "DEBUGINFOD_URLS", "DEBUGINFOD_CACHE_PATH", "PERF_BUILDID_DIR", "LD_LIBRARY_PATH"]
+    {
         command.env_remove(name);
     }
     command
@@ -90,7 +100,10 @@ pub fn probeaddr(arguments: &[&str]) -> Run {
 /// The JSON records of a list of specs, however many sites they have.
 pub fn records(file: &str, flags: &[&str], specs: &[impl AsRef<str>]) -> Vec<Value> {
     let list: String = specs.iter().map(|spec| format!("{}\n", spec.as_ref())).collect();
-    let result = run_with_input(command().args(["--format=json", "--max-probes=1000000", "--from=-"]).args(flags).arg(file), list.as_bytes());
+    let result = run_with_input(
+        command().args(["--format=json", "--max-probes=1000000", "--from=-"]).args(flags).arg(file),
+        list.as_bytes(),
+    );
     assert!(matches!(result.status, 0 | 1), "{result:#?}");
     result.json()
 }
@@ -109,7 +122,8 @@ pub fn codes(record: &Value) -> Vec<&str> {
 
 #[track_caller]
 pub fn hex(text: &str) -> u64 {
-    u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).unwrap_or_else(|_| panic!("`{text}` is not hexadecimal"))
+    u64::from_str_radix(text.trim().trim_start_matches("0x"), 16)
+        .unwrap_or_else(|_| panic!("`{text}` is not hexadecimal"))
 }
 
 #[track_caller]

@@ -18,7 +18,9 @@ pub fn symbols(file: &str) -> Vec<Symbol> {
     let parse = |line: &str| {
         let words: Vec<_> = line.split_whitespace().collect();
         words.first()?.strip_suffix(':')?.parse::<u32>().ok()?;
-        let encoded = line.split_once("<localentry>: ").map_or(0, |(_, rest)| rest.split(']').next().unwrap().parse().unwrap());
+        let encoded = line
+            .split_once("<localentry>: ")
+            .map_or(0, |(_, rest)| rest.split(']').next().unwrap().parse().unwrap());
         let is_defined = words.len() >= 8 && !words.contains(&"UND");
         is_defined.then(|| Symbol {
             name: words[words.len() - 1].into(),
@@ -34,7 +36,10 @@ pub fn symbols(file: &str) -> Vec<Symbol> {
 
 #[track_caller]
 pub fn symbol(file: &str, name: &str) -> Symbol {
-    symbols(file).into_iter().find(|symbol| symbol.name == name).unwrap_or_else(|| panic!("readelf shows no {name} in {file}"))
+    symbols(file)
+        .into_iter()
+        .find(|symbol| symbol.name == name)
+        .unwrap_or_else(|| panic!("readelf shows no {name} in {file}"))
 }
 
 /// The functions whose name no other symbol has.
@@ -42,18 +47,44 @@ pub fn unique_functions(file: &str) -> Vec<Symbol> {
     let all = symbols(file);
     let mut counts = HashMap::<&str, u32>::new();
     all.iter().for_each(|symbol| *counts.entry(&symbol.name).or_default() += 1);
-    all.iter().filter(|symbol| symbol.kind == "FUNC" && symbol.size > 0 && counts[symbol.name.as_str()] == 1 && !symbol.name.starts_with("__pfx_")).cloned().collect()
+    all.iter()
+        .filter(|symbol| {
+            symbol.kind == "FUNC"
+                && symbol.size > 0
+                && counts[symbol.name.as_str()] == 1
+                && !symbol.name.starts_with("__pfx_")
+        })
+        .cloned()
+        .collect()
 }
 
 /// Where an address is in the file, by the program headers that `readelf -lW` shows.
 pub fn file_offset(file: &str, address: u64) -> u64 {
     let headers = run("readelf", &["-lW", file]).stdout;
-    let mut loads = headers.lines().map(|line| line.split_whitespace().collect::<Vec<_>>()).filter(|words| words.first() == Some(&"LOAD"));
-    loads.find_map(|words| address.checked_sub(hex(words[2])).filter(|&into| into < hex(words[4])).map(|into| hex(words[1]) + into)).unwrap()
+    let mut loads = headers
+        .lines()
+        .map(|line| line.split_whitespace().collect::<Vec<_>>())
+        .filter(|words| words.first() == Some(&"LOAD"));
+    loads
+        .find_map(|words| {
+            address
+                .checked_sub(hex(words[2]))
+                .filter(|&into| into < hex(words[4]))
+                .map(|into| hex(words[1]) + into)
+        })
+        .unwrap()
 }
 
 pub fn build_id(file: &str) -> String {
-    run("readelf", &["-n", file]).stdout.split_once("Build ID: ").unwrap().1.split_whitespace().next().unwrap().into()
+    run("readelf", &["-n", file])
+        .stdout
+        .split_once("Build ID: ")
+        .unwrap()
+        .1
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .into()
 }
 
 #[derive(Clone, Debug)]
@@ -70,7 +101,12 @@ pub fn instructions(listing: &str) -> Vec<Instruction> {
     for line in listing.lines() {
         if let Some((address, text)) = line.split_once(":\t") {
             let address = hex(address);
-            found.push(Instruction { function: function.0.clone(), offset: address - function.1, address, text: text.into() });
+            found.push(Instruction {
+                function: function.0.clone(),
+                offset: address - function.1,
+                address,
+                text: text.into(),
+            });
         } else if let Some((address, rest)) = line.split_once(" <") {
             function = (rest.split('>').next().unwrap().into(), hex(address));
         }

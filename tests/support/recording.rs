@@ -26,15 +26,39 @@ impl Recording {
     /// ids, the branch stack is a call stack with an index, and every register below 44 is there.
     pub fn new(machine: &str, fields: u64) -> Self {
         const SAMPLE_ID_ALL: u64 = 1 << 18;
-        let attribute = [1 | 128 << 32, 0, 1000, IP_TID_TIME | fields, 0b1111, SAMPLE_ID_ALL, 0, 0, 0, 1 | 1 << 11 | 1 << 17, (1 << 44) - 1, 0, 0, 0, 0, 0];
+        let attribute = [
+            1 | 128 << 32,
+            0,
+            1000,
+            IP_TID_TIME | fields,
+            0b1111,
+            SAMPLE_ID_ALL,
+            0,
+            0,
+            0,
+            1 | 1 << 11 | 1 << 17,
+            (1 << 44) - 1,
+            0,
+            0,
+            0,
+            0,
+            0,
+        ];
         let mut recording = Self([&b"PERFILE2"[..], &words(&[16])].concat());
         recording.record(64, 0, &words(&attribute));
-        recording.record(80, 0, &[&words(&[6])[..], &60u32.to_le_bytes(), format!("{machine:\0<60}").as_bytes()].concat());
+        recording.record(
+            80,
+            0,
+            &[&words(&[6])[..], &60u32.to_le_bytes(), format!("{machine:\0<60}").as_bytes()].concat(),
+        );
         recording
     }
 
     pub fn record(&mut self, kind: u32, flags: u16, body: &[u8]) {
-        self.0.extend([&kind.to_le_bytes()[..], &flags.to_le_bytes(), &(body.len() as u16 + 8).to_le_bytes(), body].concat());
+        self.0.extend(
+            [&kind.to_le_bytes()[..], &flags.to_le_bytes(), &(body.len() as u16 + 8).to_le_bytes(), body]
+                .concat(),
+        );
     }
 
     fn change(&mut self, kind: u32, flags: u16, pid: u64, time: u64, body: &[u8]) {
@@ -42,7 +66,13 @@ impl Recording {
     }
 
     pub fn map(&mut self, pid: u64, time: u64, start: u64, length: u64, offset: u64, path: &str) {
-        self.change(1, 2, pid, time, &[words(&[pid | pid << 32, start, length, offset]), padded(path)].concat());
+        self.change(
+            1,
+            2,
+            pid,
+            time,
+            &[words(&[pid | pid << 32, start, length, offset]), padded(path)].concat(),
+        );
     }
 
     pub fn exec(&mut self, pid: u64, time: u64, name: &str) {
@@ -67,7 +97,12 @@ impl Recording {
     }
 
     pub fn chain_sample(&mut self, pid: u64, time: u64, addresses: &[u64]) {
-        self.sample(pid, time, addresses[0], &[&[addresses.len() as u64 + 1, USER_CONTEXT], addresses].concat());
+        self.sample(
+            pid,
+            time,
+            addresses[0],
+            &[&[addresses.len() as u64 + 1, USER_CONTEXT], addresses].concat(),
+        );
     }
 
     /// A sample with registers, each by its bit, and a copy of the stack.

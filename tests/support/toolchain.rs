@@ -19,7 +19,11 @@ pub enum Compiler {
 
 fn cached(path: &str) -> PathBuf {
     let variable = |name| std::env::var_os(name).map(PathBuf::from);
-    let default = || variable("XDG_CACHE_HOME").unwrap_or_else(|| variable("HOME").unwrap().join(".cache")).join("probeaddr");
+    let default = || {
+        variable("XDG_CACHE_HOME")
+            .unwrap_or_else(|| variable("HOME").unwrap().join(".cache"))
+            .join("probeaddr")
+    };
     let path = variable("PROBEADDR_CACHE").unwrap_or_else(default).join(path);
     assert!(path.exists(), "{} is missing; tests/run downloads it", path.display());
     path
@@ -59,15 +63,27 @@ impl Arch {
     }
 
     /// Compiles a file of `fixtures/` with `-O2 -g` and then `flags`.
-    pub fn compile(self, compiler: Compiler, scratch: &Scratch, source: &str, output: &str, flags: &[&str]) -> String {
-        let (source, output, target) = (in_checkout(&format!("fixtures/{source}")), scratch.path(output), format!("--target={}", self.triple()));
+    pub fn compile(
+        self,
+        compiler: Compiler,
+        scratch: &Scratch,
+        source: &str,
+        output: &str,
+        flags: &[&str],
+    ) -> String {
+        let (source, output, target) = (
+            in_checkout(&format!("fixtures/{source}")),
+            scratch.path(output),
+            format!("--target={}", self.triple()),
+        );
         let (program, own_flags) = match compiler {
             Compiler::Gcc => (self.tool(if source.ends_with(".cpp") { "g++" } else { "gcc" }), vec![]),
             Compiler::Clang => ("clang".into(), vec![target.as_str(), "-Wno-unknown-attributes"]),
         };
         // <sys/sdt.h> is the same for every architecture, but is installed for the host's only.
         let includes = ["-idirafter", "/usr/include/x86_64-linux-gnu"];
-        run(program, &[&own_flags[..], &["-O2", "-g", "-o", &output, &source], &includes, flags].concat()).ok();
+        run(program, &[&own_flags[..], &["-O2", "-g", "-o", &output, &source], &includes, flags].concat())
+            .ok();
         output
     }
 
@@ -78,15 +94,28 @@ impl Arch {
     /// `libdemo.so`, and a program that uses it.
     pub fn library_and_client(self, scratch: &Scratch) -> (String, String) {
         let versions = format!("-Wl,--version-script={}", in_checkout("fixtures/library.map"));
-        let library = self.gcc(scratch, "library.c", "libdemo.so", &["-shared", "-fPIC", "-Wl,-soname,libdemo.so", &versions]);
-        let client = self.gcc(scratch, "client.c", "client", &[&library, &format!("-Wl,-rpath,{}", scratch.root())]);
+        let library = self.gcc(
+            scratch,
+            "library.c",
+            "libdemo.so",
+            &["-shared", "-fPIC", "-Wl,-soname,libdemo.so", &versions],
+        );
+        let client =
+            self.gcc(scratch, "client.c", "client", &[&library, &format!("-Wl,-rpath,{}", scratch.root())]);
         (library, client)
     }
 
     pub fn go(self, scratch: &Scratch, output: &str, flags: &[&str]) -> String {
         let (output, source) = (scratch.path(output), in_checkout("fixtures/gopher.go"));
-        let (arch, cache) = (format!("GOARCH={}", self.pick(["ppc64le", "amd64", "386"])), format!("GOCACHE={}/go", env!("CARGO_TARGET_TMPDIR")));
-        run("env", &[&[&arch, &cache, "GO111MODULE=off", "go", "build", "-o", &output], flags, &[&source]].concat()).ok();
+        let (arch, cache) = (
+            format!("GOARCH={}", self.pick(["ppc64le", "amd64", "386"])),
+            format!("GOCACHE={}/go", env!("CARGO_TARGET_TMPDIR")),
+        );
+        run(
+            "env",
+            &[&[&arch, &cache, "GO111MODULE=off", "go", "build", "-o", &output], flags, &[&source]].concat(),
+        )
+        .ok();
         output
     }
 }
@@ -112,7 +141,8 @@ impl Kernel {
 
     /// The one file in a directory whose name starts so.
     pub fn file(self, directory: &str, start: &str) -> String {
-        let mut entries = std::fs::read_dir(format!("{}/{directory}", self.root())).unwrap().map(Result::unwrap);
+        let mut entries =
+            std::fs::read_dir(format!("{}/{directory}", self.root())).unwrap().map(Result::unwrap);
         text(entries.find(|entry| entry.file_name().to_str().unwrap().starts_with(start)).unwrap().path())
     }
 

@@ -6,10 +6,16 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::support::toolchain::{PPC64LE_6_12, X86_64_6_12};
-use crate::support::{Random, Scratch, address, command, hex, oracle, probeaddr, records, run, run_with_input};
+use crate::support::{
+    Random, Scratch, address, command, hex, oracle, probeaddr, records, run, run_with_input,
+};
 
 fn explained(vmlinux: &str, specs: &[String]) -> Vec<Value> {
-    run_with_input(command().args(["--explain", "--format=json", "--from=-", vmlinux]), specs.join("\n").as_bytes()).json()
+    run_with_input(
+        command().args(["--explain", "--format=json", "--from=-", vmlinux]),
+        specs.join("\n").as_bytes(),
+    )
+    .json()
 }
 
 /// Seeded addresses inside functions.
@@ -31,15 +37,40 @@ fn base_name(source: &str) -> &str {
 fn inline_stacks_agree_with_llvm_symbolizer() {
     for vmlinux in [PPC64LE_6_12.vmlinux(), X86_64_6_12.vmlinux()] {
         let addresses = addresses(&vmlinux, 10_000);
-        let theirs = run_with_input(Command::new("llvm-symbolizer").args(["--output-style=JSON", "--functions=short", "--obj", &vmlinux]), addresses.join("\n").as_bytes()).ok().json();
+        let theirs = run_with_input(
+            Command::new("llvm-symbolizer").args([
+                "--output-style=JSON",
+                "--functions=short",
+                "--obj",
+                &vmlinux,
+            ]),
+            addresses.join("\n").as_bytes(),
+        )
+        .ok()
+        .json();
         let mut with_inlines = 0;
         for (ours, theirs) in explained(&vmlinux, &addresses).iter().zip(&theirs) {
             let (ours, theirs) = (ours["frames"].as_array().unwrap(), theirs["Symbol"].as_array().unwrap());
             // The outermost function is named by its symbol there, and here by DWARF.
-            let name = |index: usize, name: &Value| if index + 1 == theirs.len() { "" } else { name.as_str().unwrap() }.to_owned();
+            let name = |index: usize, name: &Value| {
+                if index + 1 == theirs.len() { "" } else { name.as_str().unwrap() }.to_owned()
+            };
             let expected = theirs.iter().enumerate().filter(|(_, frame)| frame["Line"] != 0);
-            let expected: Vec<_> = expected.map(|(index, frame)| (name(index, &frame["FunctionName"]), format!("{}:{}", base_name(frame["FileName"].as_str().unwrap()), frame["Line"]))).collect();
-            let found: Vec<_> = ours.iter().enumerate().filter_map(|(index, frame)| Some((name(index, &frame["function"]), base_name(frame["source"].as_str()?).to_owned()))).collect();
+            let expected: Vec<_> = expected
+                .map(|(index, frame)| {
+                    (
+                        name(index, &frame["FunctionName"]),
+                        format!("{}:{}", base_name(frame["FileName"].as_str().unwrap()), frame["Line"]),
+                    )
+                })
+                .collect();
+            let found: Vec<_> = ours
+                .iter()
+                .enumerate()
+                .filter_map(|(index, frame)| {
+                    Some((name(index, &frame["function"]), base_name(frame["source"].as_str()?).to_owned()))
+                })
+                .collect();
             assert_eq!(found, expected);
             with_inlines += usize::from(found.len() > 1);
         }
@@ -53,8 +84,17 @@ fn breakpoints(vmlinux: &str, locations: &[String]) -> Vec<BTreeSet<u64>> {
     let script = format!(
         "for text in {locations:?}:\n  point = gdb.Breakpoint(text, internal=True)\n  print('@', *[hex(each.address) for each in point.locations])\n  point.delete()\n"
     );
-    let output = run("gdb-multiarch", &["-nx", "-batch", "-iex", "set auto-load off", "-x", &scratch.write("script.py", script), vmlinux]).ok();
-    output.stdout.lines().filter_map(|line| line.strip_prefix('@')).map(|line| line.split_whitespace().map(hex).collect()).collect()
+    let output = run(
+        "gdb-multiarch",
+        &["-nx", "-batch", "-iex", "set auto-load off", "-x", &scratch.write("script.py", script), vmlinux],
+    )
+    .ok();
+    output
+        .stdout
+        .lines()
+        .filter_map(|line| line.strip_prefix('@'))
+        .map(|line| line.split_whitespace().map(hex).collect())
+        .collect()
 }
 
 /// gdb differs on purpose in three ways, each of which is checked here:
@@ -67,16 +107,28 @@ fn sites_agree_with_gdb() {
     for vmlinux in [PPC64LE_6_12.vmlinux(), X86_64_6_12.vmlinux()] {
         // Functions and lines of C files. Those of headers have thousands of copies, which gdb takes minutes over.
         let frames = explained(&vmlinux, &addresses(&vmlinux, 600));
-        let frames = frames.iter().filter_map(|site| site["frames"].get(0)).filter(|frame| frame["source"].as_str().is_some_and(|source| source.contains(".c:")));
+        let frames = frames
+            .iter()
+            .filter_map(|site| site["frames"].get(0))
+            .filter(|frame| frame["source"].as_str().is_some_and(|source| source.contains(".c:")));
         let frames: Vec<_> = frames.take(200).collect();
-        let specs: Vec<String> = frames.iter().enumerate().map(|(index, frame)| frame[if index % 2 == 0 { "function" } else { "source" }].as_str().unwrap().into()).collect();
+        let specs: Vec<String> = frames
+            .iter()
+            .enumerate()
+            .map(|(index, frame)| {
+                frame[if index % 2 == 0 { "function" } else { "source" }].as_str().unwrap().into()
+            })
+            .collect();
         let mut ours = HashMap::<_, Vec<_>>::new();
-        records(&vmlinux, &["--unchecked"], &specs).into_iter().for_each(|site| ours.entry(site["spec"].as_str().unwrap().to_owned()).or_default().push(site));
+        records(&vmlinux, &["--unchecked"], &specs)
+            .into_iter()
+            .for_each(|site| ours.entry(site["spec"].as_str().unwrap().to_owned()).or_default().push(site));
 
         let theirs = breakpoints(&vmlinux, &specs);
         let everywhere: Vec<_> = theirs.iter().flatten().map(|at| format!("{at:#x}")).collect();
         let holder = |site: &Value| site["symbol"].as_str().unwrap().split('.').next().unwrap().to_owned();
-        let described: HashMap<_, _> = explained(&vmlinux, &everywhere).into_iter().map(|site| (address(&site), site)).collect();
+        let described: HashMap<_, _> =
+            explained(&vmlinux, &everywhere).into_iter().map(|site| (address(&site), site)).collect();
         let (mut same, mut moved, mut without_statement, mut unexplained) = (0, 0, 0, Vec::new());
         for (spec, theirs) in specs.iter().zip(&theirs) {
             let sites: Vec<_> = ours[spec].iter().filter(|site| !site["address"].is_null()).collect();
@@ -86,14 +138,18 @@ fn sites_agree_with_gdb() {
                 same += 1;
             } else if our_holders == their_holders {
                 moved += 1;
-            } else if sites.is_empty() && ours[spec][0]["findings"][0]["message"].as_str().unwrap().contains("has no code") {
+            } else if sites.is_empty()
+                && ours[spec][0]["findings"][0]["message"].as_str().unwrap().contains("has no code")
+            {
                 // gdb quietly takes the next line that starts a statement. We name it, and refuse.
                 without_statement += 1;
             } else {
                 unexplained.push(format!("{spec}: {our_holders:?} against {their_holders:?}"));
             }
         }
-        println!("{vmlinux}: {same} the same, {moved} elsewhere in the same functions, {without_statement} without a statement; {unexplained:#?}");
+        println!(
+            "{vmlinux}: {same} the same, {moved} elsewhere in the same functions, {without_statement} without a statement; {unexplained:#?}"
+        );
         assert!(theirs.len() == 200 && unexplained.is_empty() && same > 60);
     }
 }
@@ -103,12 +159,26 @@ fn sites_agree_with_gdb() {
 fn the_search_for_one_name_finds_what_the_full_scan_finds() {
     for vmlinux in [PPC64LE_6_12.vmlinux(), X86_64_6_12.vmlinux()] {
         let frames = explained(&vmlinux, &addresses(&vmlinux, 60));
-        let mut names: BTreeSet<_> = frames.iter().filter_map(|site| site["frames"][0]["function"].as_str()).collect();
+        let mut names: BTreeSet<_> =
+            frames.iter().filter_map(|site| site["frames"][0]["function"].as_str()).collect();
         names.extend(["fd_empty", "iput", "dget", "vfs_statfs"]);
         let names: Vec<_> = names.into_iter().collect();
-        let sites = |names: &[&str]| probeaddr(&[&["--unchecked", "--keep-going", "--max-probes=1000000", "--format=address"], names, &[&vmlinux]].concat()).stdout;
+        let sites = |names: &[&str]| {
+            probeaddr(
+                &[
+                    &["--unchecked", "--keep-going", "--max-probes=1000000", "--format=address"],
+                    names,
+                    &[&vmlinux],
+                ]
+                .concat(),
+            )
+            .stdout
+        };
         let together = sites(&names);
-        assert!(together.lines().count() > 1000 && together == names.iter().map(|name| sites(&[name])).collect::<String>());
+        assert!(
+            together.lines().count() > 1000
+                && together == names.iter().map(|name| sites(&[name])).collect::<String>()
+        );
     }
 }
 
@@ -117,7 +187,13 @@ fn the_search_for_one_name_finds_what_the_full_scan_finds() {
 fn an_ambiguous_file_lists_the_candidates_and_a_pointer_is_not_read_through() {
     let vmlinux = X86_64_6_12.vmlinux();
     probeaddr(&["inode.c:100", &vmlinux]).fails(1, &["could be", "fs/inode.c"]);
-    let copies: Vec<_> = records(&vmlinux, &[], &["vfs_statfs path"]).into_iter().filter(|site| site["inlined"] == true).collect();
+    let copies: Vec<_> = records(&vmlinux, &[], &["vfs_statfs path"])
+        .into_iter()
+        .filter(|site| site["inlined"] == true)
+        .collect();
     assert!(copies.iter().any(|site| site["ok"] == true), "{copies:#?}");
-    assert!(copies.iter().all(|site| site["definition"].as_str().is_none_or(|line| line.contains("path=%"))), "{copies:#?}");
+    assert!(
+        copies.iter().all(|site| site["definition"].as_str().is_none_or(|line| line.contains("path=%"))),
+        "{copies:#?}"
+    );
 }

@@ -7,8 +7,8 @@ mod scan;
 use capstone::prelude::*;
 
 use crate::{
-    Arch, Disassembler, EntryWindow, Facts, Flow, Instruction, LocalEntry, Operand, Reference, Register,
-    Relocation, Width, parse_integer,
+    Arch, Disassembler, EntryWindow, Facts, Flow, Instruction, LocalEntry, Operand, PrologueAhead, Reference,
+    Register, Relocation, Width, parse_integer,
 };
 
 #[derive(Debug)]
@@ -66,6 +66,23 @@ impl Arch for Ppc64le {
             .rev()
             .take_while(|&word| scan::flow(word, 0) == Flow::Next)
             .any(|word| word == LD_R1_0_R1 || (word >> 16 == ADDI_R1_R1 && word as i16 > 0))
+    }
+
+    fn prologue_ahead(&self, after: &[u8]) -> PrologueAhead {
+        const LONGEST_PROLOGUE: usize = 64;
+        const WITHOUT_OFFSET: u32 = 0xffff_0003;
+        const STDU_R1_R1: u32 = 0xf821_0001;
+        const STD_R0_R1: u32 = 0xf801_0000;
+        const MR_R31_R1: u32 = 0x7c3f_0b78;
+        let straight =
+            || words(after).take(LONGEST_PROLOGUE).take_while(|&word| scan::flow(word, 0) == Flow::Next);
+        PrologueAhead {
+            makes_frame: straight().any(|word| word & WITHOUT_OFFSET == STDU_R1_R1),
+            sets_frame_pointer: straight().any(|word| word == MR_R31_R1),
+            saves_return_address_at: straight()
+                .find(|word| word & WITHOUT_OFFSET == STD_R0_R1)
+                .map(|word| (word as i16).into()),
+        }
     }
 
     fn return_address_was_copied(&self, code: &[u8], offset: u32) -> bool {
