@@ -106,12 +106,12 @@ impl<'a> FrameTable<'a> {
             .map(|entry| LinkAddress(entry.initial_address())..LinkAddress(entry.end_address()))
     }
 
-    /// The rule, and the address since which the canonical frame address has been found that way.
+    /// The rule, and the code from where the canonical frame address was first found that way to the function's end.
     pub(super) fn rule_at(
         &self,
         facts: &Facts,
         address: LinkAddress,
-    ) -> Option<(UnwindRule<'a>, LinkAddress)> {
+    ) -> Option<(UnwindRule<'a>, Range<LinkAddress>)> {
         let entry = self.entry_at(address)?;
         let source =
             if matches!(self.section, Section::Eh(_)) { RuleSource::EhFrame } else { RuleSource::DebugFrame };
@@ -124,7 +124,7 @@ impl<'a> FrameTable<'a> {
                     since = (row.cfa().clone(), row.start_address());
                 }
                 if row.contains(address.0) {
-                    return Some((convert(facts, section, &entry, row, source)?, LinkAddress(since.1)));
+                    return Some((convert(facts, section, &entry, row, source)?, LinkAddress(since.1)..LinkAddress(entry.end_address())));
                 }
             }
             None

@@ -36,33 +36,33 @@ impl<'a> UnwindTables<'a> {
     }
 
     /// How to find the caller's registers before the instruction at `address` runs.
-    /// `code_from` gives the binary's bytes.
+    /// `code_in` gives the binary's bytes.
     pub(crate) fn rule_at(
         &self,
         address: LinkAddress,
-        code_from: impl Fn(LinkAddress) -> Option<&'a [u8]>,
+        code_in: impl Fn(&Range<LinkAddress>) -> Option<&'a [u8]>,
     ) -> Option<&UnwindRule<'a>> {
         let cached = self.cache.get(&address);
         cached
-            .unwrap_or_else(|| self.cache.insert(address, Box::new(self.find_rule(address, code_from))))
+            .unwrap_or_else(|| self.cache.insert(address, Box::new(self.find_rule(address, code_in))))
             .as_ref()
     }
 
     fn find_rule(
         &self,
         address: LinkAddress,
-        code_from: impl Fn(LinkAddress) -> Option<&'a [u8]>,
+        code_in: impl Fn(&Range<LinkAddress>) -> Option<&'a [u8]>,
     ) -> Option<UnwindRule<'a>> {
         // ORC comes from the final code, so it is right where inline assembly moves the stack.
         // It tracks few registers, but only the stack and the return address matter in a kernel.
         if let Some(rule) = self.orc.as_ref().and_then(|orc| orc.rule_at(self.arch.facts(), address)) {
             return Some(rule);
         }
-        let (rule, since) = self.frames.iter().find_map(|table| table.rule_at(self.arch.facts(), address))?;
-        let before =
-            code_from(since).and_then(|code| code.get(..usize::try_from(address.since(since)).ok()?));
-        let rule = rule.corrected_for_prologue(self.arch, code_from(address).unwrap_or_default());
-        Some(rule.corrected_for_epilogue(self.arch, before.unwrap_or_default()))
+        let (rule, around) =
+            self.frames.iter().find_map(|table| table.rule_at(self.arch.facts(), address))?;
+        let code = code_in(&around).unwrap_or_default();
+        let (before, after) = code.split_at_checked(address.since(around.start) as usize).unwrap_or_default();
+        Some(rule.corrected_for_prologue(self.arch, after).corrected_for_epilogue(self.arch, before))
     }
 
     /// The bounds of the function, or cold part, that holds an address.

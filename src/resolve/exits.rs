@@ -114,6 +114,7 @@ fn effect<'a>(
             }
             let is_cold = |other: &Function<'a>| match other.symbol {
                 Some(symbol) => symbol.piece() == Piece::Cold,
+                None if binary.stub_at(target).is_some() => false,
                 // Without names, a jump that takes the frame along is no tail call.
                 None => has_no_frame() == Some(false) || target > binary.common_entry(other),
             };

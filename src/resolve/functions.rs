@@ -50,7 +50,7 @@ pub(crate) fn matching_symbols<'a>(binary: &Binary<'a>, name: &str) -> Vec<Symbo
             is_function(symbol) && !symbol.is_boundary() && (wants_pieces || is_entry(symbol))
         }));
     } else if !is_mangled(name) {
-        found.extend(table.mangled().filter(|symbol| {
+        found.extend(table.mangled_like(name).into_iter().filter(|symbol| {
             symbol.kind != SymbolKind::Stub && query.matches_symbol(symbol.name) && is_entry(symbol)
         }));
         found.sort_by_key(|symbol| symbol.address);

@@ -86,9 +86,9 @@ impl<'a> Symbol<'a> {
     /// Whether a linker script made it, to mark where some kind of code starts or ends.
     pub(crate) fn is_boundary(&self) -> bool {
         const NAMES: &[&str] =
-            &["_text", "_stext", "_etext", "etext", "_sinittext", "_einittext", "__head_end"];
+            &["_text", "_stext", "_etext", "etext", "_sinittext", "_einittext", "__head_end", "__init_begin"];
         let marks_range = || {
-            ["_text_start", "_text_end", "_begin", "_thunk_start", "_thunk_end"]
+            ["_text_start", "_text_end", "_thunk_start", "_thunk_end"]
                 .iter()
                 .any(|end| self.name.ends_with(end))
         };
@@ -118,7 +118,7 @@ pub(crate) struct SymbolTable<'a> {
     code: Vec<Symbol<'a>>,
     data: Vec<Symbol<'a>>,
     lookups: AtomicUsize,
-    mangled: OnceLock<Vec<u32>>,
+    by_last_component: OnceLock<FxHashMap<String, Vec<u32>>>,
     by_source_name: OnceLock<FxHashMap<&'a str, Vec<u32>>>,
 }
 
@@ -138,26 +138,34 @@ impl<'a> SymbolTable<'a> {
         self.code.iter().chain(&self.data)
     }
 
-    /// The code symbols of C++ and Rust.
-    pub(crate) fn mangled(&self) -> impl Iterator<Item = &Symbol<'a>> {
-        let find = || {
-            (0..)
-                .zip(&self.code)
-                .filter(|(_, symbol)| is_mangled(symbol.name))
-                .map(|(index, _)| index)
-                .collect()
-        };
-        self.mangled.get_or_init(find).iter().map(|&index| &self.code[index as usize])
+    /// Whether enough names have been looked up to pay for an index. A single spec never builds one.
+    fn deserves_index(&self) -> bool {
+        const SCANS_BEFORE_INDEX: usize = 32;
+        self.lookups.load(Ordering::Relaxed) > SCANS_BEFORE_INDEX
+            || self.lookups.fetch_add(1, Ordering::Relaxed) == SCANS_BEFORE_INDEX
+    }
+
+    /// The code symbols of C++ and Rust that a name may mean.
+    pub(crate) fn mangled_like(&self, name: &str) -> Vec<&Symbol<'a>> {
+        let mangled = || (0u32..).zip(&self.code).filter(|(_, symbol)| is_mangled(symbol.name));
+        if !self.deserves_index() {
+            return mangled().map(|(_, symbol)| symbol).collect();
+        }
+        let key = |name: &str| last_component(name).replace(' ', "");
+        let index = self.by_last_component.get_or_init(|| {
+            let mut index = FxHashMap::<_, Vec<_>>::default();
+            mangled().for_each(|(at, symbol)| {
+                index.entry(key(&demangle(source_name(symbol.name)))).or_default().push(at)
+            });
+            index
+        });
+        index.get(&key(name)).into_iter().flatten().map(|&at| &self.code[at as usize]).collect()
     }
 
     /// The symbols that have the same name in the source: a function, its clones and its pieces.
     pub(crate) fn family(&self, name: &str) -> Vec<&Symbol<'a>> {
-        // A scan costs about a fortieth of the index, so a single spec never builds it.
-        const SCANS_BEFORE_INDEX: usize = 16;
         let name = source_name(name);
-        if self.by_source_name.get().is_none()
-            && self.lookups.fetch_add(1, Ordering::Relaxed) < SCANS_BEFORE_INDEX
-        {
+        if !self.deserves_index() {
             return self
                 .all()
                 .filter(|symbol| symbol.name.starts_with(name) && source_name(symbol.name) == name)

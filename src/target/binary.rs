@@ -225,7 +225,7 @@ impl<'a> Binary<'a> {
     }
 
     pub(crate) fn rule_at(&self, address: LinkAddress) -> Option<&UnwindRule<'a>> {
-        self.unwind_tables()?.rule_at(address, |from| self.elf.as_ref()?.bytes_from(from))
+        self.unwind_tables()?.rule_at(address, |range| self.elf.as_ref()?.bytes_in(range))
     }
 
     pub(crate) fn kernel_tables(&self) -> &KernelTables {

@@ -126,7 +126,8 @@ fn what_cannot_be_unwound_says_why() {
 #[test]
 fn a_hardware_call_stack_gets_inlined_frames_too() {
     let (call, _) = around(X86, "main", "<work>");
-    let in_twice = BASE + crate::support::address(&crate::support::records(X86, &[], &["twice"])[1]);
+    // Only the copy of `twice` in `main` reads this variable.
+    let in_twice = around(X86, "main", "<total>").0;
     let mut recording = of("x86_64", READ | CALLCHAIN | RAW | BRANCH_STACK, X86);
     let (counts, chain, raw) = ([2, 100, 100, 5, 1, 6, 2], [2, USER_CONTEXT, in_twice], [4]);
     let calls = [2, 0, around(X86, "work", "<leaf>").0, at(X86, "leaf"), 0, call, at(X86, "work"), 0];

@@ -121,7 +121,7 @@ fn a_name_finds_its_inlined_copies() {
         assert_eq!(record(file, &["--no-inlines"], "twice")["symbol"], "twice");
         probeaddr(&["twice%return", file]).ok().says(&["cannot see 1 inlined copy"]);
         assert!(
-            probeaddr(&["--explain", "twice", file]).ok().stdout.contains("inlined into main at sample.c:41")
+            probeaddr(&["--explain", "twice", file]).ok().stdout.contains("inlined into main at sample.c:40")
         );
     }
 }

@@ -1,6 +1,6 @@
 //! Lines, inlined copies and inline stacks in Debian's kernels.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::process::Command;
 
 use serde_json::Value;
@@ -97,10 +97,13 @@ fn breakpoints(vmlinux: &str, locations: &[String]) -> Vec<BTreeSet<u64>> {
         .collect()
 }
 
-/// gdb differs on purpose in three ways, each of which is checked here:
-/// - it moves a breakpoint past a prologue, where we stay at the entry or at the line's own row;
-/// - it breaks in each lexical block and each cold or split-off part, where we count a call once;
-/// - it breaks at an inlined copy's lowest address, where we take its `DW_AT_entry_pc`.
+/// Where the addresses differ, it must be in one of these ways:
+/// - `moved`: in the same functions. gdb goes past a prologue, breaks in each lexical block, and takes
+///   an inlined copy's lowest address where we take its `DW_AT_entry_pc`.
+/// - `more`: we have further sites. gdb drops a statement or a copy that has no instruction of its own.
+/// - `other line`: no statement that gdb keeps starts on the line, so it quietly takes a later one.
+///
+/// gdb also breaks in a function's `.part` piece, where we count the call once. That is left out.
 #[test]
 #[ignore = "needs what tests/run installs"]
 fn sites_agree_with_gdb() {
@@ -129,28 +132,34 @@ fn sites_agree_with_gdb() {
         let holder = |site: &Value| site["symbol"].as_str().unwrap().split('.').next().unwrap().to_owned();
         let described: HashMap<_, _> =
             explained(&vmlinux, &everywhere).into_iter().map(|site| (address(&site), site)).collect();
-        let (mut same, mut moved, mut without_statement, mut unexplained) = (0, 0, 0, Vec::new());
+        let mut kinds = BTreeMap::<_, Vec<_>>::new();
         for (spec, theirs) in specs.iter().zip(&theirs) {
             let sites: Vec<_> = ours[spec].iter().filter(|site| !site["address"].is_null()).collect();
-            let our_holders: BTreeSet<_> = sites.iter().map(|site| holder(site)).collect();
-            let their_holders: BTreeSet<_> = theirs.iter().map(|at| holder(&described[at])).collect();
-            if sites.iter().map(|site| address(site)).collect::<BTreeSet<_>>() == *theirs {
-                same += 1;
-            } else if our_holders == their_holders {
-                moved += 1;
-            } else if sites.is_empty()
-                && ours[spec][0]["findings"][0]["message"].as_str().unwrap().contains("has no code")
-            {
-                // gdb quietly takes the next line that starts a statement. We name it, and refuse.
-                without_statement += 1;
-            } else {
-                unexplained.push(format!("{spec}: {our_holders:?} against {their_holders:?}"));
-            }
+            let is_own_piece =
+                |site: &&Value| site["symbol"].as_str().unwrap().starts_with(&format!("{spec}.part"));
+            let their_sites: Vec<_> =
+                theirs.iter().map(|at| &described[at]).filter(|site| !is_own_piece(site)).collect();
+            let [our_holders, their_holders] = [&sites, &their_sites]
+                .map(|all| all.iter().map(|site| holder(site)).collect::<BTreeSet<_>>());
+            let kind = match () {
+                () if sites.iter().map(|site| address(site)).collect::<BTreeSet<_>>() == *theirs => "same",
+                () if our_holders == their_holders => "moved",
+                () if our_holders.is_superset(&their_holders) => "more",
+                () if spec.contains(':') && their_sites.iter().all(|site| site["source"] != *spec) => {
+                    "other line"
+                }
+                () => "unexplained",
+            };
+            kinds.entry(kind).or_default().push(spec);
         }
         println!(
-            "{vmlinux}: {same} the same, {moved} elsewhere in the same functions, {without_statement} without a statement; {unexplained:#?}"
+            "{vmlinux}: {:?}",
+            kinds.iter().map(|(kind, specs)| (kind, specs.len())).collect::<Vec<_>>()
         );
-        assert!(theirs.len() == 200 && unexplained.is_empty() && same > 60);
+        assert!(
+            theirs.len() == 200 && !kinds.contains_key("unexplained") && kinds["same"].len() > 120,
+            "{kinds:?}"
+        );
     }
 }
 

@@ -9,11 +9,14 @@ use crate::support::{Random, Scratch, address, codes, hex, oracle, probeaddr, re
 #[ignore = "needs what tests/run installs"]
 fn the_entry_rule_agrees_with_readelf_for_every_ppc64le_function() {
     for vmlinux in [PPC64LE_6_1.boot_image(), PPC64LE_6_12.boot_image()] {
-        let functions: Vec<_> =
-            oracle::symbols(&vmlinux).into_iter().filter(|symbol| symbol.kind == "FUNC").collect();
+        let symbols = oracle::symbols(&vmlinux);
+        let functions: Vec<_> = symbols.iter().filter(|symbol| symbol.kind == "FUNC").collect();
         let names: BTreeSet<_> = functions.iter().map(|symbol| symbol.name.as_str()).collect();
         let mut expected = HashMap::<_, BTreeSet<_>>::new();
-        for symbol in &functions {
+        // A label in assembly may share a function's name, and is found with it.
+        for symbol in symbols.iter().filter(|each| {
+            ["FUNC", "NOTYPE"].contains(&each.kind.as_str()) && names.contains(each.name.as_str())
+        }) {
             for (suffix, offset) in [("", symbol.local_entry), ("+0", 0), ("+0x10", 16), ("%return", 0)] {
                 expected
                     .entry(format!("{}{suffix}", symbol.name))

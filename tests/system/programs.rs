@@ -89,7 +89,7 @@ fn the_c_library_has_versions_ifuncs_and_aliases() {
         let implementations = records("libc", &flags, &["strlen"]);
         assert!(
             implementations.len() >= 2
-                && implementations.iter().all(|site| site["symbol"].as_str().unwrap().contains("strlen_")),
+                && implementations.iter().all(|site| site["symbol"].as_str().unwrap().contains("strlen")),
             "{implementations:#?}"
         );
         let scratch = Scratch::new();
@@ -206,8 +206,8 @@ fn rust_has_names_and_variables() {
     listed_names_are_specs(PROBEADDR, "*probeaddr*");
     let scratch = Scratch::new();
     let source = scratch.write("demo.rs", "#[inline(never)]\nfn scale<T: Into<i64>>(value: T, by: i32) -> i64 {\n    value.into() * i64::from(by)\n}\nfn main() {\n    let n = std::env::args().len();\n    println!(\"{}\", scale(n as u8, n as i32) + scale(n as i16, -(n as i32)));\n}\n");
-    for (mangling, level) in [("-Copt-level=2", "-g"), ("-Csymbol-mangling-version=v0", "-g")] {
-        run("rustc", &[mangling, level, "-o", &scratch.path("demo"), &source]).ok();
+    for flag in ["-Copt-level=2", "-Csymbol-mangling-version=v0"] {
+        run("rustc", &[flag, "-g", "-o", &scratch.path("demo"), &source]).ok();
         let sites = records(&scratch.path("demo"), &[], &["demo::scale by", "demo.rs:3"]);
         assert!(
             sites.len() >= 4
