@@ -27,6 +27,7 @@ mod error;
 mod finding;
 mod glob;
 mod limits;
+mod parallel;
 mod store;
 mod text;
 mod types;

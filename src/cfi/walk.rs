@@ -84,26 +84,29 @@ impl fmt::Display for End {
 #[derive(Clone)]
 pub(crate) struct Registers {
     values: [u64; Self::COUNT],
-    known: u128,
+    known: [bool; Self::COUNT],
 }
 
 impl Default for Registers {
     fn default() -> Self {
-        Self { values: [0; Self::COUNT], known: 0 }
+        Self { values: [0; Self::COUNT], known: [false; Self::COUNT] }
     }
 }
 
 impl Registers {
     const COUNT: usize = 68;
 
+    #[inline]
     pub(crate) fn get(&self, register: Register) -> Option<u64> {
-        self.values.get(usize::from(register.0)).copied().filter(|_| self.known >> register.0 & 1 == 1)
+        let index = usize::from(register.0);
+        self.known.get(index)?.then(|| self.values[index])
     }
 
+    #[inline]
     pub(crate) fn set(&mut self, register: Register, value: Option<u64>) {
-        if let Some(slot) = self.values.get_mut(usize::from(register.0)) {
-            *slot = value.unwrap_or(0);
-            self.known = self.known & !(1 << register.0) | u128::from(value.is_some()) << register.0;
+        let index = usize::from(register.0);
+        if index < Self::COUNT {
+            (self.values[index], self.known[index]) = (value.unwrap_or(0), value.is_some());
         }
     }
 }
@@ -147,19 +150,19 @@ pub(crate) struct Walker<'m, M> {
     pub(crate) place: Place,
     /// How many steps in a row have left the stack pointer where it was.
     stalls: u8,
-    restored: Vec<(Register, Option<u64>)>,
 }
 
 impl<'m, M: Memory> Walker<'m, M> {
     pub(crate) fn new(facts: &'static Facts, registers: Registers, memory: &'m M) -> Option<Self> {
         let place = Place::Interrupted(RuntimeAddress(registers.get(facts.program_counter)?));
-        Some(Self { facts, registers, memory, place, stalls: 0, restored: Vec::with_capacity(8) })
+        Some(Self { facts, registers, memory, place, stalls: 0 })
     }
 
     fn register(&self, register: Register) -> Result<u64, End> {
         self.registers.get(register).ok_or(End::StackExhausted)
     }
 
+    #[inline]
     fn load(&self, base: u64, offset: i64) -> Result<u64, End> {
         self.memory
             .word(RuntimeAddress(self.facts.width.truncate(base.wrapping_add_signed(offset))))
@@ -210,17 +213,26 @@ impl<'m, M: Memory> Walker<'m, M> {
             (Err(End::StackExhausted), ReturnAddress::Link { .. }) => (self.load(stack_pointer, 0)?, true),
             (cfa, _) => (cfa?, false),
         };
-        let return_address = self.value(rule.return_address, cfa)?;
-        let mut restored = std::mem::take(&mut self.restored);
-        restored.extend(rule.saved.iter().map(|&(register, saved)| {
-            // Compilers leave a rule in force after the pop. Then the register is right already.
-            let was_popped = matches!(saved, Saved::AtCfa(offset) if cfa.wrapping_add_signed(offset) < stack_pointer)
-                && self.facts.return_address == ReturnAddress::Stack;
-            (register, if was_popped { self.registers.get(register) } else { self.value(saved, cfa).ok() })
-        }));
+        let return_address = match rule.return_address {
+            Saved::AtCfa(offset) => self.load(cfa, offset),
+            other => self.value(other, cfa),
+        }?;
+        // A value that depends on other registers is found before any of them changes. Nearly all are plain slots.
+        let mut computed = Vec::new();
+        for &(register, saved) in rule.saved.iter().filter(|(_, saved)| !matches!(saved, Saved::AtCfa(_))) {
+            computed.push((register, self.value(saved, cfa).ok()));
+        }
         self.arrive(cfa, return_address, rule.is_signal_frame)?;
-        restored.drain(..).for_each(|(register, value)| self.registers.set(register, value));
-        self.restored = restored;
+        let pops = self.facts.return_address == ReturnAddress::Stack;
+        for &(register, saved) in &rule.saved {
+            // Compilers leave a rule in force after the pop. Then the register is right already.
+            if let Saved::AtCfa(offset) = saved
+                && !(pops && cfa.wrapping_add_signed(offset) < stack_pointer)
+            {
+                self.registers.set(register, self.load(cfa, offset).ok());
+            }
+        }
+        computed.into_iter().for_each(|(register, value)| self.registers.set(register, value));
         Ok(Step { is_guess })
     }
 

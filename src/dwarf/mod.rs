@@ -66,9 +66,9 @@ impl<'a> Dwarf<'a> {
         debug_path: &Path,
         path: &Path,
     ) -> Result<Self, String> {
-        let mut sections = load_sections(elf)?;
+        let mut sections = load_sections(elf, locator.wants_variables)?;
         if let Some(supplement) = DebugFile::supplement(&locator, elf, debug_path)? {
-            sections.set_sup(load_sections(&supplement.elf)?);
+            sections.set_sup(load_sections(&supplement.elf, locator.wants_variables)?);
         }
         Ok(Self {
             store: elf.store,
@@ -102,10 +102,11 @@ impl<'a> Dwarf<'a> {
     }
 }
 
-fn load_sections<'a>(elf: &Elf<'a>) -> Result<Sections<'a>, String> {
-    use gimli::SectionId::{DebugMacinfo, DebugMacro, DebugNames};
+fn load_sections<'a>(elf: &Elf<'a>, wants_variables: bool) -> Result<Sections<'a>, String> {
+    use gimli::SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames};
     let sections = Sections::load(|id| match id {
         DebugMacinfo | DebugMacro | DebugNames => Ok(reader(&[])),
+        DebugLoc | DebugLocLists if !wants_variables => Ok(reader(&[])),
         _ => elf.section_data(id.name()).map(reader),
     })?;
     if u32::try_from(bytes_of(&sections.debug_info).len()).is_err() {

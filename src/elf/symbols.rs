@@ -32,6 +32,12 @@ impl<'a> ElfSymbol<'a> {
         string_at(self.strings, 0).unwrap_or_default()
     }
 
+    /// The name, cut from the whole string table, which spares checking that it is UTF-8.
+    #[inline]
+    pub(crate) fn name_in(&self, table: &'a str) -> Option<&'a str> {
+        table.get(table.len().checked_sub(self.strings.len())?..)?.get(..self.name().len())
+    }
+
     /// Compares the name without finding its length first.
     pub(crate) fn is_named(&self, name: &str) -> bool {
         self.strings.get(name.len()) == Some(&0) && self.strings.starts_with(name.as_bytes())
@@ -71,11 +77,17 @@ impl<'e, 'a> Symtab<'e, 'a> {
         }
     }
 
+    /// The string table, if all of it is UTF-8.
+    pub(crate) fn text(&self) -> Option<&'a str> {
+        str::from_utf8(self.strings).ok()
+    }
+
     pub(crate) fn iter(self) -> impl Iterator<Item = ElfSymbol<'a>> + use<'e, 'a> {
         let width = self.elf.width();
         (1..self.len()).filter_map(move |index| self.get_as(width, index))
     }
 
+    #[inline]
     pub(crate) fn get(&self, index: usize) -> Option<ElfSymbol<'a>> {
         self.get_as(self.elf.width(), index)
     }

@@ -1,12 +1,14 @@
 //! A kernel's build configuration.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use crate::compress::Compression;
 use crate::store::read_regular;
 
 pub(crate) struct Config {
-    text: String,
+    /// The options that are `y`, without `CONFIG_`.
+    enabled: HashSet<String>,
 }
 
 impl Config {
@@ -25,11 +27,15 @@ impl Config {
         let expanded =
             Compression::detect(bytes).map(|compression| compression.expand(bytes, None)).transpose().ok()?;
         let text = String::from_utf8(expanded.unwrap_or_else(|| bytes.into())).ok()?;
-        text.contains("\nCONFIG_").then_some(Self { text })
+        let enabled: HashSet<_> = text
+            .lines()
+            .filter_map(|line| Some(line.strip_prefix("CONFIG_")?.strip_suffix("=y")?.into()))
+            .collect();
+        (!enabled.is_empty()).then_some(Self { enabled })
     }
 
     /// Whether `CONFIG_<option>` is `y`.
     pub(crate) fn has(&self, option: &str) -> bool {
-        self.text.contains(&format!("\nCONFIG_{option}=y"))
+        self.enabled.contains(option)
     }
 }

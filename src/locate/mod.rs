@@ -35,11 +35,13 @@ pub struct Search {
 pub(crate) struct Locator {
     pub(crate) search: Search,
     pub(crate) root: Root,
+    /// Whether the locations of variables will be asked for. They are large to decompress.
+    pub(crate) wants_variables: bool,
 }
 
 impl Locator {
     pub(crate) fn new(search: &Search) -> Result<Self> {
-        Ok(Self { search: search.clone(), root: Root::new(search)? })
+        Ok(Self { search: search.clone(), root: Root::new(search)?, wants_variables: true })
     }
 
     /// The source file that was compiled as `path`. Each tail of the path is tried in each of the

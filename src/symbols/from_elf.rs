@@ -5,15 +5,20 @@ use rustc_hash::FxHashSet;
 
 use super::{Origin, Symbol, SymbolKind, SymbolTable};
 use crate::elf::{Elf, ElfSymbol};
+use crate::parallel::side_by_side;
 
 impl<'a> SymbolTable<'a> {
     /// Joins the `.symtab` of `full` with the loader's symbols of `loaded`, which have the versions.
     pub(crate) fn from_elf(full: Option<&Elf<'a>>, loaded: Option<&Elf<'a>>) -> Self {
+        let (code, data) = full.map(listed).unwrap_or_default();
         let exported: Vec<_> = loaded.into_iter().flat_map(exported).collect();
+        if exported.is_empty() {
+            return Self { code, data, ..Self::default() };
+        }
         let known: FxHashSet<_> = exported.iter().map(|symbol| (symbol.address, symbol.name)).collect();
-        let is_new =
-            |symbol: &Symbol<'a>| known.is_empty() || !known.contains(&(symbol.address, symbol.name));
-        Self::new(full.into_iter().flat_map(listed).filter(is_new).chain(exported.iter().copied()))
+        let others =
+            code.into_iter().chain(data).filter(|symbol| !known.contains(&(symbol.address, symbol.name)));
+        Self::new(others.chain(exported.iter().copied()))
     }
 }
 
@@ -22,35 +27,70 @@ fn exported<'e, 'a>(elf: &'e Elf<'a>) -> impl Iterator<Item = Symbol<'a>> + use<
         let origin = each
             .version
             .map_or(Origin::Unknown, |name| Origin::Version { name, is_default: each.is_default });
-        convert(elf, &each.symbol, origin)
+        convert(elf, &each.symbol, elf.store.text(each.symbol.name()), origin)
     })
 }
 
-fn listed<'e, 'a>(elf: &'e Elf<'a>) -> impl Iterator<Item = Symbol<'a>> + use<'e, 'a> {
-    let mut file = Origin::Unknown;
-    elf.symtab().iter().filter_map(move |symbol| {
-        if symbol.kind == elf::STT_FILE {
-            file = Some(elf.store.text(symbol.name()))
-                .filter(|name| !name.is_empty())
-                .map_or(Origin::Unknown, Origin::File);
+/// The code symbols in order of address, and the others. A kernel has 200,000, and this is most of
+/// the time that a look-up takes, so it sorts small keys and converts the two kinds side by side.
+fn listed<'a>(elf: &Elf<'a>) -> (Vec<Symbol<'a>>, Vec<Symbol<'a>>) {
+    const WORTH_A_THREAD: usize = 20_000;
+    let symtab = elf.symtab();
+    let text = symtab.text();
+    let has_versions = text.is_none_or(|text| memchr::memchr(b'@', text.as_bytes()).is_some());
+    let name = |symbol: &ElfSymbol<'a>| {
+        text.and_then(|text| symbol.name_in(text)).unwrap_or_else(|| elf.store.text(symbol.name()))
+    };
+    let of_kind = |wants_code: bool| {
+        // Each key is an address, an index, and an index into `files`.
+        let (mut keys, mut files) = (Vec::with_capacity(symtab.len()), vec![Origin::Unknown]);
+        for (index, symbol) in (1..symtab.len()).filter_map(|index| Some((index as u32, symtab.get(index)?)))
+        {
+            match kind(&symbol) {
+                Some(kind) if (kind < SymbolKind::Data) == wants_code => {
+                    keys.push((symbol.address, index, files.len() as u32 - 1))
+                }
+                None if symbol.kind == elf::STT_FILE => files.push(
+                    Some(name(&symbol)).filter(|name| !name.is_empty()).map_or(Origin::Unknown, Origin::File),
+                ),
+                _ => {}
+            }
         }
-        let mut symbol =
-            convert(elf, &symbol, if symbol.binding == elf::STB_LOCAL { file } else { Origin::Unknown })?;
-        // Go has an @ in the names of some packages, but never a version that starts as C's do.
-        let versioned = (symbol.is_global).then(|| symbol.name.split_once('@')).flatten();
-        if let Some((name, version)) = versioned.filter(|(_, version)| !version.contains('/')) {
-            let origin = Origin::Version {
-                name: version.trim_start_matches('@'),
-                is_default: version.starts_with('@'),
+        if wants_code {
+            keys.sort_by_key(|&(address, ..)| address);
+        }
+        let mut symbols = Vec::with_capacity(keys.len());
+        symbols.extend(keys.into_iter().filter_map(|(_, index, file)| {
+            let symbol = symtab.get(index as usize)?;
+            let (name, origin) = match (name(&symbol), symbol.binding) {
+                (name, elf::STB_LOCAL) => (name, files[file as usize]),
+                (name, _) => {
+                    has_versions.then(|| split_version(name)).flatten().unwrap_or((name, Origin::Unknown))
+                }
             };
-            (symbol.name, symbol.origin) = (name, origin);
-        }
-        Some(symbol)
-    })
+            convert(elf, &symbol, name, origin)
+        }));
+        symbols
+    };
+    if symtab.len() < WORTH_A_THREAD {
+        (of_kind(true), of_kind(false))
+    } else {
+        side_by_side(|| of_kind(true), || of_kind(false))
+    }
 }
 
-fn convert<'a>(elf: &Elf<'a>, symbol: &ElfSymbol<'a>, origin: Origin<'a>) -> Option<Symbol<'a>> {
-    let kind = match symbol.kind {
+/// Go has an @ in the names of some packages, but a path follows it there.
+fn split_version(name: &str) -> Option<(&str, Origin<'_>)> {
+    let (name, version) = name.split_once('@').filter(|(_, version)| !version.contains('/'))?;
+    Some((
+        name,
+        Origin::Version { name: version.trim_start_matches('@'), is_default: version.starts_with('@') },
+    ))
+}
+
+#[inline]
+fn kind(symbol: &ElfSymbol<'_>) -> Option<SymbolKind> {
+    Some(match symbol.kind {
         _ if !symbol.is_defined => return None,
         elf::STT_FUNC if symbol.in_code => SymbolKind::Function,
         elf::STT_GNU_IFUNC if symbol.in_code => SymbolKind::Indirect,
@@ -58,17 +98,30 @@ fn convert<'a>(elf: &Elf<'a>, symbol: &ElfSymbol<'a>, origin: Origin<'a>) -> Opt
         elf::STT_FUNC | elf::STT_NOTYPE | elf::STT_OBJECT | elf::STT_COMMON => SymbolKind::Data,
         elf::STT_TLS => SymbolKind::ThreadLocal,
         _ => return None,
-    };
-    let name = elf.store.text(symbol.name());
-    if name.is_empty() || name.starts_with(".L") {
-        return None;
-    }
-    let is_stub = (kind == SymbolKind::Label || name.starts_with("__")) && is_stub(name);
+    })
+}
+
+#[inline]
+fn convert<'a>(
+    elf: &Elf<'a>,
+    symbol: &ElfSymbol<'a>,
+    name: &'a str,
+    origin: Origin<'a>,
+) -> Option<Symbol<'a>> {
+    let kind = kind(symbol).filter(|_| !matches!(name.as_bytes(), [] | [b'.', b'L', ..]))?;
+    // Most names are ruled out by their first bytes. Stubs that have a section have no symbols.
+    let may_be_stub = kind < SymbolKind::Data
+        && (kind == SymbolKind::Label
+            || matches!(name.as_bytes(), [b'_', b'_', b'p' | b'l' | b'g', b'l' | b'o', ..]));
     Some(Symbol {
         name,
         address: symbol.address,
         size: symbol.size.try_into().unwrap_or(u32::MAX),
-        kind: if is_stub { SymbolKind::Stub } else { kind },
+        kind: if may_be_stub && elf.arch.facts().plt_entry_size.is_none() && is_stub(name) {
+            SymbolKind::Stub
+        } else {
+            kind
+        },
         is_global: symbol.binding != elf::STB_LOCAL,
         other: Some(symbol.other),
         origin,

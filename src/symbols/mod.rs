@@ -166,9 +166,15 @@ impl<'a> SymbolTable<'a> {
     pub(crate) fn family(&self, name: &str) -> Vec<&Symbol<'a>> {
         let name = source_name(name);
         if !self.deserves_index() {
+            // The length and one byte rule out nearly every name.
+            let may_be = |other: &str| {
+                other.len() >= name.len() && matches!(other.as_bytes().get(name.len()), None | Some(b'.'))
+            };
             return self
                 .all()
-                .filter(|symbol| symbol.name.starts_with(name) && source_name(symbol.name) == name)
+                .filter(|symbol| {
+                    may_be(symbol.name) && symbol.name.starts_with(name) && source_name(symbol.name) == name
+                })
                 .collect();
         }
         let index = self.by_source_name.get_or_init(|| {

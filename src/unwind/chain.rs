@@ -4,11 +4,13 @@ use std::ops::Deref;
 
 use elsa::sync::FrozenMap;
 use probeaddr_arch::{Arch, Facts, ReturnAddress, Width};
-use rustc_hash::FxHashMap;
+use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::files::{FileId, Files, Kind, Machine};
 use super::process::Mappings;
 use super::symbolize::{Located, Spot};
+use super::timeline::Pending;
 use super::{End, Options, link_register};
 use crate::address::RuntimeAddress;
 use crate::bytes::word_at;
@@ -58,6 +60,7 @@ struct Stack<'r> {
 }
 
 impl Memory for Stack<'_> {
+    #[inline]
     fn word(&self, address: RuntimeAddress) -> Option<u64> {
         word_at(self.bytes, usize::try_from(address.since(self.start)).ok()?, self.width)
     }
@@ -79,6 +82,9 @@ impl<'f, 'a> Unwinder<'f, 'a> {
             return Link::stray(place.address(), is_guess);
         };
         let key = (file, Spot { offset, is_returning: matches!(place, Place::Returning(_)), is_guess });
+        if let Some(located) = cache.get(&key) {
+            return Link::Cached(located);
+        }
         let new = || {
             Box::new(Located::new(
                 self.files,
@@ -89,11 +95,29 @@ impl<'f, 'a> Unwinder<'f, 'a> {
                 place.address(),
             ))
         };
-        Link::Cached(
-            cache
-                .entry(key)
-                .or_insert_with(|| self.located.get(&key).unwrap_or_else(|| self.located.insert(key, new()))),
-        )
+        let located = self.located.get(&key).unwrap_or_else(|| self.located.insert(key, new()));
+        cache.insert(key, located);
+        Link::Cached(located)
+    }
+
+    /// Opens the files that some samples are in, side by side. Left to the walk, every core would
+    /// wait for the same file.
+    pub(super) fn open_files(&self, batch: &[Pending<'_>]) {
+        let file = |pending: &Pending<'_>| {
+            let sample = RawSample::parse(&pending.bytes, &pending.attribute)?;
+            Some(
+                if sample.context == Context::User { &pending.user } else { &pending.kernel }
+                    .find(sample.address?)?
+                    .0,
+            )
+        };
+        let files: FxHashSet<_> = batch.iter().filter_map(file).collect();
+        files.into_iter().par_bridge().for_each(|file| {
+            _ = self
+                .files
+                .open(self.files.get(file), &self.machine)
+                .map(|binary| (binary.symbols(), binary.dwarf()));
+        });
     }
 
     /// Whether a return address is the one that the kernel puts in place of a probed function's.

@@ -67,7 +67,7 @@ pub(super) struct Files<'a> {
 
 impl<'a> Files<'a> {
     pub(super) fn new(store: &'a Store, options: &Options) -> Result<Self> {
-        let locator = Arc::new(Locator::new(&options.search)?);
+        let locator = Arc::new(Locator { wants_variables: false, ..Locator::new(&options.search)? });
         Ok(Self {
             store,
             locator,

@@ -174,6 +174,7 @@ pub fn read_recording<Batch: Default + Send>(
         files.settle_machine(header).map_err(|problem| Error::file(path, problem))?,
         options,
     );
+    unwinder.open_files(&batch);
     let caches: Mutex<Vec<Cache<'_>>> = Mutex::default();
     let (mut summary, mut damaged) = (Summary::default(), 0);
     while !batch.is_empty() {

@@ -171,6 +171,10 @@ fn every_shape_of_dwarf_gives_the_same_lines() {
             );
             run(arch.tool("gcc"), &["-o", &program, &object]).ok();
             assert_eq!(sites(&program), expected, "{compiler:?} {version}");
+            // Neither packager can take GCC's DWARF 5.
+            if (compiler, version) == (Compiler::Gcc, "-gdwarf-5") {
+                continue;
+            }
             run(
                 if version == "-gdwarf-4" { "dwp" } else { "llvm-dwp" },
                 &["-o", &scratch.path("package"), &part],
