@@ -48,6 +48,7 @@ impl<'a> ElfSymbol<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Symtab<'e, 'a> {
     elf: &'e Elf<'a>,
+    width: Width,
     entries: &'a [u8],
     strings: &'a [u8],
     /// The section numbers that do not fit in a symbol.
@@ -62,6 +63,7 @@ impl<'a> Elf<'a> {
         let strings = stored(table.and_then(|table| self.sections.get(table.link)));
         Symtab {
             elf: self,
+            width: self.width(),
             entries: stored(table),
             strings,
             extended: stored(of_kind(elf::SHT_SYMTAB_SHNDX)),
@@ -71,7 +73,7 @@ impl<'a> Elf<'a> {
 
 impl<'e, 'a> Symtab<'e, 'a> {
     pub(crate) fn len(&self) -> usize {
-        match self.elf.width() {
+        match self.width {
             Width::Bits32 => self.entries.len() / size_of::<elf::Sym32<LE>>(),
             Width::Bits64 => self.entries.len() / size_of::<elf::Sym64<LE>>(),
         }
@@ -83,24 +85,19 @@ impl<'e, 'a> Symtab<'e, 'a> {
     }
 
     pub(crate) fn iter(self) -> impl Iterator<Item = ElfSymbol<'a>> + use<'e, 'a> {
-        let width = self.elf.width();
-        (1..self.len()).filter_map(move |index| self.get_as(width, index))
+        (1..self.len()).filter_map(move |index| self.get(index))
     }
 
-    #[inline]
+    /// Once it is inlined, a caller pays only for the fields that it reads.
+    #[inline(always)]
     pub(crate) fn get(&self, index: usize) -> Option<ElfSymbol<'a>> {
-        self.get_as(self.elf.width(), index)
-    }
-
-    #[inline]
-    fn get_as(&self, width: Width, index: usize) -> Option<ElfSymbol<'a>> {
-        match width {
+        match self.width {
             Width::Bits32 => self.read::<elf::Sym32<LE>>(index),
             Width::Bits64 => self.read::<elf::Sym64<LE>>(index),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read<S: Sym<Endian = LE> + Pod>(&self, index: usize) -> Option<ElfSymbol<'a>> {
         let (symbol, _) =
             pod::from_bytes::<S>(self.entries.get(index.checked_mul(size_of::<S>())?..)?).ok()?;

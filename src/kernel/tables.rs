@@ -123,7 +123,8 @@ impl KernelTables {
     pub(crate) fn read<'a>(facts: &Facts, elf: Option<&Elf<'a>>, symbols: &SymbolTable<'a>) -> Self {
         let own_ranges = facts.kernel.forbidden_ranges;
         let is_bound = |name: &str| {
-            name.starts_with("__st")
+            name.starts_with("__start_")
+                || name.starts_with("__stop_")
                 || name.ends_with("text")
                 || name.ends_with("_end")
                 || name.ends_with("_text_start")

@@ -49,7 +49,8 @@ pub(crate) fn matching_symbols<'a>(binary: &Binary<'a>, name: &str) -> Vec<Symbo
         found.extend(matching.filter(|symbol| {
             is_function(symbol) && !symbol.is_boundary() && (wants_pieces || is_entry(symbol))
         }));
-    } else if !is_mangled(name) {
+    } else if !is_mangled(name) && (found.is_empty() || !binary.is_kernel_code()) {
+        // A C function may have C++ overloads, but not in a kernel.
         found.extend(table.mangled_like(name).into_iter().filter(|symbol| {
             symbol.kind != SymbolKind::Stub && query.matches_symbol(symbol.name) && is_entry(symbol)
         }));

@@ -41,41 +41,43 @@ fn listed<'a>(elf: &Elf<'a>) -> (Vec<Symbol<'a>>, Vec<Symbol<'a>>) {
     let name = |symbol: &ElfSymbol<'a>| {
         text.and_then(|text| symbol.name_in(text)).unwrap_or_else(|| elf.store.text(symbol.name()))
     };
-    let of_kind = |wants_code: bool| {
-        // Each key is an address, an index, and an index into `files`.
-        let (mut keys, mut files) = (Vec::with_capacity(symtab.len()), vec![Origin::Unknown]);
-        for (index, symbol) in (1..symtab.len()).filter_map(|index| Some((index as u32, symtab.get(index)?)))
-        {
-            match kind(&symbol) {
-                Some(kind) if (kind < SymbolKind::Data) == wants_code => {
-                    keys.push((symbol.address, index, files.len() as u32 - 1))
-                }
-                None if symbol.kind == elf::STT_FILE => files.push(
-                    Some(name(&symbol)).filter(|name| !name.is_empty()).map_or(Origin::Unknown, Origin::File),
-                ),
-                _ => {}
-            }
+    // Each key is an address, an index, and an index into `files`.
+    let (mut code, mut data) = (Vec::with_capacity(symtab.len()), Vec::with_capacity(symtab.len()));
+    let mut files = vec![Origin::Unknown];
+    for index in 1..symtab.len() {
+        let Some(symbol) = symtab.get(index) else { continue };
+        let key = (symbol.address, index as u32, files.len() as u32 - 1);
+        match kind(&symbol) {
+            Some(SymbolKind::Data | SymbolKind::ThreadLocal) => data.push(key),
+            Some(_) => code.push(key),
+            None if symbol.kind == elf::STT_FILE => files.push(
+                Some(name(&symbol)).filter(|name| !name.is_empty()).map_or(Origin::Unknown, Origin::File),
+            ),
+            None => {}
         }
-        if wants_code {
-            keys.sort_by_key(|&(address, ..)| address);
-        }
+    }
+    let convert_all = |keys: &[(_, u32, u32)]| {
         let mut symbols = Vec::with_capacity(keys.len());
-        symbols.extend(keys.into_iter().filter_map(|(_, index, file)| {
-            let symbol = symtab.get(index as usize)?;
-            let (name, origin) = match (name(&symbol), symbol.binding) {
-                (name, elf::STB_LOCAL) => (name, files[file as usize]),
-                (name, _) => {
-                    has_versions.then(|| split_version(name)).flatten().unwrap_or((name, Origin::Unknown))
-                }
-            };
-            convert(elf, &symbol, name, origin)
-        }));
+        for &(_, index, file) in keys {
+            let Some(symbol) = symtab.get(index as usize) else { continue };
+            let Some(mut converted) = convert(elf, &symbol, name(&symbol), Origin::Unknown) else { continue };
+            if !converted.is_global {
+                converted.origin = files[file as usize];
+            } else if has_versions && let Some(versioned) = split_version(converted.name) {
+                (converted.name, converted.origin) = versioned;
+            }
+            symbols.push(converted);
+        }
         symbols
     };
+    let mut sorted_code = || {
+        code.sort_by_key(|&(address, ..)| address);
+        convert_all(&code)
+    };
     if symtab.len() < WORTH_A_THREAD {
-        (of_kind(true), of_kind(false))
+        (sorted_code(), convert_all(&data))
     } else {
-        side_by_side(|| of_kind(true), || of_kind(false))
+        side_by_side(sorted_code, || convert_all(&data))
     }
 }
 
@@ -88,7 +90,7 @@ fn split_version(name: &str) -> Option<(&str, Origin<'_>)> {
     ))
 }
 
-#[inline]
+#[inline(always)]
 fn kind(symbol: &ElfSymbol<'_>) -> Option<SymbolKind> {
     Some(match symbol.kind {
         _ if !symbol.is_defined => return None,
@@ -101,7 +103,7 @@ fn kind(symbol: &ElfSymbol<'_>) -> Option<SymbolKind> {
     })
 }
 
-#[inline]
+#[inline(always)]
 fn convert<'a>(
     elf: &Elf<'a>,
     symbol: &ElfSymbol<'a>,
