@@ -27,7 +27,6 @@ mod error;
 mod finding;
 mod glob;
 mod limits;
-mod parallel;
 mod store;
 mod text;
 mod types;

@@ -13,7 +13,7 @@ pub(crate) use dynamic::Dynamic;
 pub(crate) use notes::build_id_in;
 use object::elf;
 use probeaddr_arch::{Arch, Width};
-pub(crate) use symbols::ElfSymbol;
+pub(crate) use symbols::{ElfSymbol, Symtab};
 
 use crate::address::{FileOffset, LinkAddress};
 use crate::bytes::{slice_at, u32_at, word_at};

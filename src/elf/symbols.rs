@@ -32,10 +32,9 @@ impl<'a> ElfSymbol<'a> {
         string_at(self.strings, 0).unwrap_or_default()
     }
 
-    /// The name, cut from the whole string table, which spares checking that it is UTF-8.
-    #[inline]
-    pub(crate) fn name_in(&self, table: &'a str) -> Option<&'a str> {
-        table.get(table.len().checked_sub(self.strings.len())?..)?.get(..self.name().len())
+    /// The string table from the name on. Its length tells where in the table the name starts.
+    pub(crate) fn name_onwards(&self) -> &'a [u8] {
+        self.strings
     }
 
     /// Compares the name without finding its length first.
@@ -45,24 +44,31 @@ impl<'a> ElfSymbol<'a> {
 }
 
 /// Random access to `.symtab`.
-#[derive(Clone, Copy)]
-pub(crate) struct Symtab<'e, 'a> {
-    elf: &'e Elf<'a>,
+pub(crate) struct Symtab<'a> {
+    /// For each section: what its symbols' values count from, and whether it is executable.
+    sections: Vec<(LinkAddress, bool)>,
+    undefined_base: LinkAddress,
     width: Width,
     entries: &'a [u8],
-    strings: &'a [u8],
+    pub(crate) strings: &'a [u8],
     /// The section numbers that do not fit in a symbol.
     extended: &'a [u8],
 }
 
 impl<'a> Elf<'a> {
-    pub(crate) fn symtab(&self) -> Symtab<'_, 'a> {
+    pub(crate) fn symtab(&self) -> Symtab<'a> {
         let of_kind = |kind| self.sections.iter().find(|section| section.kind == kind);
         let stored = |section: Option<&Section<'a>>| section.map_or(&[][..], |section| section.stored);
         let table = of_kind(elf::SHT_SYMTAB);
         let strings = stored(table.and_then(|table| self.sections.get(table.link)));
+        let base = |address| if self.is_relocatable { address } else { LinkAddress(0) };
         Symtab {
-            elf: self,
+            sections: self
+                .sections
+                .iter()
+                .map(|section| (base(section.address), section.is_executable()))
+                .collect(),
+            undefined_base: base(UNDEFINED_BASE),
             width: self.width(),
             entries: stored(table),
             strings,
@@ -71,7 +77,7 @@ impl<'a> Elf<'a> {
     }
 }
 
-impl<'e, 'a> Symtab<'e, 'a> {
+impl<'a> Symtab<'a> {
     pub(crate) fn len(&self) -> usize {
         match self.width {
             Width::Bits32 => self.entries.len() / size_of::<elf::Sym32<LE>>(),
@@ -79,12 +85,7 @@ impl<'e, 'a> Symtab<'e, 'a> {
         }
     }
 
-    /// The string table, if all of it is UTF-8.
-    pub(crate) fn text(&self) -> Option<&'a str> {
-        str::from_utf8(self.strings).ok()
-    }
-
-    pub(crate) fn iter(self) -> impl Iterator<Item = ElfSymbol<'a>> + use<'e, 'a> {
+    pub(crate) fn iter(self) -> impl Iterator<Item = ElfSymbol<'a>> + use<'a> {
         (1..self.len()).filter_map(move |index| self.get(index))
     }
 
@@ -103,16 +104,12 @@ impl<'e, 'a> Symtab<'e, 'a> {
             pod::from_bytes::<S>(self.entries.get(index.checked_mul(size_of::<S>())?..)?).ok()?;
         let number = symbol.st_shndx(LE);
         let section = match number {
-            elf::SHN_XINDEX => self.elf.sections.get(u32_at(self.extended, index * 4)? as usize),
-            _ if number == elf::SHN_UNDEF || number.is_reserved() => None,
-            _ => self.elf.sections.get(usize::from(number.0)),
+            elf::SHN_XINDEX => self.sections.get(u32_at(self.extended, index * 4)? as usize).copied(),
+            elf::SHN_UNDEF => Some((self.undefined_base, false)),
+            _ if number.is_reserved() => None,
+            _ => self.sections.get(usize::from(number.0)).copied(),
         };
-        let base = match section {
-            _ if !self.elf.is_relocatable => LinkAddress(0),
-            Some(section) => section.address,
-            None if number == elf::SHN_UNDEF => UNDEFINED_BASE,
-            None => LinkAddress(0),
-        };
+        let (base, in_code) = section.unwrap_or_default();
         Some(ElfSymbol {
             strings: self.strings.get(symbol.st_name(LE) as usize..)?,
             address: base.plus(symbol.st_value(LE).into()),
@@ -121,7 +118,7 @@ impl<'e, 'a> Symtab<'e, 'a> {
             binding: symbol.st_bind(),
             other: symbol.st_other().0,
             is_defined: number != elf::SHN_UNDEF,
-            in_code: section.is_some_and(Section::is_executable),
+            in_code,
         })
     }
 }

@@ -122,17 +122,8 @@ impl KernelTables {
     /// Without `elf`, as for a symbol list, only the ranges are known.
     pub(crate) fn read<'a>(facts: &Facts, elf: Option<&Elf<'a>>, symbols: &SymbolTable<'a>) -> Self {
         let own_ranges = facts.kernel.forbidden_ranges;
-        let is_bound = |name: &str| {
-            name.starts_with("__start_")
-                || name.starts_with("__stop_")
-                || name.ends_with("text")
-                || name.ends_with("_end")
-                || name.ends_with("_text_start")
-        };
-        let markers = symbols
-            .all()
-            .filter(|symbol| symbol.size == 0 && symbol.name.starts_with('_') && is_bound(symbol.name));
-        let bounds: FxHashMap<_, _> = markers.map(|symbol| (symbol.name, symbol.address)).collect();
+        let bounds: FxHashMap<_, _> =
+            symbols.markers().iter().map(|symbol| (symbol.name, symbol.address)).collect();
         let between = |start: &str, end: &str| Some(*bounds.get(start)?..*bounds.get(end)?);
         let ranges =
             FORBIDDEN.iter().chain(own_ranges).filter_map(|&(start, end)| Some((between(start, end)?, end)));

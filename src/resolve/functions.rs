@@ -45,7 +45,7 @@ pub(crate) fn matching_symbols<'a>(binary: &Binary<'a>, name: &str) -> Vec<Symbo
             }
             kind => kind != SymbolKind::Stub,
         };
-        let matching = table.code().iter().filter(|symbol| query.matches_symbol(symbol.name));
+        let matching = table.code().filter(|symbol| query.matches_symbol(symbol.name));
         found.extend(matching.filter(|symbol| {
             is_function(symbol) && !symbol.is_boundary() && (wants_pieces || is_entry(symbol))
         }));

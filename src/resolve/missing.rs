@@ -133,7 +133,6 @@ fn similar(binary: &Binary<'_>, name: &str) -> Option<String> {
     let functions = binary
         .symbols()
         .code()
-        .iter()
         .filter(|symbol| symbol.kind != SymbolKind::Stub && symbol.piece() == Piece::Whole);
     let names: Vec<_> = functions.map(|symbol| display_name(symbol.name)).collect();
     let path = crate::symbols::without_parameters(name);

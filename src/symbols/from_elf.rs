@@ -3,22 +3,25 @@
 use object::elf;
 use rustc_hash::FxHashSet;
 
+use super::table::Key;
 use super::{Origin, Symbol, SymbolKind, SymbolTable};
-use crate::elf::{Elf, ElfSymbol};
-use crate::parallel::side_by_side;
+use crate::elf::{Elf, ElfSymbol, Symtab};
+use crate::store::Store;
 
 impl<'a> SymbolTable<'a> {
     /// Joins the `.symtab` of `full` with the loader's symbols of `loaded`, which have the versions.
     pub(crate) fn from_elf(full: Option<&Elf<'a>>, loaded: Option<&Elf<'a>>) -> Self {
-        let (code, data) = full.map(listed).unwrap_or_default();
         let exported: Vec<_> = loaded.into_iter().flat_map(exported).collect();
-        if exported.is_empty() {
-            return Self { code, data, ..Self::default() };
+        let Some((listed, code, data)) = full.map(Listed::read) else { return Self::new(exported) };
+        if exported.is_empty() && listed.has_plain_names() {
+            return Self::deferred(listed, code, data);
         }
         let known: FxHashSet<_> = exported.iter().map(|symbol| (symbol.address, symbol.name)).collect();
-        let others =
-            code.into_iter().chain(data).filter(|symbol| !known.contains(&(symbol.address, symbol.name)));
-        Self::new(others.chain(exported.iter().copied()))
+        let all = code.iter().chain(&data).map(|key| with_version(listed.symbol(key.index)));
+        Self::new(
+            all.filter(|symbol| !known.contains(&(symbol.address, symbol.name)))
+                .chain(exported.iter().copied()),
+        )
     }
 }
 
@@ -27,73 +30,98 @@ fn exported<'e, 'a>(elf: &'e Elf<'a>) -> impl Iterator<Item = Symbol<'a>> + use<
         let origin = each
             .version
             .map_or(Origin::Unknown, |name| Origin::Version { name, is_default: each.is_default });
-        convert(elf, &each.symbol, elf.store.text(each.symbol.name()), origin)
+        Some(convert(elf.store, &each.symbol, kind(&each.symbol)?, origin))
     })
 }
 
-/// The code symbols in order of address, and the others. A kernel has 200,000, and this is most of
-/// the time that a look-up takes, so it sorts small keys and converts the two kinds side by side.
-fn listed<'a>(elf: &Elf<'a>) -> (Vec<Symbol<'a>>, Vec<Symbol<'a>>) {
-    const WORTH_A_THREAD: usize = 20_000;
-    let symtab = elf.symtab();
-    let text = symtab.text();
-    let has_versions = text.is_none_or(|text| memchr::memchr(b'@', text.as_bytes()).is_some());
-    let name = |symbol: &ElfSymbol<'a>| {
-        text.and_then(|text| symbol.name_in(text)).unwrap_or_else(|| elf.store.text(symbol.name()))
-    };
-    // Each key is an address, an index, and an index into `files`.
-    let (mut code, mut data) = (Vec::with_capacity(symtab.len()), Vec::with_capacity(symtab.len()));
-    let mut files = vec![Origin::Unknown];
-    for index in 1..symtab.len() {
-        let Some(symbol) = symtab.get(index) else { continue };
-        let key = (symbol.address, index as u32, files.len() as u32 - 1);
-        match kind(&symbol) {
-            Some(SymbolKind::Data | SymbolKind::ThreadLocal) => data.push(key),
-            Some(_) => code.push(key),
-            None if symbol.kind == elf::STT_FILE => files.push(
-                Some(name(&symbol)).filter(|name| !name.is_empty()).map_or(Origin::Unknown, Origin::File),
-            ),
-            None => {}
-        }
-    }
-    let convert_all = |keys: &[(_, u32, u32)]| {
-        let mut symbols = Vec::with_capacity(keys.len());
-        for &(_, index, file) in keys {
-            let Some(symbol) = symtab.get(index as usize) else { continue };
-            let Some(mut converted) = convert(elf, &symbol, name(&symbol), Origin::Unknown) else { continue };
-            if !converted.is_global {
-                converted.origin = files[file as usize];
-            } else if has_versions && let Some(versioned) = split_version(converted.name) {
-                (converted.name, converted.origin) = versioned;
+/// A `.symtab`, from which symbols are made when they are needed.
+pub(super) struct Listed<'a> {
+    store: &'a Store,
+    symtab: Symtab<'a>,
+    /// The indexes of the symbols that name source files. Each file's local symbols follow it.
+    files: Vec<u32>,
+    /// The indexes of the global symbols that have no size.
+    pub(super) markers: Vec<u32>,
+}
+
+impl<'a> Listed<'a> {
+    /// Also returns the keys of the code symbols, and of the others.
+    fn read(elf: &Elf<'a>) -> (Self, Vec<Key>, Vec<Key>) {
+        let mut listed =
+            Self { store: elf.store, symtab: elf.symtab(), files: Vec::new(), markers: Vec::new() };
+        let (mut code, mut data) =
+            (Vec::with_capacity(listed.symtab.len()), Vec::with_capacity(listed.symtab.len()));
+        for index in 1..listed.symtab.len() as u32 {
+            let Some(symbol) = listed.symtab.get(index as usize) else { continue };
+            let key = Key {
+                address: symbol.address,
+                index,
+                name: (listed.strings().len() - symbol.name_onwards().len()) as u32,
+            };
+            match kind(&symbol) {
+                Some(kind) => {
+                    if kind < SymbolKind::Data { &mut code } else { &mut data }.push(key);
+                    if symbol.size == 0 && symbol.binding != elf::STB_LOCAL {
+                        listed.markers.push(index);
+                    }
+                }
+                None if symbol.kind == elf::STT_FILE => listed.files.push(index),
+                None => {}
             }
-            symbols.push(converted);
         }
-        symbols
-    };
-    let mut sorted_code = || {
-        code.sort_by_key(|&(address, ..)| address);
-        convert_all(&code)
-    };
-    if symtab.len() < WORTH_A_THREAD {
-        (sorted_code(), convert_all(&data))
-    } else {
-        side_by_side(sorted_code, || convert_all(&data))
+        (listed, code, data)
+    }
+
+    pub(super) fn strings(&self) -> &'a [u8] {
+        self.symtab.strings
+    }
+
+    /// Whether each name is just as the string table has it, so that a search of that finds it.
+    fn has_plain_names(&self) -> bool {
+        self.strings().is_ascii()
+            && memchr::memchr(b'@', self.strings()).is_none()
+            && u32::try_from(self.strings().len()).is_ok()
+    }
+
+    pub(super) fn symbol(&self, index: u32) -> Symbol<'a> {
+        let file = || {
+            let file = self.files[..self.files.partition_point(|&file| file < index)].last()?;
+            Some(self.store.text(self.symtab.get(*file as usize)?.name())).filter(|name| !name.is_empty())
+        };
+        let symbol = self.symtab.get(index as usize).and_then(|symbol| {
+            let origin =
+                (symbol.binding == elf::STB_LOCAL).then(file).flatten().map_or(Origin::Unknown, Origin::File);
+            Some(convert(self.store, &symbol, kind(&symbol)?, origin))
+        });
+        // The index is one that was read before, so this stands in for nothing real.
+        symbol.unwrap_or(Symbol::new("", Default::default(), SymbolKind::Data))
     }
 }
 
 /// Go has an @ in the names of some packages, but a path follows it there.
-fn split_version(name: &str) -> Option<(&str, Origin<'_>)> {
-    let (name, version) = name.split_once('@').filter(|(_, version)| !version.contains('/'))?;
-    Some((
+fn with_version(symbol: Symbol<'_>) -> Symbol<'_> {
+    let Some((name, version)) =
+        symbol.name.split_once('@').filter(|(_, version)| symbol.is_global && !version.contains('/'))
+    else {
+        return symbol;
+    };
+    Symbol {
         name,
-        Origin::Version { name: version.trim_start_matches('@'), is_default: version.starts_with('@') },
-    ))
+        origin: Origin::Version {
+            name: version.trim_start_matches('@'),
+            is_default: version.starts_with('@'),
+        },
+        ..symbol
+    }
 }
 
+/// Nothing for a symbol that is of no use: undefined, unnamed, or the assembler's own.
 #[inline(always)]
 fn kind(symbol: &ElfSymbol<'_>) -> Option<SymbolKind> {
     Some(match symbol.kind {
-        _ if !symbol.is_defined => return None,
+        _ if !symbol.is_defined || matches!(symbol.name_onwards(), [] | [0, ..] | [b'.', b'L', ..]) => {
+            return None;
+        }
         elf::STT_FUNC if symbol.in_code => SymbolKind::Function,
         elf::STT_GNU_IFUNC if symbol.in_code => SymbolKind::Indirect,
         elf::STT_NOTYPE if symbol.in_code => SymbolKind::Label,
@@ -103,31 +131,18 @@ fn kind(symbol: &ElfSymbol<'_>) -> Option<SymbolKind> {
     })
 }
 
-#[inline(always)]
-fn convert<'a>(
-    elf: &Elf<'a>,
-    symbol: &ElfSymbol<'a>,
-    name: &'a str,
-    origin: Origin<'a>,
-) -> Option<Symbol<'a>> {
-    let kind = kind(symbol).filter(|_| !matches!(name.as_bytes(), [] | [b'.', b'L', ..]))?;
-    // Most names are ruled out by their first bytes. Stubs that have a section have no symbols.
-    let may_be_stub = kind < SymbolKind::Data
-        && (kind == SymbolKind::Label
-            || matches!(name.as_bytes(), [b'_', b'_', b'p' | b'l' | b'g', b'l' | b'o', ..]));
-    Some(Symbol {
+fn convert<'a>(store: &'a Store, symbol: &ElfSymbol<'a>, kind: SymbolKind, origin: Origin<'a>) -> Symbol<'a> {
+    let name = store.text(symbol.name());
+    let is_local = symbol.binding == elf::STB_LOCAL;
+    Symbol {
         name,
         address: symbol.address,
         size: symbol.size.try_into().unwrap_or(u32::MAX),
-        kind: if may_be_stub && elf.arch.facts().plt_entry_size.is_none() && is_stub(name) {
-            SymbolKind::Stub
-        } else {
-            kind
-        },
-        is_global: symbol.binding != elf::STB_LOCAL,
+        kind: if is_local && kind < SymbolKind::Data && is_stub(name) { SymbolKind::Stub } else { kind },
+        is_global: !is_local,
         other: Some(symbol.other),
         origin,
-    })
+    }
 }
 
 /// The names that GNU ld and lld give their call stubs.

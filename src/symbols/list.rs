@@ -71,7 +71,7 @@ impl<'a> SymbolList<'a> {
 
     /// The architecture that the list shows, if it shows one.
     pub(crate) fn architecture(&self) -> Result<Option<&'static dyn Arch>, String> {
-        let has = |name: &str| self.table.code().iter().any(|symbol| symbol.name == name);
+        let has = |name: &str| self.table.code().any(|symbol| symbol.name == name);
         if let Some((_, name)) = FOREIGN.iter().find(|(symbol, _)| has(symbol)) {
             return Err(format!(
                 "is a symbol list of a {name} kernel; probeaddr supports ppc64le, x86-64 and i386"
@@ -83,7 +83,7 @@ impl<'a> SymbolList<'a> {
             let (first, last) = arch.facts().kernel.text_addresses;
             let middle = [&self.table, &self.modules]
                 .into_iter()
-                .find_map(|table| table.code().get(table.code().len() / 2));
+                .find_map(|table| table.code().nth(table.code().len() / 2));
             !self.addresses_are_hidden
                 && middle.is_some_and(|symbol| (first..=last).contains(&symbol.address.0))
         };

@@ -80,7 +80,7 @@ impl<'a> Target<'a> {
                 shown,
                 format!("is for {}, not {wanted}; drop --arch", target.architecture()),
             )),
-            None if target.main.role == Role::Kernel && target.main.symbols().code().is_empty() => {
+            None if target.main.role == Role::Kernel && target.main.symbols().code().len() == 0 => {
                 Err(Error::file(
                     shown,
                     "is a kernel with no symbols and no kallsyms table; name its debug vmlinux or System.map",
@@ -110,7 +110,7 @@ impl<'a> Target<'a> {
         let is_running = |binary: &Binary<'a>| {
             id.is_some()
                 && binary.elf.as_ref().and_then(|elf| elf.build_id()) == id.as_deref()
-                && !binary.symbols().code().is_empty()
+                && binary.symbols().code().len() > 0
         };
         let image = match options.search.debug_file.take() {
             Some(given) => Some(Binary::open(store, &locator, &given)?),

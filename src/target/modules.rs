@@ -57,7 +57,7 @@ impl<'a> Target<'a> {
         {
             let query = NameQuery::new(name);
             let matching = if query.is_glob() {
-                table.code().iter().filter(|symbol| query.matches_symbol(symbol.name)).collect()
+                table.code().filter(|symbol| query.matches_symbol(symbol.name)).collect()
             } else {
                 table.family(name)
             };

@@ -75,9 +75,8 @@ pub(super) fn open<'a>(files: &Files<'a>, file: &File<'a>, machine: &Machine) ->
                 .map(|list| list.modules)
                 .unwrap_or_default()
         });
-        let symbols =
-            SymbolTable::new(listed.code().iter().filter(|symbol| symbol.module() == Some(name)).copied());
-        let role = Role::Module(symbols.code().first().and_then(|symbol| symbol.module()).ok_or(failure)?);
+        let symbols = SymbolTable::new(listed.code().filter(|symbol| symbol.module() == Some(name)).copied());
+        let role = Role::Module(symbols.code().next().and_then(|symbol| symbol.module()).ok_or(failure)?);
         Ok(Binary::from_symbols(&files.locator, path.clone(), machine.arch, role, symbols, false))
     })
 }
@@ -114,6 +113,6 @@ pub(super) fn link_address(binary: &Binary<'_>, kind: &Kind, offset: FileOffset)
             elf.section(".text").filter(|text| offset.0 < text.size).map(|text| text.address.plus(offset.0))
         }
         // A module starts on a page, and its first symbol is at that start or just after it.
-        (_, None) => Some(LinkAddress(binary.symbols().code().first()?.address.0 & !0xfff).plus(offset.0)),
+        (_, None) => Some(LinkAddress(binary.symbols().code().next()?.address.0 & !0xfff).plus(offset.0)),
     }
 }
