@@ -27,7 +27,7 @@ pub use lines::SourceLine;
 pub(crate) use location::{Base, Location, Sum};
 use probeaddr_arch::Width;
 use rustc_hash::FxHashMap;
-use units::{Unit, UnitId};
+use units::{Unit, UnitId, UnitRange};
 pub(crate) use variables::{FunctionFacts, Variable, Whereabouts};
 
 use crate::address::LinkAddress;
@@ -50,7 +50,7 @@ pub(crate) struct Dwarf<'a> {
     units: FrozenMap<UnitId, Box<Option<Unit<'a>>>>,
     unit_offsets: [OnceLock<Vec<UnitId>>; 2],
     /// From `.debug_aranges`, and from the units that it leaves out.
-    unit_ranges: [OnceLock<Vec<(Range<LinkAddress>, UnitId)>>; 2],
+    unit_ranges: [OnceLock<Vec<UnitRange>>; 2],
     type_units: OnceLock<FxHashMap<u64, DieRef>>,
     package: OnceLock<Option<gimli::DwarfPackage<Reader<'a>>>>,
     /// The first split DWARF file that could not be found.

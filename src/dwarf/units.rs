@@ -38,6 +38,9 @@ pub(super) struct Unit<'a> {
     pub(super) scopes: OnceLock<ScopeTree>,
 }
 
+/// Some of the addresses that a unit describes.
+pub(super) type UnitRange = (Range<LinkAddress>, UnitId);
+
 type Header<'a> = gimli::UnitHeader<Reader<'a>>;
 
 impl<'a> Unit<'a> {
@@ -127,7 +130,7 @@ impl<'a> Dwarf<'a> {
     }
 
     pub(super) fn unit_at(&self, address: LinkAddress) -> Option<&Unit<'a>> {
-        let find = |ranges: &[(Range<LinkAddress>, UnitId)]| {
+        let find = |ranges: &[UnitRange]| {
             // The linker can fold the functions of several units into one.
             const OVERLAPS: usize = 8;
             let started = ranges[..ranges.partition_point(|(range, _)| range.start <= address)].iter().rev();
@@ -138,7 +141,7 @@ impl<'a> Dwarf<'a> {
         self.unit(find(listed).or_else(|| find(unlisted()))?)
     }
 
-    fn in_order(&self, ranges: Vec<(gimli::Range, UnitId)>) -> Vec<(Range<LinkAddress>, UnitId)> {
+    fn in_order(&self, ranges: Vec<(gimli::Range, UnitId)>) -> Vec<UnitRange> {
         let ranges =
             ranges.into_iter().map(|(range, id)| (LinkAddress(range.begin)..LinkAddress(range.end), id));
         let mut ranges: Vec<_> =
@@ -156,7 +159,7 @@ impl<'a> Dwarf<'a> {
         ranges.collect()
     }
 
-    fn unlisted_ranges(&self, listed: &[(Range<LinkAddress>, UnitId)]) -> Vec<(gimli::Range, UnitId)> {
+    fn unlisted_ranges(&self, listed: &[UnitRange]) -> Vec<(gimli::Range, UnitId)> {
         let listed: FxHashSet<_> = listed.iter().map(|&(_, id)| id).collect();
         // This runs inside a `OnceLock`, where to wait for other threads could deadlock.
         let ranges = self.unit_ids(Home::Main).iter().filter(|id| !listed.contains(id)).filter_map(|&id| {

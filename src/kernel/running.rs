@@ -13,6 +13,9 @@ use crate::error::{Error, Result};
 use crate::store::{Store, read_regular};
 use crate::symbols::SymbolList;
 
+/// The addresses and the name of a function on the blacklist.
+type Banned<'a> = (Range<LinkAddress>, &'a str);
+
 pub(crate) struct Running<'a> {
     store: &'a Store,
     pub(crate) release: String,
@@ -21,7 +24,7 @@ pub(crate) struct Running<'a> {
     has_modules: OnceLock<bool>,
     symbols: OnceLock<Result<SymbolList<'a>>>,
     traceable: OnceLock<Option<FxHashSet<&'a str>>>,
-    blacklist: OnceLock<Option<Vec<(Range<LinkAddress>, &'a str)>>>,
+    blacklist: OnceLock<Option<Vec<Banned<'a>>>>,
 }
 
 impl<'a> Running<'a> {
@@ -93,7 +96,7 @@ impl<'a> Running<'a> {
     }
 
     /// The functions that take no kprobes, if the kernel shows them. Hidden addresses read as zero.
-    pub(crate) fn blacklist(&self) -> Option<&[(Range<LinkAddress>, &'a str)]> {
+    pub(crate) fn blacklist(&self) -> Option<&[Banned<'a>]> {
         let parse = |line: &'a str| {
             let mut words = line.split_whitespace();
             let (start, end) = words.next()?.split_once('-')?;

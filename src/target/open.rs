@@ -15,6 +15,7 @@ use crate::store::Store;
 use crate::symbols::{SymbolList, SymbolTable};
 use crate::text;
 
+#[expect(clippy::large_enum_variant, reason = "one is made for each file, and taken apart at once")]
 pub(crate) enum Content<'a> {
     /// An ELF file, and whether it had to be unpacked.
     Elf(Elf<'a>, bool),

@@ -51,6 +51,9 @@ pub(super) struct File<'a> {
     opened: OnceLock<Result<Binary<'a>, End>>,
 }
 
+/// Mappings that agree in these are of one file.
+type Identity = (Arc<str>, Kind, Option<BuildId>);
+
 /// The machine that a recording was made on.
 pub(super) struct Machine {
     pub(super) arch: &'static dyn Arch,
@@ -62,7 +65,7 @@ pub(super) struct Files<'a> {
     pub(super) locator: Arc<Locator>,
     pub(super) kernel: Kernel<'a>,
     files: boxcar::Vec<File<'a>>,
-    ids: Mutex<FxHashMap<(Arc<str>, Kind, Option<BuildId>), FileId>>,
+    ids: Mutex<FxHashMap<Identity, FileId>>,
 }
 
 impl<'a> Files<'a> {
@@ -102,7 +105,7 @@ impl<'a> Files<'a> {
         };
         let listed = header.build_ids.get(mapped.name).or_else(|| header.build_ids.get(name.as_bytes()));
         let key = (Arc::<str>::from(name), kind, mapped.build_id.as_ref().or(listed).cloned());
-        let add = |(name, kind, build_id): &(Arc<str>, Kind, Option<BuildId>)| {
+        let add = |(name, kind, build_id): &Identity| {
             FileId(self.files.push(File {
                 name: name.clone(),
                 kind: kind.clone(),

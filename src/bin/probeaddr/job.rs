@@ -1,7 +1,7 @@
 //! Sorts the positionals into specs and a file, and opens the target.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use probeaddr::{Destination, Detail, EntryChoice, Options, Outcome, Search, Store, Target, TargetOptions};
 
@@ -39,72 +39,71 @@ pub fn patterns(args: &Args) -> Result<Vec<String>, Failure> {
     texts(args, &words(args))
 }
 
+fn is_bare_name(path: &Path) -> bool {
+    !path.as_os_str().as_encoded_bytes().contains(&b'/')
+}
+
+/// Opens a FILE that was the last positional. One that is missing may be a spec in the wrong place.
+fn open_last<'a>(
+    store: &'a Store,
+    file: &Path,
+    before: &[&OsString],
+    options: &TargetOptions,
+) -> Result<Target<'a>, Failure> {
+    Target::open(store, file, options).map_err(|error| match before.iter().find(|word| Path::new(word).is_file()) {
+        _ if file.exists() || !is_bare_name(file) => error.into(),
+        Some(other) => format!("{error}. FILE comes last, so perhaps you meant `probeaddr {} {}`", file.display(), other.display()).into(),
+        None => format!("{error}. The last of several positionals is FILE; quote a spec that has arguments, or give --live").into(),
+    })
+}
+
 impl<'a> Job<'a> {
     pub fn new(args: &'a Args, store: &'a Store) -> Result<Self, Failure> {
-        let mut words = words(args);
-        let mut options = TargetOptions::default();
-        (options.search, options.architecture) = (search(args), args.arch);
-        (options.for_this_machine, options.tracefs) = (args.add || args.trace, args.tracefs.clone());
         if args.sysroot.is_some() && args.pid.is_some() {
             return Err("--sysroot and --pid both name a root; give one".to_owned().into());
         }
+        let mut options = TargetOptions::default();
+        (options.search, options.architecture) = (search(args), args.arch);
+        (options.for_this_machine, options.tracefs) = (args.add || args.trace, args.tracefs.clone());
 
-        let named = args.vmlinux.as_ref().or(args.module.as_ref()).or(args.exec.as_ref()).cloned();
-        let is_path =
-            |word: &OsString| Path::new(word).is_file() || word.as_encoded_bytes().starts_with(b"/");
-        let last_is_file = match words[..] {
-            _ if named.is_some() || args.live => false,
-            [only] if args.funcs && args.from.is_none() => {
-                is_path(only)
-                    || only.as_encoded_bytes().contains(&b'/')
-                    || only.as_encoded_bytes().starts_with(b"lib")
-            }
-            [_] => args.from.is_some(),
-            _ => true,
+        let words = words(args);
+        let is_loaded_module = |name: &Path| {
+            args.module.is_some() && is_bare_name(name) && name.extension().is_none() && !name.exists()
         };
-        let mut file = named.or_else(|| words.pop_if(|_| last_is_file).map(PathBuf::from));
-        let specs = texts(args, &words)?;
+        let (target, spec_words) =
+            match (args.vmlinux.as_ref().or(args.module.as_ref()).or(args.exec.as_ref()), &words[..]) {
+                (Some(name), all) if is_loaded_module(name) => {
+                    (Target::running_kernel(store, &options)?.into_module(&name.to_string_lossy())?, all)
+                }
+                (Some(file), all) => (Target::open(store, file, &options)?, all),
+                (None, all) if args.live || all.is_empty() => (Target::running_kernel(store, &options)?, all),
+                // A lone positional is a spec for the running kernel, unless it is plainly a file.
+                (None, all @ [only]) if args.from.is_none() => {
+                    let path = Path::new(only);
+                    match (args.funcs || path.is_file()).then(|| Target::open(store, path, &options)) {
+                        Some(Ok(target)) if args.funcs => (target, &[][..]),
+                        Some(Ok(_)) => {
+                            return Err(format!(
+                                "{} is a file; give a spec before it, or list its functions with -F",
+                                path.display()
+                            )
+                            .into());
+                        }
+                        Some(Err(error)) if args.funcs && (path.exists() || !is_bare_name(path)) => {
+                            return Err(error.into());
+                        }
+                        _ => (Target::running_kernel(store, &options)?, all),
+                    }
+                }
+                (None, all) => {
+                    let before = &all[..all.len() - 1];
+                    (open_last(store, Path::new(all[before.len()]), before, &options)?, before)
+                }
+            };
+        let specs = texts(args, spec_words)?;
         if specs.is_empty() && !args.funcs {
             return Err("give a spec, as in `probeaddr vfs_read vmlinux`; -h shows more".to_owned().into());
         }
-        if let (None, [only]) = (&file, &words[..])
-            && is_path(only)
-            && !args.live
-            && (only.as_encoded_bytes().contains(&b'/') || !args.line)
-            && Target::open(store, only, &options).is_ok()
-        {
-            return Err(format!(
-                "{} is a file; give a spec before it, or list its functions with -F",
-                only.display()
-            )
-            .into());
-        }
-        // `-F libata_init` is about the running kernel, though it starts like a library's name.
-        if args.funcs
-            && specs.is_empty()
-            && last_is_file
-            && file.as_ref().is_some_and(|name| {
-                name.components().count() == 1
-                    && !name.exists()
-                    && Target::open(store, name, &options).is_err()
-            })
-        {
-            let specs = file.take().map(|name| name.to_string_lossy().into()).into_iter().collect();
-            return Ok(Self { args, target: Target::running_kernel(store, &options)?, specs });
-        }
-
-        let target = match file {
-            None => Target::running_kernel(store, &options)?,
-            Some(name) if args.module.is_some() && name.components().count() == 1 && name.extension().is_none() && !name.exists() => {
-                Target::running_kernel(store, &options)?.into_module(&name.to_string_lossy())?
-            }
-            Some(file) => Target::open(store, &file, &options).map_err(|error| match words.iter().find(|word| Path::new(word).is_file()) {
-                _ if !last_is_file || file.exists() => Failure::from(error),
-                Some(other) => format!("{error}. FILE comes last, so perhaps you meant `probeaddr {} {}`", file.display(), other.display()).into(),
-                None if file.components().count() == 1 => format!("{error}. The last of several positionals is FILE; quote a spec that has arguments, or give --live").into(),
-                None => error.into(),
-            })?,
-        };
         Ok(Self { args, target, specs })
     }
 
