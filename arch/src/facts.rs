@@ -82,6 +82,8 @@ pub struct KernelTraits {
     pub assumed_local_entry: Option<u8>,
     /// The prefixes of a system call's entry function, the likeliest first.
     pub syscall_prefixes: &'static [&'static str],
+    /// The function that each traceable function calls first, until the kernel patches that out.
+    pub profiler: &'static str,
     /// Whether every supported kernel version has `$argN`.
     pub has_argument_fetch: bool,
     /// Whether it replaces instructions at boot by ones of other lengths.

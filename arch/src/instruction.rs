@@ -17,7 +17,7 @@ pub struct Instruction {
     pub uprobe_hazard: Option<Hazard>,
     /// Whether it lies between a load-and-reserve and its store-conditional, inclusive.
     pub in_atomic_sequence: bool,
-    /// The offset that a program-counter-relative operand refers to.
+    /// The offset that a direct call, or an operand relative to the program counter, refers to.
     pub refers_to: Option<i32>,
 }
 

@@ -41,10 +41,14 @@ impl Subject<'_, '_> {
 
     /// Whether the function starts with the call that becomes its ftrace site, if that can be told.
     fn calls_profiler(&self) -> Option<bool> {
-        let (profiler, elf) = (self.binary.symbols().address_of("__fentry__")?, self.binary.elf.as_ref()?);
+        let (profiler, elf) = (
+            self.binary.symbols().address_of(self.binary.facts().kernel.profiler)?,
+            self.binary.elf.as_ref()?,
+        );
         Some(self.spans().any(|span| {
             let code = elf.bytes_from(span.start).unwrap_or_default();
-            let first = self.binary.arch.scan(&code[..code.len().min(16)]);
+            let first =
+                self.binary.arch.scan(&code[..code.len().min(span.end.since(span.start).min(20) as usize)]);
             first
                 .iter()
                 .filter_map(|each| each.refers_to)

@@ -103,7 +103,8 @@ fn breakpoints(vmlinux: &str, locations: &[String]) -> Vec<BTreeSet<u64>> {
 /// - `more`: we have further sites. gdb drops a statement or a copy that has no instruction of its own.
 /// - `other line`: no statement that gdb keeps starts on the line, so it quietly takes a later one.
 ///
-/// gdb also breaks in a function's `.part` piece, where we count the call once. That is left out.
+/// Two kinds of gdb's sites are left out: those in a function's `.part` piece, where we count the call
+/// once, and those in other files whose path ends as the named file's whole path does.
 #[test]
 #[ignore = "needs what tests/run installs"]
 fn sites_agree_with_gdb() {
@@ -137,8 +138,16 @@ fn sites_agree_with_gdb() {
             let sites: Vec<_> = ours[spec].iter().filter(|site| !site["address"].is_null()).collect();
             let is_own_piece =
                 |site: &&Value| site["symbol"].as_str().unwrap().starts_with(&format!("{spec}.part"));
-            let their_sites: Vec<_> =
-                theirs.iter().map(|at| &described[at]).filter(|site| !is_own_piece(site)).collect();
+            let their_sites: Vec<_> = theirs
+                .iter()
+                .map(|at| &described[at])
+                .filter(|site| {
+                    !is_own_piece(site)
+                        && !site["source"]
+                            .as_str()
+                            .is_some_and(|source| source.ends_with(&format!("/{spec}")))
+                })
+                .collect();
             let [our_holders, their_holders] = [&sites, &their_sites]
                 .map(|all| all.iter().map(|site| holder(site)).collect::<BTreeSet<_>>());
             let kind = match () {

@@ -101,6 +101,7 @@ pub(super) static FACTS: Facts = Facts {
         forbidden_ranges: &[("_stext", "__head_end")],
         assumed_local_entry: Some(8),
         syscall_prefixes: &["sys_", "__se_sys_"],
+        profiler: "_mcount",
         has_argument_fetch: false,
         has_alternatives: false,
         orc_registers: &[],

@@ -106,6 +106,13 @@ fn decode(words: &[u32], offset: usize) -> Instruction {
             flow: flow(word, offset as i32),
             kprobe_hazard: hazard(word),
             uprobe_hazard: hazard(word),
+            refers_to: if let (true, Flow::Jump { target, .. }) =
+                (word & 1 == 1, flow(word & !1, offset as i32))
+            {
+                Some(target)
+            } else {
+                None
+            },
             ..Instruction::new(offset, 4, Content::Code)
         },
     }

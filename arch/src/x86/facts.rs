@@ -62,6 +62,7 @@ pub(super) static X86_64: Facts = Facts {
         forbidden_ranges: FORBIDDEN_RANGES,
         assumed_local_entry: None,
         syscall_prefixes: &["__x64_sys_", "__do_sys_"],
+        profiler: "__fentry__",
         has_argument_fetch: true,
         has_alternatives: true,
         // The previous stack pointer, then dx, di, bp, sp, r10 and r13.
@@ -114,6 +115,7 @@ pub(super) static I386: Facts = Facts {
         forbidden_ranges: FORBIDDEN_RANGES,
         assumed_local_entry: None,
         syscall_prefixes: &["__ia32_sys_", "__do_sys_"],
+        profiler: "__fentry__",
         has_argument_fetch: true,
         has_alternatives: true,
         orc_registers: &[],
