@@ -42,6 +42,9 @@ impl<'s, 'a> Object<'s, 'a> {
 
     /// `user` says that the last pointer leads into user space.
     pub(super) fn walk(self, steps: &[Step], user: bool) -> Result<Self, Reason> {
+        if steps.len() > crate::limits::NESTING {
+            return Err(format!("it has more steps than the limit of {}", crate::limits::NESTING));
+        }
         let mut object = steps.iter().try_fold(self, |object, step| {
             match (step, object.types.underlying(object.ty).1) {
                 (Step::Arrow(name), Type::Pointer(_) | Type::Array { .. }) => object.element(0)?.member(name),

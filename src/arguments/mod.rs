@@ -6,6 +6,7 @@ mod frame;
 mod lower;
 mod markers;
 mod naming;
+mod placement;
 mod raw;
 mod scope;
 

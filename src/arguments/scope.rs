@@ -1,13 +1,14 @@
 //! The variables that a site can see, from DWARF or else from BTF.
 
+use super::Fetcher;
 use super::access::Object;
 use super::naming::Named;
-use super::{Fetcher, Reason};
-use crate::dwarf::{Base, DieRef, Dwarf, FunctionFacts, Location, Sum, Variable, Whereabouts};
+use super::placement::Placed;
+use crate::dwarf::{Base, DieRef, Dwarf, Location, Sum};
 use crate::fetch::Field;
 use crate::finding::{Code, Finding};
 use crate::resolve::{self, Route};
-use crate::symbols::{SymbolKind, source_name};
+use crate::symbols::source_name;
 use crate::text;
 use crate::types::{Signature, Type, TypeId, Types};
 
@@ -23,16 +24,6 @@ pub struct VisibleVariable {
     pub is_parameter: bool,
     /// Where it is, in the kernel's language of fetches; or why it cannot be fetched.
     pub location: Result<String, String>,
-}
-
-/// A variable, with its place at the site worked out.
-struct Placed<'s, 'a> {
-    types: &'s dyn Types<'a>,
-    name: &'a str,
-    ty: Option<TypeId>,
-    is_parameter: bool,
-    location: Result<Location, Reason>,
-    doubt: Option<Finding>,
 }
 
 impl<'s, 'a> Fetcher<'s, 'a> {
@@ -106,109 +97,6 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                 .collect()
         };
         Ok(self.functions(dwarf)?.into_iter().map(of_function).collect())
-    }
-
-    /// `function` is the variable's, and whether that is a real function or an inlined copy.
-    fn place(
-        &self,
-        dwarf: &'s Dwarf<'a>,
-        function: Option<(DieRef, bool)>,
-        variable: Variable<'a>,
-    ) -> Placed<'s, 'a> {
-        let Variable { name, ty, is_parameter, whereabouts } = variable;
-        let facts = function
-            .filter(|_| !matches!(whereabouts, Whereabouts::Here(_)))
-            .and_then(|(function, _)| dwarf.function_facts(function, self.site.address));
-        // At its entry, a function that other files can call has its parameters where the convention says.
-        let by_convention = |facts: &FunctionFacts<'a>| {
-            let index =
-                facts.signature.parameters.iter().position(|&(other, _)| is_parameter && other == name)?;
-            let applies = function?.1 && self.is_at_entry() && (facts.is_external || !facts.is_optimised);
-            applies.then(|| self.by_convention(dwarf, &facts.signature, index))
-        };
-        let mut doubt = None;
-        let location = match (whereabouts, facts) {
-            (Whereabouts::Throughout(location), Some(facts))
-                if self.must_be_stored(&location, facts.is_optimised) =>
-            {
-                match by_convention(&facts) {
-                    Some(location) => location,
-                    None if is_parameter
-                        && matches!(self.site.route, Route::Inlined(_))
-                        && facts.is_optimised =>
-                    {
-                        Err("it is not yet stored in its stack slot; probe a later line".into())
-                    }
-                    _ if !self.is_past_prologue() => Err(format!(
-                        "it is not in its place until the prologue ends{}",
-                        self.after_prologue()
-                    )),
-                    _ => {
-                        let message = format!(
-                            "the debug info does not say when {name} is stored in its stack slot, so it may not be there yet"
-                        );
-                        doubt = (is_parameter && facts.is_optimised).then(|| Finding::unverified(message));
-                        Ok(location)
-                    }
-                }
-            }
-            (Whereabouts::Here(location) | Whereabouts::Throughout(location), _) => Ok(location),
-            (Whereabouts::Symbol(symbol), _) => self.by_symbol(symbol),
-            // A caller need not pass a parameter that is never used.
-            (Whereabouts::Absent(why, live), facts) => {
-                let passed = facts.filter(|_| !live.is_empty()).and_then(|facts| by_convention(&facts)?.ok());
-                passed.ok_or_else(|| format!("{why}{}", self.where_live(&live)))
-            }
-        };
-        Placed { types: dwarf, name, ty, is_parameter, location, doubt }
-    }
-
-    fn after_prologue(&self) -> String {
-        self.site
-            .holder()
-            .zip(self.prologue_end())
-            .map(|(function, end)| format!(", at {}", function.place(end)))
-            .unwrap_or_default()
-    }
-
-    fn where_live(&self, ranges: &[std::ops::Range<crate::address::LinkAddress>]) -> String {
-        let spelt = ranges.iter().filter_map(|range| {
-            let function = self.binary.function_at(range.start)?;
-            Some(format!(
-                "{} up to +{:#x}",
-                function.place(range.start),
-                range.end.since(function.range.start)
-            ))
-        });
-        let spelt: Vec<_> = spelt.take(3).collect();
-        if spelt.is_empty() {
-            ", and it is live nowhere".into()
-        } else {
-            format!("; it is live from {}", spelt.join(", from "))
-        }
-    }
-
-    fn by_symbol(&self, name: &str) -> Result<Location, Reason> {
-        let at = |address: crate::address::LinkAddress| Sum::new(Base::Image, address.0 as i64);
-        let slot = || {
-            let slots = &self.binary.elf.as_ref().filter(|_| !self.binary.is_kernel_code())?.dynamic().slots;
-            slots.iter().find(|slot| {
-                slot.symbol == name
-                    && slot.kind != Some(probeaddr_arch::Relocation::JumpSlot)
-                    && slot.addend == 0
-            })
-        };
-        match self.binary.symbols().named(name).into_iter().max_by_key(|symbol| symbol.is_global) {
-            Some(symbol) if symbol.kind == SymbolKind::ThreadLocal => {
-                Err("it is thread-local, and a probe cannot find a thread's own copy".into())
-            }
-            Some(symbol) => Ok(Location::Memory(at(symbol.address))),
-            None => {
-                let slot =
-                    slot().filter(|slot| slot.kind.is_some()).ok_or("it is defined in another file")?;
-                Ok(Location::Memory(at(slot.address).loaded(false)))
-            }
-        }
     }
 
     /// A variable by name: the innermost local, or else a global.

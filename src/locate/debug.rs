@@ -23,31 +23,40 @@ pub(crate) struct DebugSearch<'a> {
     pub(crate) mismatch: Option<String>,
 }
 
+/// What led to a candidate.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lead {
+    BuildId,
+    DebugLink,
+    Guess,
+}
+
 impl<'a> DebugSearch<'a> {
     /// Looks in the usual places. `path` is the binary's, inside the root; `extra` are host paths.
     pub(crate) fn run(locator: &Locator, elf: &Elf<'a>, path: &Path, extra: Vec<PathBuf>) -> Self {
-        let mut candidates = elf.build_id().map_or_else(Vec::new, |id| by_build_id(locator, id));
-        let directory = locator.root.real_path(path).with_file_name("");
-        if let Some((name, _)) = debug_link(elf) {
-            let mirror = |directory: &Path| {
-                Path::new("/usr/lib/debug").join(directory.strip_prefix("/").unwrap_or(directory))
-            };
-            let places = [
-                directory.clone(),
-                directory.join(".debug"),
-                mirror(&directory),
-                mirror(&path.with_file_name("")),
-            ];
-            candidates.extend(places.map(|place| locator.root.host_path(&place.join(name))));
-        }
-        candidates.dedup();
-        let linked = candidates.len();
+        let by_id = elf
+            .build_id()
+            .into_iter()
+            .flat_map(|id| by_build_id(locator, id))
+            .map(|path| (path, Lead::BuildId));
+        let by_link = by_debug_link(locator, elf, path).into_iter().map(|path| (path, Lead::DebugLink));
         // With a recording, the file that the user gave is for whichever binary it fits.
-        candidates.extend(locator.search.debug_file.clone());
         let download = std::iter::once_with(|| download(locator, elf.build_id()?)).flatten();
+        let guesses = locator
+            .search
+            .debug_file
+            .clone()
+            .into_iter()
+            .chain(extra)
+            .chain(download)
+            .map(|path| (path, Lead::Guess));
         let mut search = Self::default();
-        for (index, candidate) in candidates.into_iter().chain(extra).chain(download).enumerate() {
-            match open(elf, &candidate).map(|debug| (mismatch(elf, &debug), debug)) {
+        for (candidate, lead) in by_id.chain(by_link).chain(guesses) {
+            let judge = |debug: Elf<'a>| {
+                let checksum = || (lead == Lead::DebugLink).then(|| wrong_checksum(elf, &debug)).flatten();
+                (mismatch(elf, &debug).or_else(checksum), debug)
+            };
+            match open(elf, &candidate).map(judge) {
                 Some((None, debug)) if debug.has_dwarf() || (debug.has_symtab() && !elf.has_symtab()) => {
                     let is_complete = debug.has_dwarf();
                     search.found = Some(DebugFile { elf: debug, path: candidate });
@@ -56,7 +65,7 @@ impl<'a> DebugSearch<'a> {
                     }
                 }
                 // Another kernel in one of the usual places is no fault.
-                Some((Some(why), debug)) if index < linked && debug.data != elf.data => {
+                Some((Some(why), debug)) if lead != Lead::Guess && debug.data != elf.data => {
                     search.mismatch = Some(format!("{} describes another build: {why}", candidate.display()));
                 }
                 _ => search.tried.push(candidate),
@@ -126,6 +135,26 @@ fn debug_link<'a>(elf: &Elf<'a>) -> Option<(&'a str, u32)> {
     Some((elf.store.text(name), u32_at(link, (name.len() + 1).next_multiple_of(4))?))
 }
 
+fn by_debug_link(locator: &Locator, elf: &Elf<'_>, path: &Path) -> Vec<PathBuf> {
+    let Some((name, _)) = debug_link(elf) else { return Vec::new() };
+    let directory = locator.root.real_path(path).with_file_name("");
+    let mirror =
+        |directory: &Path| Path::new("/usr/lib/debug").join(directory.strip_prefix("/").unwrap_or(directory));
+    let mut places = vec![
+        directory.clone(),
+        directory.join(".debug"),
+        mirror(&directory),
+        mirror(&path.with_file_name("")),
+    ];
+    places.dedup();
+    places.iter().map(|place| locator.root.host_path(&place.join(name))).collect()
+}
+
+fn wrong_checksum(elf: &Elf<'_>, debug: &Elf<'_>) -> Option<String> {
+    (debug_link(elf)?.1 != crc32fast::hash(debug.data))
+        .then(|| "its checksum is not the one in the debug link".into())
+}
+
 /// Why `debug` does not describe `elf`, by the strongest evidence that they have.
 fn mismatch(elf: &Elf<'_>, debug: &Elf<'_>) -> Option<String> {
     let text = |file: &Elf<'_>| file.section(".text").map(|section| section.range());
@@ -136,8 +165,7 @@ fn mismatch(elf: &Elf<'_>, debug: &Elf<'_>) -> Option<String> {
         (Some(ours), Some(theirs), _) => {
             (ours != theirs).then(|| format!("its build id is {}, not {}", hex(theirs), hex(ours)))
         }
-        (.., Some((_, crc))) => (crc32fast::hash(debug.data) != crc)
-            .then(|| "its checksum is not the one in the debug link".into()),
+        (.., Some(_)) => wrong_checksum(elf, debug),
         (Some(_), None, _) | (None, Some(_), _) => Some("only one of the two has a build id".into()),
         (None, None, None) => {
             (text(elf) != text(debug)).then(|| "its code has another size or address".into())

@@ -119,8 +119,9 @@ fn imported(binary: &Binary<'_>, name: &str) -> Option<String> {
 }
 
 fn system_call(binary: &Binary<'_>, name: &str) -> Option<String> {
-    let call = ["__x64_sys_", "__se_sys_", "sys_"]
+    let call = probeaddr_arch::ALL
         .iter()
+        .flat_map(|arch| arch.facts().kernel.syscall_prefixes)
         .find_map(|prefix| name.strip_prefix(prefix))
         .unwrap_or(name);
     let mut wrappers = binary.facts().kernel.syscall_prefixes.iter().map(|prefix| format!("{prefix}{call}"));

@@ -2,6 +2,7 @@
 
 mod architecture;
 mod binary;
+mod function;
 mod linkage;
 mod modules;
 mod open;
@@ -10,8 +11,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 pub use architecture::Architecture;
-pub(crate) use binary::{Binary, Function, Role};
+pub(crate) use binary::{Binary, Role};
 use elsa::sync::FrozenMap;
+pub(crate) use function::Function;
 pub(crate) use open::Content;
 
 use crate::error::{Error, Result};

@@ -83,6 +83,8 @@ fn the_debug_file_of_another_build_is_refused() {
         probeaddr(&["--debug-file", &other, "work", &stripped]).fails(1, &["[wrong-build]"]);
         ours.copy(&other, "usr/bin/app.debug");
         probeaddr(&["work", &stripped]).fails(1, &["[wrong-build]"]);
+        ours.write("usr/bin/app.debug", [std::fs::read(&own).unwrap(), vec![0]].concat());
+        probeaddr(&["work", &stripped]).fails(1, &["checksum", "[wrong-build]"]);
         ours.copy(&own, "usr/bin/app.debug");
         probeaddr(&["work", &stripped]).ok();
     }
