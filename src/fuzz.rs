@@ -125,16 +125,12 @@ fn recording(path: &str) {
     });
 }
 
-/// Each file is an input with which fuzzing found a fault, and is named for its target.
+/// An input with which fuzzing finds a fault joins the seeds, and is then a test.
 #[test]
-fn what_fuzzing_found_stays_fixed() {
-    let found: Vec<_> = std::fs::read_dir("fixtures/fuzzed").unwrap().map(|entry| entry.unwrap()).collect();
-    assert!(!found.is_empty());
-    for entry in found {
-        let name = entry.file_name().into_string().unwrap();
-        assert!(
-            run(name.split('-').next().unwrap(), &std::fs::read(entry.path()).unwrap()),
-            "{name} is of no target"
-        );
+fn every_seed_is_survived() {
+    for directory in std::fs::read_dir("fuzz/seeds").unwrap().map(Result::unwrap) {
+        for seed in std::fs::read_dir(directory.path()).unwrap().map(Result::unwrap) {
+            assert!(run(directory.file_name().to_str().unwrap(), &std::fs::read(seed.path()).unwrap()));
+        }
     }
 }

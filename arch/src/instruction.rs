@@ -101,6 +101,8 @@ pub enum Hazard {
     RefusedOpcode,
     /// The kernel accepts it, but takes it for another instruction.
     Mistaken,
+    /// A kernel that does not reload every register after an interrupt drops its result.
+    ResultIsLost,
 }
 
 impl Hazard {
@@ -116,6 +118,7 @@ impl Hazard {
             Self::UnusualBranch => "is a far or 16-bit branch",
             Self::BranchThroughMemory => "branches through a pointer in memory",
             Self::RefusedOpcode => "has an opcode that the kernel refuses",
+            Self::ResultIsLost => "changes a non-volatile register",
             Self::Mistaken => "would be run as another instruction with the same opcode byte",
         }
     }

@@ -144,6 +144,12 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
         None
     }
 
+    /// How many words a stub has pushed by the time that it is `offset` bytes in. The table's first
+    /// stub is the one that the others jump to when they call the loader.
+    fn pushed_in_stub(&self, _is_first: bool, _offset: u64) -> u8 {
+        0
+    }
+
     /// What an ELF relocation type does, for the types that modules need.
     fn relocation(&self, r_type: u32) -> Option<Relocation>;
 

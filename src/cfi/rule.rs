@@ -54,12 +54,17 @@ pub(crate) struct UnwindRule<'a> {
 impl UnwindRule<'_> {
     /// The rule at a function's first instruction.
     pub(crate) fn at_entry(facts: &Facts) -> Self {
+        Self::after_pushing(facts, 0)
+    }
+
+    /// The rule in code that has done nothing but push some words.
+    pub(crate) fn after_pushing(facts: &Facts, words: u8) -> Self {
         let word = i64::from(facts.width.bytes());
         let (pushed, return_address) = match facts.return_address {
             ReturnAddress::Stack => (word, Saved::AtCfa(-word)),
             ReturnAddress::Link { register, .. } => (0, Saved::In(register)),
         };
-        let cfa = Cfa::At(facts.stack_pointer, pushed);
+        let cfa = Cfa::At(facts.stack_pointer, pushed + word * i64::from(words));
         Self {
             cfa,
             return_address,

@@ -151,8 +151,12 @@ pub(super) fn can_be_stepped(subject: &Subject<'_, '_>) -> Option<Verdict> {
     match hazard {
         _ if !instruction.content.is_code() || subject.function().is_none() => None,
         Some(Hazard::BranchThroughMemory) if is_replaced() => Some(Verdict::Passed),
+        Some(Hazard::ResultIsLost) if subject.target.reloads_all_registers() => Some(Verdict::Passed),
         Some(hazard) => {
             let outcome = match hazard {
+                Hazard::ResultIsLost => {
+                    "before Linux 6.2 a uprobe on it corrupts the program (for a later kernel, use --add there or give --unchecked)"
+                }
                 _ if is_kernel => "the kernel cannot put a kprobe on it",
                 Hazard::Mistaken | Hazard::DisturbsStepping | Hazard::SystemCall => {
                     "a uprobe on it would fail or harm the program"

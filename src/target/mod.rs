@@ -200,6 +200,13 @@ impl<'a> Target<'a> {
         numbers.next()?.zip(numbers.next()?)
     }
 
+    /// Whether the probes go to a kernel that is known to reload every register after an interrupt.
+    pub(crate) fn reloads_all_registers(&self) -> bool {
+        let by_version = || self.kernel_version() >= Some((6, 2));
+        self.running.is_some()
+            && self.config().map_or_else(by_version, |config| config.has("INTERRUPT_SANITIZE_REGISTERS"))
+    }
+
     /// The kernel's configuration, if it can be found.
     pub(crate) fn config(&self) -> Option<&Config> {
         let find = || {

@@ -118,13 +118,24 @@ impl<'a> Located<'a> {
         };
         real.offset = start.filter(|_| real.symbol.is_some()).map(|start| inside.plus(step).since(start));
         located.function = start.map(|start| (file.name.clone(), start));
-        let is_first =
+        let is_outermost =
             binary.elf.as_ref().is_some_and(|elf| !is_kernel && is_near_entry(binary, elf.entry, inside));
         located.rule = match binary.rule_at(inside) {
             Some(rule) => Ok(rule.clone()),
-            // A stub touches neither the stack nor the return address.
-            None if stub.is_some() && !spot.is_returning => Ok(UnwindRule::at_entry(binary.facts())),
-            None => Err(if is_first { End::Complete } else { End::NoUnwindInfo }),
+            None => match stub.as_ref().filter(|_| !spot.is_returning) {
+                Some(stub) => {
+                    let is_first = binary
+                        .elf
+                        .as_ref()
+                        .and_then(|elf| elf.section(".plt"))
+                        .is_some_and(|table| table.address == stub.start);
+                    Ok(UnwindRule::after_pushing(
+                        binary.facts(),
+                        binary.arch.pushed_in_stub(is_first, inside.since(stub.start)),
+                    ))
+                }
+                None => Err(if is_outermost { End::Complete } else { End::NoUnwindInfo }),
+            },
         };
         if stub.is_none() {
             located.add_source(binary, named, options);

@@ -64,6 +64,7 @@ fn what_is_not_code_or_cannot_be_stepped_is_refused() {
         (PPC, find(PPC, "work", ".long 0x0"), "not-code"),
         (PPC, find(PPC, "plt_call.printf", "mtctr"), "not-code"),
         (X86, find(X86, "printf@plt", "jmp"), "not-code"),
+        (PPC, find(PPC, "work", "mr      r31"), "instruction"),
         (X86, find(X86, "count", "lock"), "instruction"),
         (I386, find(I386, "count", "lock"), "instruction"),
         (X86, format!("{:#x}", oracle::symbol(X86, "total").address), "not-code"),

@@ -15,7 +15,7 @@ use crate::support::toolchain::{Arch, Kernel};
 use crate::support::{Run, Scratch, records};
 
 /// How long a guest may stay silent.
-const PATIENCE: Duration = Duration::from_secs(600);
+const PATIENCE: Duration = Duration::from_secs(300);
 
 pub struct Guest {
     qemu: Child,

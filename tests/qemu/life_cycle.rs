@@ -134,6 +134,16 @@ fn tracing_leaves_nothing_behind(kernel: Kernel) {
     }
     assert_eq!(guest.sh(STATE).stdout, before);
 
+    if kernel.arch == Arch::Ppc64le {
+        // Of all the instructions of `work`, only the newer kernel takes those that change r14 to r31.
+        let script = "seq 8 4 80 | sed s/^/all=work+/ >/tmp/specs; probeaddr --trace --keep-going --from /tmp/specs /sample -- /sample | grep -v all:";
+        let traced = guest.sh(script);
+        assert_eq!(
+            (traced.stderr.contains("[instruction]"), traced.stdout),
+            (kernel == PPC64LE_6_1, guest.sh("/sample").stdout)
+        );
+    }
+
     for signal in ["INT", "TERM", "HUP"] {
         let script = format!(
             "rm -f /tmp/said; probeaddr --trace work /sample 2>/tmp/said & until grep -qs tracing /tmp/said; do usleep 50000; done; /sample >/dev/null; kill -{signal} $!; wait $!"

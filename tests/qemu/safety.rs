@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use crate::guest::{Guest, definitions};
 use crate::initramfs::Initramfs;
-use crate::support::toolchain::{Arch, Compiler, Kernel};
-use crate::support::{Random, Scratch, codes, hex, oracle, records};
+use crate::support::toolchain::{Arch, Compiler, Kernel, PPC64LE_6_1};
+use crate::support::{Random, Scratch, codes, hex, oracle, record, records};
 
 const POINTS: usize = 2000;
 
@@ -167,9 +167,11 @@ fn a_probe_on_every_instruction_harms_nothing(kernel: Kernel) {
             .iter()
             .position(|each| each.text.starts_with("ret") || each.text.starts_with("blr"))
             .unwrap();
-        let specs: Vec<_> =
+        let mut specs: Vec<_> =
             listing[..=last].iter().map(|each| format!("at={:#x} $caller", each.address)).collect();
-        let trace = guest.traced(&definitions(program, &[], &specs), program);
+        // Only this kernel loses the results for which some instructions are refused.
+        specs.retain(|spec| kernel != PPC64LE_6_1 || codes(&record(program, &[], spec)) != ["instruction"]);
+        let trace = guest.traced(&definitions(program, &["--unchecked"], &specs), program);
         let callers: Vec<_> = trace.of("at").iter().map(|fields| hex(&fields["caller=".len()..])).collect();
         assert_eq!(callers, vec![hex(&trace.run.stderr); specs.len()], "{program}");
     }

@@ -1,7 +1,5 @@
 //! Recordings that real perf makes in a guest, unwound on the host.
 
-use std::collections::HashMap;
-
 use serde_json::Value;
 
 use crate::guest::{Guest, definitions};
@@ -126,16 +124,16 @@ fn chains_agree_with_native_perf(kernel: Kernel) {
     );
 
     // perf gives a caller as the byte before its return address, and as an offset in its file.
-    let native = bench.guest.sh("cd /tmp; perf script --ns --no-inline -F time,ip,sym,dso").ok().stdout;
-    let by_time: HashMap<_, _> =
-        samples.iter().map(|sample| (sample["time"].as_u64().unwrap(), sample)).collect();
+    let native = bench.guest.sh("cd /tmp; perf script --no-inline -F time,ip,sym,dso").ok().stdout;
+    let blocks: Vec<_> = native.split_terminator("\n\n").collect();
+    assert_eq!(blocks.len(), samples.len());
     let mut compared = 0;
-    for block in
-        native.split("\n\n").filter(|block| block.contains(" main (") && !block.contains("big_frame"))
+    for (block, ours) in blocks
+        .iter()
+        .zip(&samples)
+        .filter(|(block, _)| block.contains(" main (") && !block.contains("big_frame"))
     {
-        let mut lines = block.trim().lines();
-        let time = lines.next().unwrap().trim().trim_end_matches(':').replace('.', "").parse().unwrap();
-        let ours = *by_time.get(&time).unwrap_or_else(|| panic!("we have no sample for {block}"));
+        let lines = block.lines();
         let theirs: Vec<_> = lines
             .filter(|line| line.ends_with("(/workload)"))
             .map(|line| hex(line.split_whitespace().next().unwrap()))
@@ -235,10 +233,10 @@ fn every_instruction_has_its_callers(kernel: Kernel) {
             );
             for sample in &samples {
                 let names = names(sample);
-                let callers = &names[usize::from(names[0] != "middle") + 1..];
+                let callers = names.get(usize::from(names[0] != "middle") + 1..).unwrap_or_default();
                 let is_guessed = frames(sample).iter().any(|frame| frame["guessed"] == true);
-                let is_right =
-                    (names[0] == "middle" || names[1] == "middle") && callers.starts_with(&["spin", "main"]);
+                let is_right = (names[0] == "middle" || names.get(1) == Some(&"middle"))
+                    && callers.starts_with(&["spin", "main"]);
                 // Between its last pop and its return, a function's caller is in no recorded slot.
                 assert!(
                     is_right || (!is_walked && is_guessed && names.starts_with(&["middle", "main"])),

@@ -3,6 +3,7 @@
 mod facts;
 mod references;
 mod scan;
+mod writes;
 
 use capstone::prelude::*;
 

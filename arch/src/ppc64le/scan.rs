@@ -1,5 +1,6 @@
 //! Classifies ppc64le code by opcode masks.
 
+use super::writes::changes_non_volatile;
 use crate::instruction::mark_padding;
 use crate::{Content, Flow, Hazard, Instruction};
 
@@ -97,15 +98,18 @@ pub(super) fn scan(code: &[u8]) -> Vec<Instruction> {
 
 fn decode(words: &[u32], offset: usize) -> Instruction {
     let word = words[0];
+    let lost = |suffix| changes_non_volatile(word, suffix).then_some(Hazard::ResultIsLost);
     match primary(word) {
         0 => Instruction::new(offset, 4, Content::Data),
         PREFIX if words.len() < 2 => Instruction::new(offset, 4, Content::Data),
-        PREFIX => Instruction::new(offset, 8, Content::Code),
+        PREFIX => {
+            Instruction { uprobe_hazard: lost(Some(words[1])), ..Instruction::new(offset, 8, Content::Code) }
+        }
         _ if NOPS.contains(&word) => Instruction::new(offset, 4, Content::Nop),
         _ => Instruction {
             flow: flow(word, offset as i32),
             kprobe_hazard: hazard(word),
-            uprobe_hazard: hazard(word),
+            uprobe_hazard: hazard(word).or_else(|| lost(None)),
             refers_to: if let (true, Flow::Jump { target, .. }) =
                 (word & 1 == 1, flow(word & !1, offset as i32))
             {

@@ -42,6 +42,11 @@ impl Arch for X86 {
         scan::references(code, self.0)
     }
 
+    /// A stub is `jmp *slot`, `push index`, `jmp first`. The first is `push table`, `jmp *loader`.
+    fn pushed_in_stub(&self, is_first: bool, offset: u64) -> u8 {
+        if is_first { 1 + u8::from(offset >= 6) } else { u8::from(offset >= 11) }
+    }
+
     fn relocation(&self, r_type: u32) -> Option<Relocation> {
         Some(match (self.0, r_type) {
             (width, 1) => Relocation::Absolute(width),

@@ -1,0 +1,58 @@
+//! Which instructions change a non-volatile general register.
+//!
+//! The kernel emulates most instructions that a uprobe displaces. Without
+//! `CONFIG_INTERRUPT_SANITIZE_REGISTERS`, which came with Linux 6.2, it then returns to the program
+//! without reloading r14 to r31, so the result is lost.
+
+const FIRST_NON_VOLATILE: u32 = 14;
+
+/// Whether the first and the second register field are written.
+type Written = (bool, bool);
+
+/// `suffix` is the second word, if this is a prefixed instruction.
+pub(super) fn changes_non_volatile(word: u32, suffix: Option<u32>) -> bool {
+    let (word, (first, second)) = match suffix {
+        // paddi, and the prefixed loads of integers.
+        Some(suffix) => (suffix, (matches!(suffix >> 26, 14 | 32 | 34 | 40..=42 | 56 | 57), false)),
+        None => (word, written(word)),
+    };
+    (first && word >> 21 & 31 >= FIRST_NON_VOLATILE) || (second && word >> 16 & 31 >= FIRST_NON_VOLATILE)
+}
+
+fn written(word: u32) -> Written {
+    let updates = word & 3 == 1;
+    match word >> 26 {
+        // Arithmetic with a constant, and loads.
+        7 | 8 | 12..=15 | 32 | 34 | 40 | 42 | 46 | 56 => (true, false),
+        // Rotations, logic with a constant, and accesses that update their base.
+        20 | 21 | 23..=30 | 37 | 39 | 45 | 49 | 51 | 53 | 55 => (false, true),
+        33 | 35 | 41 | 43 => (true, true),
+        58 => (true, updates),
+        62 => (false, updates),
+        // Multiply and add; addpcis.
+        4 => (matches!(word & 63, 48 | 49 | 51), false),
+        19 => (word >> 1 & 31 == 2, false),
+        31 => written_by_extended(word >> 1 & 0x3ff),
+        _ => (false, false),
+    }
+}
+
+#[rustfmt::skip]
+fn written_by_extended(opcode: u32) -> Written {
+    /// These have a bit for overflow above their nine.
+    const ARITHMETIC: &[u32] = &[
+        8, 9, 10, 11, 40, 73, 75, 104, 136, 138, 200, 202, 232, 233, 234, 235, 266, 393, 395, 425, 427, 457, 459, 489, 491,
+    ];
+    const REMAINDERS_AND_MOVES: &[u32] = &[19, 128, 265, 267, 339, 755, 777, 779];
+    const LOADS: &[u32] = &[21, 23, 87, 279, 341, 343, 532, 533, 534, 597, 790];
+    const UPDATING_LOADS: &[u32] = &[53, 55, 119, 311, 373, 375];
+    const OTHER_UPDATES: &[u32] = &[181, 183, 247, 439, 567, 631, 695, 759];
+    const LOGIC_AND_SHIFTS: &[u32] = &[
+        24, 26, 27, 28, 58, 60, 122, 124, 154, 186, 252, 284, 316, 378, 412, 444, 476, 506, 508, 536, 538, 539, 570,
+        792, 794, 824, 826, 827, 890, 891, 922, 954, 986,
+    ];
+    const ISEL: u32 = 15;
+    let among = |sets: [&[u32]; 3]| sets.iter().any(|set| set.contains(&opcode));
+    let first = ARITHMETIC.contains(&(opcode & 0x1ff)) || opcode & 31 == ISEL || among([REMAINDERS_AND_MOVES, LOADS, UPDATING_LOADS]);
+    (first, among([UPDATING_LOADS, OTHER_UPDATES, LOGIC_AND_SHIFTS]))
+}
