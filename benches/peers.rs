@@ -67,7 +67,10 @@ fn addresses(definitions: &str, symbols: &[oracle::Symbol]) -> std::collections:
         let (name, offset) = place.split_once('+').unwrap_or((place, "0"));
         symbols.iter().find(|symbol| symbol.name == name).unwrap().address + offset.parse::<u64>().unwrap()
     };
-    definitions.lines().map(address).collect()
+    // perf also probes the tail that GCC splits off a function, and so counts those calls twice.
+    let is_tail =
+        |at: &u64| symbols.iter().any(|symbol| symbol.address == *at && symbol.name.contains(".part."));
+    definitions.lines().map(address).filter(|at| !is_tail(at)).collect()
 }
 
 fn lookups() {
