@@ -23,8 +23,8 @@ pub struct ListedFunction {
     pub address: Option<LinkAddress>,
     /// Where direct calls enter it, if that is elsewhere.
     pub local_entry: Option<LinkAddress>,
-    /// Why its entry cannot be probed.
-    pub refusal: Option<Finding>,
+    /// Why its entry cannot be probed; or as a warning, which checks could not be made.
+    pub finding: Option<Finding>,
 }
 
 /// The functions that a spec's name or glob matches, in order of address. Without a spec, all
@@ -65,7 +65,7 @@ pub fn list_functions(
             spec,
             address: Some(site.address),
             local_entry: None,
-            refusal: refusal(target, &mut checker, site, Trigger::Reach),
+            finding: verdict(target, &mut checker, site, Trigger::Reach),
         })
     }));
     if listed.is_empty() {
@@ -76,14 +76,22 @@ pub fn list_functions(
     Ok(listed)
 }
 
-fn refusal<'a>(
+/// The gravest thing that there is to say about a site.
+fn verdict<'a>(
     target: &Target<'a>,
     checker: &mut Checker<'_, 'a>,
     site: &Site<'a>,
     trigger: Trigger,
 ) -> Option<Finding> {
-    let findings = site.findings.iter().cloned().chain(checker.findings(site, trigger));
-    findings.chain(Place::of(target, site, trigger).err()).find(Finding::is_error)
+    let findings = site
+        .findings
+        .iter()
+        .cloned()
+        .chain(checker.findings(site, trigger))
+        .chain(Place::of(target, site, trigger).err());
+    findings
+        .filter(|finding| finding.is_error() || finding.code == Code::Unverified)
+        .min_by_key(|finding| !finding.is_error())
 }
 
 fn function<'a>(
@@ -94,8 +102,9 @@ fn function<'a>(
     trigger: Trigger,
 ) -> ListedFunction {
     let sites = resolver.symbol_sites(binary, symbol, trigger, String::new());
-    let refusals: Option<Vec<_>> =
-        sites.iter().map(|site| refusal(resolver.target, checker, site, trigger)).collect();
+    // An IFUNC can be probed if any of its implementations can.
+    let verdicts = sites.iter().map(|site| verdict(resolver.target, checker, site, trigger));
+    let finding = verdicts.min_by_key(|finding| finding.as_ref().map(Finding::is_error)).flatten();
     let local_entry =
         Some(binary.common_entry(&binary.function_of(symbol))).filter(|&entry| entry != symbol.address);
     let module = binary
@@ -112,7 +121,7 @@ fn function<'a>(
         spec: format!("{module}{}{version}", spelling(symbol.name)),
         address: binary.shown_address(symbol.address),
         local_entry: local_entry.and_then(|entry| binary.shown_address(entry)),
-        refusal: refusals.and_then(|all| all.into_iter().next()),
+        finding,
     }
 }
 

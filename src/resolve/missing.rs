@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::functions::{display_name, matching_symbols};
 use crate::elf::Elf;
 use crate::finding::{Code, Finding};
+use crate::kernel::Running;
 use crate::locate;
 use crate::spec::{Named, Position};
 use crate::symbols::{NameQuery, Piece, SymbolKind, last_component};
@@ -12,7 +13,9 @@ use crate::target::{Binary, Role};
 use crate::text;
 
 pub(super) fn explain(binary: &Binary<'_>, named: &Named, may_read_dwarf: bool) -> Finding {
-    let (name, file) = (named.name.as_str(), binary.file_name());
+    let is_running = binary.role == Role::Kernel && binary.path.as_os_str() == Running::KALLSYMS;
+    let (name, file) =
+        (named.name.as_str(), if is_running { "the running kernel".into() } else { binary.file_name() });
     let family = binary.symbols().family(name);
     if family.iter().any(|symbol| symbol.name == name && !symbol.is_code()) {
         return Finding::error(

@@ -69,6 +69,7 @@ fn the_entry_rule_holds_for_a_list() {
     ] {
         assert!(codes(&records(&list, &[], &[spec])[0]).contains(&code), "{spec}");
     }
+    assert!(probeaddr(&["-F", "vfs_read", &list]).ok().stdout.ends_with(" unverified\n"));
     assert!(!codes(&record(&list, &[], "vfs_read%return")).contains(&"misses-local-calls"));
 }
 

@@ -25,14 +25,14 @@ pub fn functions(job: &Job<'_>, out: &mut impl Write) -> Outcome {
             all_good = false;
             Vec::new()
         });
-        for ListedFunction { spec, address, local_entry, refusal, .. } in &listed {
+        for ListedFunction { spec, address, local_entry, finding, .. } in &listed {
             match format {
                 Format::Json => {
-                    let findings: Vec<_> = refusal.iter().map(json::finding).collect();
+                    let findings: Vec<_> = finding.iter().map(json::finding).collect();
                     let (address, local_entry) = (text(*address), text(*local_entry));
                     json::line(
                         out,
-                        &json!({ "spec": spec, "address": address, "local_entry": local_entry, "ok": refusal.is_none(), "findings": findings }),
+                        &json!({ "spec": spec, "address": address, "local_entry": local_entry, "ok": !finding.as_ref().is_some_and(probeaddr::Finding::is_error), "findings": findings }),
                     )
                 }
                 Format::Address => address.iter().try_for_each(|address| writeln!(out, "{address}")),
@@ -44,7 +44,7 @@ pub fn functions(job: &Job<'_>, out: &mut impl Write) -> Outcome {
                         out,
                         "{:40} # {address}{local}{}",
                         printable(spec),
-                        refusal.as_ref().map_or("ok", |finding| finding.code.name())
+                        finding.as_ref().map_or("ok", |finding| finding.code.name())
                     )
                 }
             }?;
