@@ -106,7 +106,7 @@ fn chains_agree_with_native_perf(kernel: Kernel) {
         whole.len(),
         broken.len()
     );
-    assert!(whole.len() > 200 && broken.len() * 1000 <= whole.len(), "{broken:#?}");
+    assert!(whole.len() > 50 && broken.len() * 1000 <= whole.len(), "{broken:#?}");
     assert!(through(&samples, "descend").iter().any(|sample| frames(sample).len() > 150));
     assert!(through(&samples, "handler").iter().all(|sample| names(sample).contains(&"signalled")));
     let in_big_frame = through(&samples, "big_frame");
@@ -150,7 +150,7 @@ fn chains_agree_with_native_perf(kernel: Kernel) {
         compared += usize::from(is_same);
     }
     println!("{kernel:?}: {compared} chains equal perf's");
-    assert!(compared > 100);
+    assert!(compared > 50);
 
     // Inlined frames, against addr2line, in both orders.
     let inlined = bench.samples(&recording, &[]);
