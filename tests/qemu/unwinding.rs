@@ -250,17 +250,18 @@ fn every_instruction_has_its_callers(kernel: Kernel) {
 matrix!(every_way_of_recording_is_read: ppc64le_6_1 PPC64LE_6_1, x86_64_6_1 X86_64_6_1);
 fn every_way_of_recording_is_read(kernel: Kernel) {
     let root = Scratch::new();
-    let program = kernel.arch.gcc(&root, "workload.c", "workload", &["-fno-omit-frame-pointer"]);
+    // Unoptimised, so that even a leaf has a frame pointer, and most samples have the whole chain.
+    let program = kernel.arch.gcc(&root, "workload.c", "workload", &["-O0"]);
     let mut bench = Bench::new(kernel, root, &["workload"]);
     let dwarf = "--call-graph dwarf,2048";
     for arguments in [
-        format!("-z -e cpu-clock {dwarf} /workload p 100000"),
-        format!("-o - -e cpu-clock {dwarf} /workload p 100000 >perf.data"),
+        format!("-z -e cpu-clock {dwarf} /workload p 300000"),
+        format!("-o - -e cpu-clock {dwarf} /workload p 300000 >perf.data"),
         format!(
-            "-a --buildid-mmap -d -W -e cpu-clock -e task-clock -e sched:sched_switch {dwarf} /workload p 100000"
+            "-a --buildid-mmap -d -W -e cpu-clock -e task-clock -e sched:sched_switch {dwarf} /workload p 300000"
         ),
-        format!("-e '{{cpu-clock,page-faults}}:S' {dwarf} /workload p 100000"),
-        "-e cpu-clock -g /workload p 100000".into(),
+        format!("-e '{{cpu-clock,page-faults}}:S' {dwarf} /workload p 300000"),
+        "-e cpu-clock -g /workload p 300000".into(),
     ] {
         let recording = bench.record(&format!("-F 500 {arguments}"));
         let samples = bench.samples(&recording, &[]);

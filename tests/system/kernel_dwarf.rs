@@ -143,9 +143,10 @@ fn sites_agree_with_gdb() {
                 .map(|at| &described[at])
                 .filter(|site| {
                     !is_own_piece(site)
-                        && !site["source"]
-                            .as_str()
-                            .is_some_and(|source| source.ends_with(&format!("/{spec}")))
+                        && !site["source"].as_str().is_some_and(|source| {
+                            spec.split_once(':')
+                                .is_some_and(|(file, _)| source.contains(&format!("/{file}:")))
+                        })
                 })
                 .collect();
             let [our_holders, their_holders] = [&sites, &their_sites]
