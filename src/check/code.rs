@@ -37,7 +37,7 @@ pub(super) fn gap_around<'a>(binary: &Binary<'a>, address: LinkAddress) -> Optio
 }
 
 impl Subject<'_, '_> {
-    fn is_in_code(&self) -> bool {
+    pub(super) fn is_in_code(&self) -> bool {
         self.binary.elf.as_ref().is_none_or(|elf| elf.code_range_at(self.address).is_some())
     }
 

@@ -13,8 +13,7 @@ const NO_TABLE: Verdict =
 
 impl Subject<'_, '_> {
     fn tables(&self) -> Option<&KernelTables> {
-        let is_code = self.binary.elf.as_ref().is_none_or(|elf| elf.code_range_at(self.address).is_some());
-        (self.binary.is_kernel_code() && is_code).then(|| self.binary.kernel_tables())
+        (self.binary.is_kernel_code() && self.is_in_code()).then(|| self.binary.kernel_tables())
     }
 
     /// The tables, unless the place is in code that is gone by the time they are consulted.

@@ -46,12 +46,8 @@ impl<'a> Dwarf<'a> {
         Unit { skeleton: Some(Box::new(skeleton)), ..unit }
     }
 
-    fn open(&self, path: &Path) -> Option<Elf<'a>> {
-        Elf::parse(self.store, self.store.load(path).ok()?).ok()
-    }
-
     fn split_file(&self, path: &Path) -> Option<Sections<'a>> {
-        let elf = self.open(path)?;
+        let elf = Elf::open(self.store, path)?;
         let mut sections = Sections::load(|id| split_section(&elf, id)).ok()?;
         sections.make_dwo(&self.sections);
         Some(sections)
@@ -61,7 +57,7 @@ impl<'a> Dwarf<'a> {
         let load = || {
             let mut path = self.path.clone().into_os_string();
             path.push(".dwp");
-            let elf = self.open(&PathBuf::from(path))?;
+            let elf = Elf::open(self.store, &PathBuf::from(path))?;
             gimli::DwarfPackage::load(|id| split_section(&elf, id), reader(&[])).ok()
         };
         self.package.get_or_init(load).as_ref()

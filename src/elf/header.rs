@@ -1,5 +1,6 @@
 //! Reads the file, program and section headers.
 
+use std::path::Path;
 use std::sync::OnceLock;
 
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
@@ -21,6 +22,11 @@ fn damaged(what: impl std::fmt::Display) -> String {
 }
 
 impl<'a> Elf<'a> {
+    /// Opens a candidate of a search, for which any failure means only that it is not the one.
+    pub(crate) fn open(store: &'a Store, path: &Path) -> Option<Self> {
+        Self::parse(store, store.load(path).ok()?).ok()
+    }
+
     /// Parses the headers. An error is a phrase that follows the file's name.
     pub(crate) fn parse(store: &'a Store, data: &'a [u8]) -> Result<Self, String> {
         const MACHINE: usize = 18;

@@ -56,7 +56,7 @@ impl<'a> DebugSearch<'a> {
                 let checksum = || (lead == Lead::DebugLink).then(|| wrong_checksum(elf, &debug)).flatten();
                 (mismatch(elf, &debug).or_else(checksum), debug)
             };
-            match open(elf, &candidate).map(judge) {
+            match Elf::open(elf.store, &candidate).map(judge) {
                 Some((None, debug)) if debug.has_dwarf() || (debug.has_symtab() && !elf.has_symtab()) => {
                     let is_complete = debug.has_dwarf();
                     search.found = Some(DebugFile { elf: debug, path: candidate });
@@ -115,7 +115,7 @@ impl<'a> DebugFile<'a> {
         candidates.extend(id.into_iter().flat_map(|id| by_build_id(locator, id)));
         let downloaded = std::iter::once_with(|| download(locator, id?)).flatten();
         let found = candidates.into_iter().chain(downloaded).find_map(|path| {
-            open(elf, &path)
+            Elf::open(elf.store, &path)
                 .filter(|found| id.is_none() || found.build_id() == id)
                 .map(|elf| Self { elf, path })
         });
@@ -123,10 +123,6 @@ impl<'a> DebugFile<'a> {
             .map(Some)
             .ok_or_else(|| format!("its supplement {} is missing or of another build", name.display()))
     }
-}
-
-fn open<'a>(beside: &Elf<'a>, path: &Path) -> Option<Elf<'a>> {
-    Elf::parse(beside.store, beside.store.load(path).ok()?).ok()
 }
 
 fn debug_link<'a>(elf: &Elf<'a>) -> Option<(&'a str, u32)> {

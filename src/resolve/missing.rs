@@ -105,13 +105,7 @@ fn imported(binary: &Binary<'_>, name: &str) -> Option<String> {
         elf.dynamic().needed.iter().filter_map(|needed| {
             locate::find_library(&binary.locator, needed, Some(binary.arch), &directories)
         });
-    let defines = |path: &PathBuf| {
-        elf.store
-            .load(path)
-            .ok()
-            .and_then(|data| Elf::parse(elf.store, data).ok())
-            .is_some_and(|library| has(&library, true))
-    };
+    let defines = |path: &PathBuf| Elf::open(elf.store, path).is_some_and(|library| has(&library, true));
     Some(match libraries.map(|inner| root.host_path(&inner)).find(defines) {
         Some(library) => format!("it imports that one from {}, so name that file", library.display()),
         None => format!(
