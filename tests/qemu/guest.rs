@@ -21,6 +21,8 @@ pub struct Guest {
     qemu: Child,
     console: Receiver<String>,
     log: Vec<String>,
+    /// A pause in the middle of each script, as a busy host makes.
+    pub stutter: Duration,
     _initramfs: Scratch,
 }
 
@@ -60,7 +62,7 @@ impl Guest {
                 .map(|line| String::from_utf8_lossy(&line).trim_end().to_owned())
                 .try_for_each(|line| sender.send(line))
         });
-        let mut guest = Self { qemu, console, log: Vec::new(), _initramfs: scratch };
+        let mut guest = Self { qemu, console, log: Vec::new(), stutter: Duration::ZERO, _initramfs: scratch };
         while !guest.line().ends_with("@@ready") {}
         guest
     }
@@ -89,7 +91,11 @@ impl Guest {
 
     fn exchange(&mut self, script: &str) -> (i32, Vec<u8>, Vec<u8>) {
         self.log.push(format!("$ {script}"));
-        writeln!(self.qemu.stdin.as_mut().unwrap(), "{}", BASE64_STANDARD.encode(script)).unwrap();
+        let line = BASE64_STANDARD.encode(script) + "\n";
+        for half in line.as_bytes().chunks(line.len().div_ceil(2)) {
+            self.qemu.stdin.as_mut().unwrap().write_all(half).unwrap();
+            std::thread::sleep(self.stutter);
+        }
         let status = std::iter::repeat_with(|| self.line())
             .find_map(|line| line.split_once("@@status ")?.1.parse().ok());
         (status.unwrap(), self.block(), self.block())

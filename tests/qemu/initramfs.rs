@@ -11,6 +11,9 @@ const PROGRAM: u32 = 0o100_755;
 const LINK: u32 = 0o120_777;
 
 /// Reads one command a line, in base64, and answers with its status and its two outputs.
+///
+/// The loop runs in a subshell. Init inherits orphans, such as the watcher that `timeout` leaves,
+/// and when one exits busybox's `read` starts again without what it had read.
 const INIT: &str = r#"#!/bin/busybox sh
 /bin/busybox --install -s /bin
 export PATH=/bin:/usr/bin HOME=/root T=/sys/kernel/tracing
@@ -24,7 +27,7 @@ mount -t tracefs tracefs $T
 dmesg -n 1
 stty raw -echo
 echo @@ready
-while read -r line; do
+(while read -r line; do
   echo "$line" | base64 -d >/command
   sh /command </dev/null >/stdout 2>/stderr
   echo "@@status $?"
@@ -32,7 +35,8 @@ while read -r line; do
   echo @@
   gzip -1 </stderr | base64
   echo @@
-done
+done)
+echo the command loop ended
 "#;
 
 pub struct Initramfs {
