@@ -51,11 +51,12 @@ impl Initramfs {
         let mut this = Self { arch, archive: Vec::new(), paths: HashSet::new() };
         this.write("/init", INIT);
         this.write("/etc/passwd", "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n");
-        this.userland("/bin/busybox");
+        let root = arch.userland();
+        this.import(&root, "/bin/busybox");
         for loader in ["/lib64/ld64.so.2", "/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux.so.2"] {
-            this.userland(loader);
+            this.import(&root, loader);
         }
-        this.libraries(|name| {
+        this.libraries(&root, |name| {
             ["ld", "libc.", "libm.", "libgcc_s", "libstdc++"].iter().any(|start| name.starts_with(start))
         });
         this
@@ -105,8 +106,8 @@ impl Initramfs {
     }
 
     /// Copies a file or a link of Debian's, if this architecture has it.
-    pub fn userland(&mut self, path: &str) {
-        let source = format!("{}{path}", self.arch.userland());
+    fn import(&mut self, root: &str, path: &str) {
+        let source = format!("{root}{path}");
         match std::fs::read_link(&source) {
             Ok(target) => self.entry(path, LINK, text(target).as_bytes()),
             Err(_) if Path::new(&source).is_file() => self.copy(&source, path),
@@ -114,20 +115,28 @@ impl Initramfs {
         }
     }
 
-    fn libraries(&mut self, is_wanted: impl Fn(&str) -> bool) {
+    fn libraries(&mut self, root: &str, is_wanted: impl Fn(&str) -> bool) {
         for directory in ["/lib", "/usr/lib"].map(|parent| format!("{parent}/{}", self.arch.multiarch())) {
-            for entry in std::fs::read_dir(format!("{}{directory}", self.arch.userland())).unwrap() {
+            for entry in std::fs::read_dir(format!("{root}{directory}")).unwrap() {
                 let name = entry.unwrap().file_name().into_string().unwrap();
                 if is_wanted(&name) {
-                    self.userland(&format!("{directory}/{name}"));
+                    self.import(root, &format!("{directory}/{name}"));
                 }
             }
         }
     }
 
+    fn add_program(&mut self, root: &str, path: &str) {
+        self.import(root, path);
+        self.libraries(root, |_| true);
+    }
+
     pub fn add_perf(&mut self) {
-        self.userland("/usr/bin/perf");
-        self.libraries(|_| true);
+        self.add_program(&self.arch.userland(), "/usr/bin/perf");
+    }
+
+    pub fn add_bpftrace(&mut self) {
+        self.add_program(&self.arch.root("bpftrace"), "/usr/bin/bpftrace");
     }
 
     pub fn add_probeaddr(&mut self) {

@@ -24,6 +24,7 @@ macro_rules! matrix {
 #[path = "../support/mod.rs"]
 mod support;
 
+mod bpftrace;
 mod console;
 mod firing;
 mod guest;

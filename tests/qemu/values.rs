@@ -6,7 +6,7 @@ use crate::support::toolchain::{Arch, Compiler, Kernel};
 use crate::support::{Scratch, codes, in_checkout, records};
 
 /// A spec's point and arguments, and the fields of each of its hits.
-const CASES: &[(&str, &[&str])] = &[
+pub const CASES: &[(&str, &[&str])] = &[
     ("many $params", &["a=-1 b=-2 c=-3 d=-4 e=4000000000 f=6 g=-7 h=8 i=-9 j=-10"]),
     (
         "walk node->id node->flag node->level node->wide node->delta node->tag",

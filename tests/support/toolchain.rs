@@ -53,9 +53,14 @@ impl Arch {
         format!("{}-{name}", self.triple())
     }
 
-    /// A root directory with Debian's busybox, libraries, debug files and perf.
+    /// One of the root directories that `tests/fetch` makes of Debian's packages.
+    pub fn root(self, name: &str) -> String {
+        text(cached(&format!("{name}/{}", self.pick(["ppc64el", "amd64", "i386"]))))
+    }
+
+    /// The root with busybox, libraries, debug files and perf.
     pub fn userland(self) -> String {
-        text(cached(&format!("userland/{}", self.pick(["ppc64el", "amd64", "i386"]))))
+        self.root("userland")
     }
 
     pub fn libc(self) -> String {
