@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::files::{FileId, Files, Kind, Machine};
-use super::process::Mappings;
+use super::process::{Mappings, Version};
 use super::symbolize::{Located, Spot};
 use super::timeline::Pending;
 use super::{End, Options, link_register};
@@ -43,7 +43,23 @@ impl<'u> Deref for Link<'u> {
 }
 
 /// One thread's view of the shared cache, which spares it the lock.
-pub(super) type Cache<'u> = FxHashMap<(FileId, Spot), &'u Located<'u>>;
+pub(super) struct Cache<'u> {
+    by_file: FxHashMap<(FileId, Spot), &'u Located<'u>>,
+    /// The latest address to fall in each slot, which spares the search of the mappings too.
+    recent: Vec<Option<(Query, &'u Located<'u>)>>,
+}
+
+/// The mappings, the place, and whether the place is a guess.
+type Query = (Version, Place, bool);
+
+/// A prime, since ppc64le's addresses are all multiples of four.
+const RECENT_SLOTS: usize = 8191;
+
+impl Default for Cache<'_> {
+    fn default() -> Self {
+        Self { by_file: FxHashMap::default(), recent: vec![None; RECENT_SLOTS] }
+    }
+}
 
 pub(super) struct Unwinder<'f, 'a> {
     files: &'f Files<'a>,
@@ -78,13 +94,14 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         place: Place,
         is_guess: bool,
     ) -> Link<'u> {
+        let (query, slot) = ((mappings.version, place, is_guess), place.address().0 as usize % RECENT_SLOTS);
+        if let Some((_, located)) = cache.recent[slot].filter(|(known, _)| *known == query) {
+            return Link::Cached(located);
+        }
         let Some((file, offset)) = mappings.find(place.instruction()) else {
             return Link::stray(place.address(), is_guess);
         };
         let key = (file, Spot { offset, is_returning: matches!(place, Place::Returning(_)), is_guess });
-        if let Some(located) = cache.get(&key) {
-            return Link::Cached(located);
-        }
         let new = || {
             Box::new(Located::new(
                 self.files,
@@ -95,8 +112,9 @@ impl<'f, 'a> Unwinder<'f, 'a> {
                 place.address(),
             ))
         };
-        let located = self.located.get(&key).unwrap_or_else(|| self.located.insert(key, new()));
-        cache.insert(key, located);
+        let shared = || self.located.get(&key).unwrap_or_else(|| self.located.insert(key, new()));
+        let located = *cache.by_file.entry(key).or_insert_with(shared);
+        cache.recent[slot] = Some((query, located));
         Link::Cached(located)
     }
 

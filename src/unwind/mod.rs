@@ -176,52 +176,43 @@ pub fn read_recording<Batch: Default + Send>(
     );
     unwinder.open_files(&batch);
     let caches: Mutex<Vec<Cache<'_>>> = Mutex::default();
-    let (mut summary, mut damaged) = (Summary::default(), 0);
-    while !batch.is_empty() {
-        let unwind_chunk = |chunk: &[Pending<'_>]| {
-            let mut cache = caches.lock().ok().and_then(|mut idle| idle.pop()).unwrap_or_default();
-            let (mut output, mut tally, mut chain) = (Batch::default(), Summary::default(), Vec::new());
-            for Pending { bytes, attribute, comm, user, kernel } in chunk {
-                let Some(raw) = RawSample::parse(bytes, attribute) else { continue };
-                let end = unwinder.unwind(&mut cache, &raw, attribute, user, kernel, &mut chain);
-                let RawSample { pid, tid, cpu, time, period, .. } = raw;
-                let period = Some(period).filter(|_| !attribute.is_tracepoint);
-                each(
-                    &mut output,
-                    &Sample {
-                        pid,
-                        tid,
-                        cpu,
-                        time,
-                        comm,
-                        event: &attribute.name,
-                        end,
-                        period,
-                        chain: &chain,
-                        caller_first: options.caller_first,
-                    },
-                );
-                *tally.ends.entry(end).or_default() += 1;
-                tally.guessed += u64::from(chain.iter().any(|link| link.is_guess));
-                if !tally.events.contains(&attribute.name) {
-                    tally.events.insert(attribute.name.clone());
-                }
-            }
-            if let Ok(mut idle) = caches.lock() {
-                idle.push(cache);
-            }
-            (output, chunk.len() as u64 - tally.ends.values().sum::<u64>(), tally)
-        };
-        let (next, done): (_, Vec<_>) =
-            rayon::join(|| timeline.next_batch(), || batch.par_chunks(CHUNK).map(unwind_chunk).collect());
-        batch = next;
+    let unwind_chunk = |chunk: &[Pending<'_>]| {
+        let mut cache = caches.lock().ok().and_then(|mut idle| idle.pop()).unwrap_or_default();
+        let (mut output, mut tally, mut chain) = (Batch::default(), Summary::default(), Vec::new());
+        for Pending { bytes, attribute, comm, user, kernel } in chunk {
+            let Some(raw) = RawSample::parse(bytes, attribute) else { continue };
+            let end = unwinder.unwind(&mut cache, &raw, attribute, user, kernel, &mut chain);
+            let RawSample { pid, tid, cpu, time, period, .. } = raw;
+            let period = Some(period).filter(|_| !attribute.is_tracepoint);
+            let (event, caller_first) = (&attribute.name, options.caller_first);
+            let sample =
+                Sample { pid, tid, cpu, time, comm, event, end, period, chain: &chain, caller_first };
+            each(&mut output, &sample);
+            tally.count(&sample);
+        }
+        if let Ok(mut idle) = caches.lock() {
+            idle.push(cache);
+        }
+        (output, chunk.len() as u64 - tally.ends.values().sum::<u64>(), tally)
+    };
+    let (mut summary, mut damaged, mut done) = (Summary::default(), 0, Vec::new());
+    // Three batches are under way: one is read, one is unwound, and one is delivered on this thread.
+    while !(batch.is_empty() && done.is_empty()) {
         let (read, total) = timeline.reader.progress();
-        for (output, unreadable, tally) in done {
-            damaged += unreadable;
-            summary.add(tally);
-            if deliver(output, Progress { done: read, total }).is_break() {
-                return Ok(summary);
+        let (current, mut finished) = (std::mem::take(&mut batch), std::mem::take(&mut done).into_iter());
+        let flow = rayon::in_place_scope(|scope| {
+            if !current.is_empty() {
+                scope.spawn(|_| batch = timeline.next_batch());
+                scope.spawn(|_| done = current.par_chunks(CHUNK).map(unwind_chunk).collect());
             }
+            finished.try_for_each(|(output, unreadable, tally)| {
+                damaged += unreadable;
+                summary.add(tally);
+                deliver(output, Progress { done: read, total })
+            })
+        });
+        if flow.is_break() {
+            return Ok(summary);
         }
     }
     timeline.reader.damaged += damaged;
@@ -230,6 +221,14 @@ pub fn read_recording<Batch: Default + Send>(
 }
 
 impl Summary {
+    fn count(&mut self, sample: &Sample<'_>) {
+        *self.ends.entry(sample.end).or_default() += 1;
+        self.guessed += u64::from(sample.chain.iter().any(|link| link.is_guess));
+        if !self.events.contains(sample.event) {
+            self.events.insert(sample.event.into());
+        }
+    }
+
     fn add(&mut self, other: Self) {
         other.ends.into_iter().for_each(|(end, count)| *self.ends.entry(end).or_default() += count);
         self.guessed += other.guessed;

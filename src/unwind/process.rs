@@ -24,22 +24,30 @@ struct Mapping {
 
 /// In order of address, and without overlaps.
 #[derive(Clone, Default)]
-pub(super) struct Mappings(Vec<Mapping>);
+pub(super) struct Mappings {
+    list: Vec<Mapping>,
+    pub(super) version: Version,
+}
+
+/// Two sets of mappings that have the same version are the same.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Version(u64);
 
 impl Mappings {
     pub(super) fn find(&self, address: RuntimeAddress) -> Option<(FileId, FileOffset)> {
         let mapping = self
-            .0
-            .get(self.0.partition_point(|mapping| mapping.end <= address))
+            .list
+            .get(self.list.partition_point(|mapping| mapping.end <= address))
             .filter(|mapping| mapping.start <= address)?;
         Some((mapping.file, mapping.offset.plus(address.since(mapping.start))))
     }
 
     /// A new mapping replaces the parts of older ones that it covers.
-    fn insert(&mut self, new: Mapping) {
-        let covered = self.0.partition_point(|old| old.end <= new.start)
-            ..self.0.partition_point(|old| old.start < new.end);
-        let old = &self.0[covered.clone()];
+    fn insert(&mut self, new: Mapping, version: Version) {
+        self.version = version;
+        let covered = self.list.partition_point(|old| old.end <= new.start)
+            ..self.list.partition_point(|old| old.start < new.end);
+        let old = &self.list[covered.clone()];
         let head =
             old.first().filter(|old| old.start < new.start).map(|&old| Mapping { end: new.start, ..old });
         let tail = old.last().filter(|old| old.end > new.end);
@@ -48,7 +56,7 @@ impl Mappings {
             offset: old.offset.plus(new.end.since(old.start)),
             ..old
         });
-        self.0.splice(covered, head.into_iter().chain([new]).chain(tail));
+        self.list.splice(covered, head.into_iter().chain([new]).chain(tail));
     }
 }
 
@@ -59,6 +67,7 @@ pub(super) struct Processes {
     /// By thread: its process and its name.
     threads: FxHashMap<i32, (i32, Arc<str>)>,
     dead: VecDeque<(i32, i32)>,
+    latest: Version,
 }
 
 impl Processes {
@@ -74,12 +83,9 @@ impl Processes {
                     (mapped.start, RuntimeAddress(mapped.start.0.saturating_add(mapped.length)));
                 if start < end {
                     let (file, offset) = register(&mapped);
-                    Arc::make_mut(self.mappings.entry(mapped.pid).or_default()).insert(Mapping {
-                        start,
-                        end,
-                        offset,
-                        file,
-                    });
+                    self.latest.0 += 1;
+                    Arc::make_mut(self.mappings.entry(mapped.pid).or_default())
+                        .insert(Mapping { start, end, offset, file }, self.latest);
                 }
             }
             Change::Named { pid, tid, name, is_exec } => {
