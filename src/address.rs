@@ -8,6 +8,7 @@ macro_rules! address_type {
         #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(pub u64);
 
+        #[allow(dead_code, reason = "not every kind needs every operation")]
         impl $name {
             /// The place that is `bytes` further on. It wraps, as the processor does.
             #[must_use]

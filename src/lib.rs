@@ -59,7 +59,7 @@ pub mod unwind;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 
-pub use address::{FileOffset, LinkAddress, RuntimeAddress};
+pub use address::{FileOffset, LinkAddress};
 pub use arguments::VisibleVariable;
 pub use check::{ExcerptLine, Mark, Verdict};
 pub use dwarf::SourceLine;

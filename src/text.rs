@@ -130,3 +130,8 @@ pub(crate) fn list<T: ToString>(items: impl IntoIterator<Item = T>, conjunction:
 pub(crate) fn count(number: usize, singular: &str, plural: &str) -> String {
     format!("{number} {}", if number == 1 { singular } else { plural })
 }
+
+/// The clause that ends a refusal of another architecture.
+pub(crate) fn supported() -> String {
+    format!("probeaddr supports {}", list(probeaddr_arch::ALL.map(|arch| arch.facts().name), "and"))
+}

@@ -32,6 +32,10 @@ pub enum End {
     NotRecorded,
     /// The recorded chain is as long as the kernel or the hardware allows.
     Truncated,
+    /// The callers are on another stack, as after `sigaltstack` or in Go's runtime.
+    OtherStack,
+    /// The sample is inside an exec, which has freed the old program's stack.
+    Exec,
 }
 
 impl End {
@@ -48,6 +52,8 @@ impl End {
             Self::Uretprobe => "uretprobe",
             Self::NotRecorded => "not-recorded",
             Self::Truncated => "truncated",
+            Self::OtherStack => "other-stack",
+            Self::Exec => "exec",
         }
     }
 
@@ -57,7 +63,7 @@ impl End {
             Self::Complete => "",
             Self::StackExhausted => "record a larger copy of the stack, as with --call-graph dwarf,65528",
             Self::NoUnwindInfo => {
-                "build that code with -fasynchronous-unwind-tables, or install its debug file"
+                "install that code's debug file, build it with -fasynchronous-unwind-tables, or record with -g"
             }
             Self::BadUnwindInfo => {
                 "the unwind table is wrong there, which is common in assembly; try perf record -g"
@@ -70,6 +76,10 @@ impl End {
             Self::Truncated => {
                 "raise the sysctl kernel.perf_event_max_stack, or record with --call-graph dwarf"
             }
+            Self::OtherStack => {
+                "perf copies one stack only; record with -g, which follows frame pointers across"
+            }
+            Self::Exec => "nothing can be done, since the program's stack was gone",
         }
     }
 }
@@ -156,6 +166,13 @@ impl<'m, M: Memory> Walker<'m, M> {
     pub(crate) fn new(facts: &'static Facts, registers: Registers, memory: &'m M) -> Option<Self> {
         let place = Place::Interrupted(RuntimeAddress(registers.get(facts.program_counter)?));
         Some(Self { facts, registers, memory, place, stalls: 0 })
+    }
+
+    /// Whether the walk has come to a stack other than the one that starts there.
+    pub(crate) fn has_left_stack(&self, start: RuntimeAddress) -> bool {
+        const LARGEST_STACK: u64 = 8 << 20;
+        self.register(self.facts.stack_pointer)
+            .is_ok_and(|pointer| RuntimeAddress(pointer).since(start) > LARGEST_STACK)
     }
 
     fn register(&self, register: Register) -> Result<u64, End> {

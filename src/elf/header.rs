@@ -11,11 +11,10 @@ use super::{Elf, Section, Segment};
 use crate::address::{FileOffset, LinkAddress};
 use crate::bytes::{slice_at, string_at, u16_at};
 use crate::store::Store;
+use crate::text::supported;
 
 /// Where the first section of a relocatable file is put. DWARF takes address 0 for discarded code.
 const RELOCATABLE_BASE: LinkAddress = LinkAddress(0x1000_0000);
-
-const SUPPORTED: &str = "probeaddr supports ppc64le (ELFv2), x86-64 and i386";
 
 fn damaged(what: impl std::fmt::Display) -> String {
     format!("is a truncated or damaged ELF file ({what}); copy or build it again")
@@ -33,7 +32,7 @@ impl<'a> Elf<'a> {
         match (data.get(4..6), u16_at(data, MACHINE)) {
             _ if !Self::is_elf(data) => Err("is not an ELF file".into()),
             (Some([_, 2]), Some(machine)) => {
-                Err(format!("is for big-endian {}; {SUPPORTED}", machine_name(machine.swap_bytes())))
+                Err(format!("is for big-endian {}; {}", machine_name(machine.swap_bytes()), supported()))
             }
             (Some([1, 1]), _) => Self::parse_class::<elf::FileHeader32<LE>>(store, data, Width::Bits32),
             (Some([2, 1]), _) => Self::parse_class::<elf::FileHeader64<LE>>(store, data, Width::Bits64),
@@ -49,7 +48,7 @@ impl<'a> Elf<'a> {
         let header = H::parse(data).map_err(|_| damaged("its header is incomplete"))?;
         let machine = header.e_machine(LE).0;
         let arch = probeaddr_arch::by_elf_header(machine, width, header.e_flags(LE).0)
-            .ok_or_else(|| format!("is for {}; {SUPPORTED}", machine_name(machine)))?;
+            .ok_or_else(|| format!("is for {}; {}", machine_name(machine), supported()))?;
         if header.e_type(LE) == elf::ET_CORE {
             return Err("is a core dump; name the program or kernel that it came from".into());
         }

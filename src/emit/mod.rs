@@ -42,7 +42,8 @@ impl Kind {
         }
     }
 
-    pub(crate) fn is_kernel(self) -> bool {
+    /// Whether it goes in `kprobe_events`, and not in `uprobe_events`.
+    pub fn is_kernel(self) -> bool {
         matches!(self, Self::Kprobe | Self::Kretprobe)
     }
 
@@ -91,6 +92,11 @@ impl Definition {
     /// The event that it belongs to.
     pub fn event(&self) -> &EventName {
         &self.event
+    }
+
+    /// What kind of probe it is.
+    pub fn kind(&self) -> Kind {
+        self.kind
     }
 
     /// Its text for a destination, or why it has none.

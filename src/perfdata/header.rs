@@ -14,6 +14,7 @@ const FEATURE_BUILD_IDS: u64 = 2;
 const FEATURE_RELEASE: u64 = 4;
 const FEATURE_MACHINE: u64 = 6;
 const FEATURE_EVENT_NAMES: u64 = 12;
+const FEATURE_DIRECTORY: u64 = 24;
 const MAX_EVENTS: usize = 1 << 16;
 
 /// A recorded build id. Older versions of perf pad a short one with zeros.
@@ -37,6 +38,7 @@ pub(crate) struct Header {
     pub(crate) release: Option<String>,
     /// By the name that mappings give the file.
     pub(crate) build_ids: FxHashMap<Vec<u8>, BuildId>,
+    pub(super) is_in_several_files: bool,
 }
 
 impl Header {
@@ -106,6 +108,7 @@ impl Header {
             FEATURE_RELEASE => {
                 self.release = Some(text(cursor.counted_string()?)).filter(|release| !release.contains('/'))
             }
+            FEATURE_DIRECTORY => self.is_in_several_files = true,
             FEATURE_BUILD_IDS => loop {
                 self.add_build_id(cursor.bytes(u16_at(cursor.0, 6)?.into())?)?;
             },

@@ -17,6 +17,7 @@ const MAGIC: &[u8] = b"PERFILE2";
 /// The whole header in pipe mode: the magic and this size.
 const PIPE_HEADER_SIZE: u64 = 16;
 const NOT_PERF_DATA: &str = "is not a recording; name the file that `perf record` wrote";
+const BY_THREADS: &str = "was recorded with --threads, into several files; record without that option";
 
 pub(crate) enum Source {
     Mapped(Mmap),
@@ -38,6 +39,9 @@ impl Source {
             Ok(metadata) if metadata.is_file() => Err(Error::file(path, "is empty; record it again")),
             Ok(metadata) if std::os::unix::fs::FileTypeExt::is_fifo(&metadata.file_type()) => {
                 Ok(Self::Stream(Some(path.into())))
+            }
+            Ok(metadata) if metadata.is_dir() && path.join("data.0").exists() => {
+                Err(Error::file(path, BY_THREADS))
             }
             _ => Err(store::open_regular(path).err().unwrap_or_else(|| Error::file(path, NOT_PERF_DATA))),
         }
@@ -71,8 +75,7 @@ impl<'m> Input<'m> {
         let start = input.take(PIPE_HEADER_SIZE as usize).ok_or(NOT_PERF_DATA)?;
         match (&start[..8], u64_at(&start, 8), &mut input.bytes) {
             (b"2ELIFREP", ..) => {
-                Err("was recorded on a big-endian machine; probeaddr supports ppc64le, x86-64 and i386"
-                    .into())
+                Err(format!("was recorded on a big-endian machine; {}", crate::text::supported()))
             }
             (MAGIC, Some(PIPE_HEADER_SIZE), _) => Ok((Header::default(), input)),
             (MAGIC, _, Bytes::Stream(_)) => {
@@ -82,6 +85,9 @@ impl<'m> Input<'m> {
             (MAGIC, _, Bytes::Mapped { mapping, end, .. }) => {
                 let (header, data) = Header::parse_file(mapping)
                     .ok_or("is truncated or damaged in its header; record it again")?;
+                if header.is_in_several_files {
+                    return Err(BY_THREADS.into());
+                }
                 if data.is_empty() || data.end > mapping.len() as u64 {
                     input.problem = Some(
                         "is truncated or still being written, so it lacks its last samples and its build ids"

@@ -79,6 +79,15 @@ pub(crate) enum Context {
 }
 
 impl Context {
+    /// Where a sample was taken.
+    pub(crate) fn of_sample(record: &[u8]) -> Option<Self> {
+        Some(match u16_at(record, 4)? & 7 {
+            1 => Self::Kernel,
+            0 | 2 => Self::User,
+            _ => Self::Foreign,
+        })
+    }
+
     /// The context that an entry of a chain announces, if it is no address.
     pub(crate) fn announced_by(entry: u64) -> Option<Self> {
         match entry as i64 {
@@ -126,11 +135,7 @@ impl<'r> RawSample<'r> {
             word(field::PERIOD)?,
         );
         let mut sample = Self {
-            context: match u16_at(record, 4)? & 7 {
-                1 => Context::Kernel,
-                0 | 2 => Context::User,
-                _ => Context::Foreign,
-            },
+            context: Context::of_sample(record)?,
             address: address.map(RuntimeAddress),
             pid: ids as i32,
             tid: (ids >> 32) as i32,
@@ -193,6 +198,7 @@ pub(crate) struct MappedFile<'r> {
     pub(crate) offset: FileOffset,
     pub(crate) name: &'r [u8],
     pub(crate) build_id: Option<BuildId>,
+    pub(crate) inode: Option<u64>,
 }
 
 /// A record that changes what later samples mean.
@@ -226,7 +232,7 @@ impl<'r> Change<'r> {
         const HAS_BUILD_ID: u16 = 1 << 14;
         let (flags, body) = (u16_at(record, 4)?, record.get(HEADER_SIZE..)?);
         let id = |index: usize| u32_at(body, 4 * index).map(|id| id as i32);
-        let mapped = |name_at, build_id| {
+        let mapped = |name_at, build_id, inode| {
             let (start, length, offset) =
                 (RuntimeAddress(u64_at(body, 8)?), u64_at(body, 16)?, FileOffset(u64_at(body, 24)?));
             Some(Self::Mapped(MappedFile {
@@ -236,15 +242,16 @@ impl<'r> Change<'r> {
                 offset,
                 name: string_at(body, name_at)?,
                 build_id,
+                inode,
             }))
         };
         match kind(record) {
-            MMAP => mapped(32, None),
+            MMAP => mapped(32, None, None),
             MMAP2 if flags & HAS_BUILD_ID != 0 => {
                 let build_id = body.get(36..36 + usize::from(*body.get(32)?).min(20))?;
-                mapped(64, Some(BuildId(build_id.into())).filter(|id| !id.0.is_empty()))
+                mapped(64, Some(BuildId(build_id.into())).filter(|id| !id.0.is_empty()), None)
             }
-            MMAP2 => mapped(64, None),
+            MMAP2 => mapped(64, None, u64_at(body, 40)),
             COMM => Some(Self::Named {
                 pid: id(0)?,
                 tid: id(1)?,

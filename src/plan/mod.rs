@@ -159,7 +159,8 @@ fn draft_spec<'a>(
     let accepted = drafts.iter().filter(|draft| draft.is_accepted()).count();
     if accepted > options.max_probes {
         let message = format!(
-            "it has {accepted} sites, more than the limit of {}; narrow it, or give --max-probes {accepted}",
+            "it has {}, more than the limit of {}; narrow it, or give --max-probes {accepted}",
+            crate::text::count(accepted, "site", "sites"),
             options.max_probes
         );
         return Err(Finding::error(Code::TooManySites, message));

@@ -69,16 +69,19 @@ impl<'a> SymbolList<'a> {
         Ok(Self { table: SymbolTable::new(own), modules: SymbolTable::new(modules), addresses_are_hidden })
     }
 
-    /// The architecture that the list shows, if it shows one.
+    /// The architecture that the list's symbols show, if they show one.
     pub(crate) fn architecture(&self) -> Result<Option<&'static dyn Arch>, String> {
         let has = |name: &str| self.table.code().any(|symbol| symbol.name == name);
         if let Some((_, name)) = FOREIGN.iter().find(|(symbol, _)| has(symbol)) {
-            return Err(format!(
-                "is a symbol list of a {name} kernel; probeaddr supports ppc64le, x86-64 and i386"
-            ));
+            return Err(format!("is a symbol list of a {name} kernel; {}", crate::text::supported()));
         }
         let by_symbol =
             |arch: &&'static dyn Arch| arch.facts().kernel.telltale_symbols.iter().any(|name| has(name));
+        Ok(probeaddr_arch::ALL.into_iter().find(by_symbol))
+    }
+
+    /// The architecture whose kernels are usually at the list's addresses.
+    pub(crate) fn likely_architecture(&self) -> Option<&'static dyn Arch> {
         let by_address = |arch: &&'static dyn Arch| {
             let (first, last) = arch.facts().kernel.text_addresses;
             let middle = [&self.table, &self.modules]
@@ -87,8 +90,7 @@ impl<'a> SymbolList<'a> {
             !self.addresses_are_hidden
                 && middle.is_some_and(|symbol| (first..=last).contains(&symbol.address.0))
         };
-        let all = probeaddr_arch::ALL.into_iter();
-        Ok(all.clone().find(by_symbol).or_else(|| all.clone().find(by_address)))
+        probeaddr_arch::ALL.into_iter().find(by_address)
     }
 }
 

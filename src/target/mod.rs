@@ -99,8 +99,9 @@ impl<'a> Target<'a> {
         let running = Running::new(store, None);
         let Some(arch) = running.arch() else {
             return Err(Error::input(format!(
-                "this machine is {}; probeaddr supports ppc64le, x86-64 and i386",
-                running.machine
+                "this machine is {}; {}",
+                running.machine,
+                crate::text::supported()
             )));
         };
         let mut options = TargetOptions {
@@ -159,12 +160,14 @@ impl<'a> Target<'a> {
         options: &TargetOptions,
     ) -> Result<Self> {
         let host = || Running::new(store, None).arch().filter(|_| path == Path::new(Running::KALLSYMS));
-        let arch = match options.architecture {
-            Some(given) => Some(given.0),
-            None => list.architecture().map_err(|why| Error::file(path, why))?.or_else(host),
-        };
-        let arch = arch.ok_or_else(|| {
-            Error::file(path, "does not show its architecture; give --arch ppc64le, x86_64 or i386")
+        // Addresses only suggest an architecture, so the user's word counts for more.
+        let arch = list.architecture().map_err(|why| Error::file(path, why))?;
+        let arch = arch.or(options.architecture.map(|given| given.0)).or_else(|| list.likely_architecture());
+        let arch = arch.or_else(host).ok_or_else(|| {
+            Error::file(
+                path,
+                format!("does not show its architecture; give --arch ({})", crate::text::supported()),
+            )
         })?;
         let binary = Binary::from_symbols(
             locator,

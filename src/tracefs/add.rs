@@ -50,6 +50,11 @@ impl Tracefs {
                 {
                     added.unchanged.push(event.clone())
                 }
+                Some(_) if !definitions.iter().all(|definition| definition.place.is_spellable()) => {
+                    return clash(&format!(
+                        "exists, and tracefs does not show for which file; `probeaddr --del {event}` removes it"
+                    ));
+                }
                 Some(_) => {
                     return clash(&format!(
                         "exists with another definition, which `probeaddr --del {event}` removes"

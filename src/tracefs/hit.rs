@@ -39,8 +39,11 @@ pub enum Value {
 }
 
 /// An event that is being traced, and the names of its fields.
+#[derive(Debug)]
 pub(super) struct Layout {
     pub(super) event: EventName,
+    /// The name that it has in tracefs, whose group may be another.
+    pub(super) installed: EventName,
     pub(super) fields: Vec<String>,
 }
 
@@ -146,7 +149,7 @@ mod tests {
     #[test]
     fn strings_may_hold_newlines_and_field_names() {
         let event = EventName { group: "probe".into(), name: "open".into() };
-        let layouts = [Layout { event, fields: vec!["path".into(), "n".into()] }];
+        let layouts = [Layout { installed: event.clone(), event, fields: vec!["path".into(), "n".into()] }];
         let text = "           a-b c-77      [001]     3.000250: open: (f+0x0/0x20) path=\"x n=1\n\x1by\" n=-2\nCPU:0 [LOST 5 EVENTS]\n";
         let mut others = Vec::new();
         let hits = Hit::parse_all(text.as_bytes(), &layouts, |line| others.push(line.to_owned()));

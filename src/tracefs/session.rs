@@ -1,5 +1,6 @@
 //! Streams hits through a private trace buffer, and leaves nothing behind.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
@@ -33,6 +34,7 @@ const OPTIONS: &[(&str, &str)] = &[
 const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
 
 /// Probes that are being traced. To drop it removes them.
+#[derive(Debug)]
 pub struct Session {
     tracefs: Tracefs,
     added: Added,
@@ -56,13 +58,20 @@ pub struct Totals {
 
 impl Tracefs {
     /// Installs the definitions, as [`add`](Self::add) does, and gives them a buffer of their own.
+    /// An event whose name is taken is installed in a private group, so it is never shared.
     pub fn trace<'d>(
         &self,
-        definitions: impl Iterator<Item = &'d Definition> + Clone,
+        definitions: impl IntoIterator<Item = &'d Definition>,
         is_cancelled: impl Fn() -> bool,
     ) -> Result<Session> {
+        let taken: BTreeSet<_> = self.read_probes()?.into_iter().map(|probe| probe.event).collect();
+        let mut definitions: Vec<_> = definitions.into_iter().cloned().collect();
         let mut layouts: Vec<Layout> = Vec::new();
-        for Definition { event, fields, .. } in definitions.clone() {
+        for Definition { event, fields, .. } in &mut definitions {
+            let mut installed = event.clone();
+            if taken.contains(event) {
+                installed.group = format!("probe_trace_{}", std::process::id());
+            }
             match layouts.iter().find(|layout| layout.event.name == event.name) {
                 Some(other) if other.event != *event => {
                     return Err(Error::tracefs(format!(
@@ -73,11 +82,13 @@ impl Tracefs {
                 Some(_) => {}
                 None => layouts.push(Layout {
                     event: event.clone(),
+                    installed: installed.clone(),
                     fields: fields.iter().enumerate().map(|(index, field)| field.name_at(index)).collect(),
                 }),
             }
+            *event = installed;
         }
-        let added = self.add(definitions, is_cancelled)?;
+        let added = self.add(&definitions, is_cancelled)?;
         let mut session = Session {
             tracefs: self.clone(),
             added,
@@ -112,7 +123,7 @@ impl Session {
 
     fn enable(&self) -> Result<()> {
         let enable = |layout: &Layout| {
-            let file = event_directory(self.instance.as_ref()?, &layout.event).join("enable");
+            let file = event_directory(self.instance.as_ref()?, &layout.installed).join("enable");
             set(&file, "1")
                 .err()
                 .map(|error| Error::tracefs(format!("the kernel cannot enable {}: {error}", layout.event)))

@@ -154,12 +154,12 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         &'u self,
         cache: &mut Cache<'u>,
         sample: &RawSample<'_>,
-        attribute: &Attribute,
-        user: &Mappings,
-        kernel: &Mappings,
+        pending: &Pending<'_>,
         chain: &mut Chain<'u>,
     ) -> End {
         chain.clear();
+        let Pending { attribute, user, kernel, .. } = pending;
+        let exec_call = self.exec_call(cache, sample, pending);
         let entries: Vec<_> = sample.chain.iter().collect();
         let mut context = sample.context;
         let mut user_address = sample.address.filter(|_| context == Context::User);
@@ -169,6 +169,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
             let addresses = &run[usize::from(announced.is_some())..];
             context = announced.unwrap_or(context);
             match context {
+                Context::User if exec_call.is_some() => {}
                 Context::User if sample.registers.is_some() || sample.hardware_stack.is_some() => {
                     user_address = addresses.first().copied().map(RuntimeAddress).or(user_address)
                 }
@@ -183,7 +184,8 @@ impl<'f, 'a> Unwinder<'f, 'a> {
             && entries.iter().filter(|&&entry| Context::announced_by(entry).is_none()).count()
                 >= attribute.max_chain
         {
-            end = End::Truncated;
+            // A frame pointer that leads nowhere can fill the chain with zeros.
+            end = if entries.last() == Some(&0) { End::Unmapped } else { End::Truncated };
         }
         // Without a recorded chain, a sample in the kernel still has its own address.
         let is_walked = sample.context == Context::User
@@ -195,6 +197,10 @@ impl<'f, 'a> Unwinder<'f, 'a> {
                 Place::Interrupted(address),
                 false,
             ));
+        }
+        if let Some(call) = exec_call {
+            chain.push(call);
+            return End::Exec;
         }
         match (sample.registers, sample.hardware_stack) {
             (Some((words, is_32_bit)), _) => self.walk(
@@ -215,6 +221,33 @@ impl<'f, 'a> Unwinder<'f, 'a> {
             }
             (None, None) => end,
         }
+    }
+
+    /// The old program's call of exec, if the sample is from inside it. Its stack is gone by then.
+    fn exec_call<'u>(
+        &'u self,
+        cache: &mut Cache<'u>,
+        sample: &RawSample<'_>,
+        pending: &Pending<'_>,
+    ) -> Option<Link<'u>> {
+        let old = pending.before_exec.as_ref()?;
+        let in_register = |(words, is_32_bit)| {
+            let facts = self.facts_of_thread(is_32_bit);
+            let counter = facts.registers.iter().find(|info| info.register == facts.program_counter)?;
+            registers_of(&pending.attribute, words)(counter.perf_bit)
+        };
+        let in_chain = || {
+            sample
+                .chain
+                .iter()
+                .skip_while(|&entry| Context::announced_by(entry) != Some(Context::User))
+                .nth(1)
+        };
+        let address = RuntimeAddress(sample.registers.and_then(in_register).or_else(in_chain)?);
+        let call = self.locate(cache, old, Place::Interrupted(address), false);
+        let is_exec =
+            call.frames.iter().filter_map(|frame| frame.symbol.as_ref()).any(|name| name.contains("execve"));
+        (is_exec || pending.user.find(address).is_none()).then_some(call)
     }
 
     fn facts_of_thread(&self, is_32_bit: bool) -> &'static Facts {
@@ -305,6 +338,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
             chain.push(located);
             match step {
                 Ok(step) => is_guess = step.is_guess,
+                Err(End::StackExhausted) if walker.has_left_stack(stack.start) => return End::OtherStack,
                 Err(end) => return end,
             }
         }

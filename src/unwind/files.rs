@@ -48,11 +48,13 @@ pub(super) struct File<'a> {
     pub(super) name: Arc<str>,
     pub(super) kind: Kind,
     pub(super) build_id: Option<BuildId>,
+    /// Kept only where there is no build id to go by.
+    pub(super) inode: Option<u64>,
     opened: OnceLock<Result<Binary<'a>, End>>,
 }
 
 /// Mappings that agree in these are of one file.
-type Identity = (Arc<str>, Kind, Option<BuildId>);
+type Identity = (Arc<str>, Kind, Option<BuildId>, Option<u64>);
 
 /// The machine that a recording was made on.
 pub(super) struct Machine {
@@ -73,8 +75,8 @@ impl<'a> Files<'a> {
         let locator = Arc::new(Locator { wants_variables: false, ..Locator::new(&options.search)? });
         Ok(Self {
             store,
+            kernel: Kernel::new(store, &locator, options.kernel.as_deref())?,
             locator,
-            kernel: Kernel::new(store, options.kernel.as_deref())?,
             files: boxcar::Vec::new(),
             ids: Mutex::default(),
         })
@@ -104,12 +106,15 @@ impl<'a> Files<'a> {
             _ => (recorded.to_string(), Kind::Program(path.into()), mapped.offset),
         };
         let listed = header.build_ids.get(mapped.name).or_else(|| header.build_ids.get(name.as_bytes()));
-        let key = (Arc::<str>::from(name), kind, mapped.build_id.as_ref().or(listed).cloned());
-        let add = |(name, kind, build_id): &Identity| {
+        let build_id = mapped.build_id.as_ref().or(listed).cloned();
+        let inode = mapped.inode.filter(|_| build_id.is_none() && matches!(kind, Kind::Program(_)));
+        let key = (Arc::<str>::from(name), kind, build_id, inode);
+        let add = |(name, kind, build_id, inode): &Identity| {
             FileId(self.files.push(File {
                 name: name.clone(),
                 kind: kind.clone(),
                 build_id: build_id.clone(),
+                inode: *inode,
                 opened: OnceLock::new(),
             }) as u32)
         };
@@ -142,9 +147,8 @@ impl<'a> Files<'a> {
             })
         };
         let arch = match &header.machine {
-            Some(name) => probeaddr_arch::by_name(name).ok_or_else(|| {
-                format!("was recorded on {name}; probeaddr supports ppc64le, x86-64 and i386")
-            }),
+            Some(name) => probeaddr_arch::by_name(name)
+                .ok_or_else(|| format!("was recorded on {name}; {}", text::supported())),
             None => by_registers().or_else(by_file).ok_or_else(|| {
                 "does not say what machine it is from, and none of its files was found; give --sysroot".into()
             }),
@@ -196,8 +200,11 @@ impl<'a> Files<'a> {
                 || machine.arch.facts().also_runs.contains(&binary.facts().name)
         };
         for binary in candidates.filter(runs_there) {
-            if file.build_id.as_ref().is_none_or(|id| id.matches(binary.elf.as_ref().and_then(Elf::build_id)))
-            {
+            let is_same = match (&file.build_id, binary.release().zip(machine.release.as_deref())) {
+                (Some(id), _) => id.matches(binary.elf.as_ref().and_then(Elf::build_id)),
+                (None, releases) => releases.is_none_or(|(own, recorded)| own == recorded),
+            };
+            if is_same {
                 return Ok(binary);
             }
             failure = End::WrongBuild;
@@ -252,28 +259,10 @@ impl<'a> Files<'a> {
         ))
     }
 
-    /// Which files were needed and not found.
-    pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
-        let failed = move |end: End, is_kernel: bool| {
-            let has_failed = |file: &&File<'a>| {
-                matches!(file.opened.get(), Some(Err(own)) if *own == end)
-                    && matches!(file.kind, Kind::Kernel { .. }) == is_kernel
-            };
-            let names: std::collections::BTreeSet<_> = self
-                .files
-                .iter()
-                .map(|(_, file)| file)
-                .filter(has_failed)
-                .map(|file| file.name.clone())
-                .collect();
-            (!names.is_empty()).then(|| text::list(names, "and"))
-        };
-        let warnings = [
-            failed(End::MissingFile, false).map(|names| format!("not found: {names}")),
-            failed(End::WrongBuild, false).map(|names| format!("not used, since the build id is not the recorded one: {names}")),
-            failed(End::MissingFile, true).map(|_| "kernel frames have no names; give the recorded kernel's vmlinux or kallsyms with -k".into()),
-            failed(End::WrongBuild, true).map(|_| "kernel frames have no names, since the kernel that was found is another build; give the right one with -k".into()),
-        ];
-        warnings.into_iter().flatten()
+    /// The files that were needed, each with what was found for it.
+    pub(super) fn needed(&self) -> impl Iterator<Item = (&File<'a>, Result<&Binary<'a>, End>)> {
+        self.files
+            .iter()
+            .filter_map(|(_, file)| Some((file, file.opened.get()?.as_ref().map_err(|&end| end))))
     }
 }

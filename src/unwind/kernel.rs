@@ -1,14 +1,14 @@
 //! Finds the symbols of a recorded kernel and of its modules.
 
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::End;
 use super::files::{File, Files, Kind, Machine};
 use crate::address::{FileOffset, LinkAddress};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::kernel::Running;
-use crate::locate;
+use crate::locate::{self, Locator};
 use crate::store::Store;
 use crate::symbols::SymbolTable;
 use crate::target::{Binary, Content, Role};
@@ -18,15 +18,24 @@ pub(super) const NAME: &str = "[kernel.kallsyms]";
 
 pub(super) struct Kernel<'a> {
     /// The file that the user named.
-    given: Option<PathBuf>,
+    pub(super) given: Option<PathBuf>,
     /// The modules' symbols, from a list that names them. It is read when first needed.
     listed_modules: OnceLock<SymbolTable<'a>>,
 }
 
 impl<'a> Kernel<'a> {
-    pub(super) fn new(store: &'a Store, given: Option<&Path>) -> Result<Self> {
-        // A mistyped path is an error at once, and not a silent lack of names.
-        given.map(|path| store.load(path)).transpose()?;
+    pub(super) fn new(store: &'a Store, locator: &Arc<Locator>, given: Option<&Path>) -> Result<Self> {
+        // The wrong file is an error at once, and not a silent lack of names.
+        if let Some(path) = given
+            && let Content::Elf(elf, was_packed) = Content::read(store, path)?
+            && !Binary::from_elf(locator, path, elf, was_packed)
+                .is_ok_and(|binary| binary.role == Role::Kernel)
+        {
+            return Err(Error::file(
+                path,
+                "is no kernel; name a vmlinux, a boot image or a copy of kallsyms",
+            ));
+        }
         Ok(Self { given: given.map(PathBuf::from), listed_modules: OnceLock::new() })
     }
 }
@@ -98,7 +107,11 @@ fn recorded_lists<'a>(files: &Files<'a>, kernel: &File<'a>, machine: &Machine) -
 fn read_list<'a>(files: &Files<'a>, machine: &Machine, path: PathBuf) -> Option<Binary<'a>> {
     let list =
         Content::read(files.store, &path).ok()?.into_list().filter(|list| !list.addresses_are_hidden)?;
-    Some(Binary::from_symbols(&files.locator, path, machine.arch, Role::Kernel, list.table, false))
+    let arch = list.architecture().ok()?.or_else(|| list.likely_architecture());
+    let release = path.file_name()?.to_str().and_then(|name| name.strip_prefix("System.map-"));
+    let fits = arch.is_none_or(|arch| arch.facts().name == machine.arch.facts().name)
+        && release.zip(machine.release.as_deref()).is_none_or(|(own, recorded)| own == recorded);
+    fits.then(|| Binary::from_symbols(&files.locator, path, machine.arch, Role::Kernel, list.table, false))
 }
 
 /// Where the offsets of a kernel's or a module's mapping count from. This undoes KASLR.

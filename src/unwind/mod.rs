@@ -21,6 +21,7 @@
 //! ```
 
 mod chain;
+mod doubts;
 mod files;
 mod format;
 mod kernel;
@@ -108,6 +109,14 @@ pub struct Sample<'s> {
     caller_first: bool,
 }
 
+impl std::fmt::Debug for Sample<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut text = String::new();
+        self.write_json(&mut text);
+        f.write_str(text.trim_end())
+    }
+}
+
 impl Sample<'_> {
     fn links(&self) -> impl Iterator<Item = &Located<'_>> {
         let last = self.chain.len().wrapping_sub(1);
@@ -164,10 +173,9 @@ pub fn read_recording<Batch: Default + Send>(
     let mut batch = timeline.next_batch();
     let header = &timeline.reader.header;
     if !header.attributes.iter().any(|attribute| attribute.has_chains()) {
-        return Err(Error::file(
-            path,
-            "holds no call chains; record with `perf record --call-graph dwarf`, or with -g",
-        ));
+        let problem = timeline.reader.problem().filter(|_| header.attributes.is_empty());
+        let usual = "holds no call chains; record with `perf record --call-graph dwarf`, or with -g";
+        return Err(Error::file(path, problem.unwrap_or(usual)));
     }
     let unwinder = Unwinder::new(
         &files,
@@ -179,9 +187,9 @@ pub fn read_recording<Batch: Default + Send>(
     let unwind_chunk = |chunk: &[Pending<'_>]| {
         let mut cache = caches.lock().ok().and_then(|mut idle| idle.pop()).unwrap_or_default();
         let (mut output, mut tally, mut chain) = (Batch::default(), Summary::default(), Vec::new());
-        for Pending { bytes, attribute, comm, user, kernel } in chunk {
+        for pending @ Pending { bytes, attribute, comm, .. } in chunk {
             let Some(raw) = RawSample::parse(bytes, attribute) else { continue };
-            let end = unwinder.unwind(&mut cache, &raw, attribute, user, kernel, &mut chain);
+            let end = unwinder.unwind(&mut cache, &raw, pending, &mut chain);
             let RawSample { pid, tid, cpu, time, period, .. } = raw;
             let period = Some(period).filter(|_| !attribute.is_tracepoint);
             let (event, caller_first) = (&attribute.name, options.caller_first);

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::files::FileId;
 use crate::address::{FileOffset, RuntimeAddress};
-use crate::perfdata::{Change, MappedFile};
+use crate::perfdata::{Change, Context, MappedFile};
 
 /// The pid under which the kernel's own mappings are recorded.
 pub(super) const KERNEL: i32 = -1;
@@ -68,6 +68,8 @@ pub(super) struct Processes {
     threads: FxHashMap<i32, (i32, Arc<str>)>,
     dead: VecDeque<(i32, i32)>,
     latest: Version,
+    /// What processes had mapped before an exec, until they are seen to run the new program.
+    replaced: FxHashMap<i32, Arc<Mappings>>,
 }
 
 impl Processes {
@@ -91,7 +93,7 @@ impl Processes {
             Change::Named { pid, tid, name, is_exec } => {
                 self.threads.insert(tid, (pid, String::from_utf8_lossy(name).into()));
                 if is_exec {
-                    self.mappings.remove(&pid);
+                    self.replaced.insert(pid, self.mappings.remove(&pid).unwrap_or_default());
                 }
             }
             Change::Forked { pid, parent_pid, tid, parent_tid, is_real } => {
@@ -109,6 +111,7 @@ impl Processes {
     }
 
     fn bury(&mut self, pid: i32, tid: i32) {
+        self.replaced.remove(&tid);
         self.dead.push_back((pid, tid));
         if self.dead.len() > REMEMBERED
             && let Some((pid, tid)) = self.dead.pop_front()
@@ -126,6 +129,14 @@ impl Processes {
 
     pub(super) fn mappings_of(&self, pid: i32) -> Arc<Mappings> {
         self.mappings.get(&pid).cloned().unwrap_or_default()
+    }
+
+    /// The old program's mappings, if a sample in this context may be inside the exec that ends it.
+    pub(super) fn before_exec(&mut self, pid: i32, context: Context) -> Option<Arc<Mappings>> {
+        if context == Context::User {
+            self.replaced.remove(&pid);
+        }
+        self.replaced.get(&pid).cloned()
     }
 
     pub(super) fn name_of(&self, pid: i32, tid: i32) -> Arc<str> {

@@ -7,15 +7,21 @@ use super::{End, Options, kernel};
 use crate::address::{FileOffset, LinkAddress, RuntimeAddress};
 use crate::cfi::UnwindRule;
 use crate::dwarf::SourceLine;
-use crate::symbols::demangle;
+use crate::elf::Elf;
+use crate::symbols::{demangle, source_name};
 use crate::target::Binary;
+
+/// These call on from the top of another stack, which their unwind tables do not show.
+const GO_STACK_SWITCHES: &[&str] =
+    &["runtime.systemstack", "runtime.morestack", "runtime.mcall", "runtime.asmcgocall"];
 
 /// One function of a call chain.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Frame {
     /// The link-time address of the sampled instruction, or for a caller, its return address.
-    /// Where the file is missing, it is the offset in the file.
+    /// Where the file is missing, it is the offset in the file; where nothing is mapped, and in a
+    /// missing kernel, it is the run-time address.
     pub address: LinkAddress,
     /// The file that was mapped there.
     pub dso: Option<Arc<str>>,
@@ -119,8 +125,13 @@ impl<'a> Located<'a> {
         real.offset = start.filter(|_| real.symbol.is_some()).map(|start| inside.plus(step).since(start));
         located.function = start.map(|start| (file.name.clone(), start));
         let is_outermost =
-            binary.elf.as_ref().is_some_and(|elf| !is_kernel && is_near_entry(binary, elf.entry, inside));
+            binary.elf.as_ref().is_some_and(|elf| !is_kernel && is_near_entry(binary, elf, inside));
+        let switches_stacks = function
+            .as_ref()
+            .and_then(|function| function.symbol)
+            .is_some_and(|symbol| GO_STACK_SWITCHES.contains(&source_name(symbol.name)));
         located.rule = match binary.rule_at(inside) {
+            _ if switches_stacks && spot.is_returning => Err(End::OtherStack),
             Some(rule) => Ok(rule.clone()),
             None => match stub.as_ref().filter(|_| !spot.is_returning) {
                 Some(stub) => {
@@ -162,11 +173,15 @@ impl<'a> Located<'a> {
 }
 
 /// Whether an address is in the few instructions with which a program or the loader starts.
-fn is_near_entry(binary: &Binary<'_>, entry: LinkAddress, address: LinkAddress) -> bool {
+fn is_near_entry(binary: &Binary<'_>, elf: &Elf<'_>, address: LinkAddress) -> bool {
     const START_UP_CODE: u64 = 256;
-    entry.0 != 0
-        && address.since(entry) < START_UP_CODE
-        && binary.function_at(address).is_none_or(|function| {
-            function.range.contains(&entry) || function.symbol.is_some_and(|symbol| symbol.size == 0)
-        })
+    // The loader's start-up code runs on past its first function, through labels or no symbol at all.
+    let is_loader = || elf.is_position_independent() && elf.dynamic().needed.is_empty();
+    elf.entry.0 != 0
+        && address.since(elf.entry) < START_UP_CODE
+        && match (binary.function_at(elf.entry), binary.function_at(address)) {
+            (Some(start), _) if start.range.contains(&address) => true,
+            (Some(_), _) if !is_loader() => false,
+            (_, holder) => holder.is_none_or(|holder| holder.symbol.is_some_and(|symbol| symbol.size == 0)),
+        }
 }

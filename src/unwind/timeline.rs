@@ -7,7 +7,7 @@ use super::Options;
 use super::files::Files;
 use super::process::{self, Mappings, Processes};
 use crate::glob::Glob;
-use crate::perfdata::{Attribute, Change, Reader, Record, RecordBytes};
+use crate::perfdata::{Attribute, Change, Context, Reader, Record, RecordBytes};
 
 /// The most samples, and the most bytes, that are unwound at a time.
 const BATCH: usize = 2048;
@@ -20,6 +20,8 @@ pub(super) struct Pending<'m> {
     pub(super) comm: Arc<str>,
     pub(super) user: Arc<Mappings>,
     pub(super) kernel: Arc<Mappings>,
+    /// Inside an exec, the user's registers are still those of the program that had these.
+    pub(super) before_exec: Option<Arc<Mappings>>,
 }
 
 /// Follows the records in order, and hands out the samples that pass the filters.
@@ -78,6 +80,7 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
             return None;
         };
         let comm = self.processes.name_of(pid, tid);
+        let before_exec = self.processes.before_exec(pid, Context::of_sample(&bytes)?);
         // Modifiers, as in `cycles:u`, need not be given.
         let is_event = |glob: &Glob| {
             glob.matches(&attribute.name)
@@ -93,6 +96,7 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
             comm,
             user: self.processes.mappings_of(pid),
             kernel: self.processes.mappings_of(process::KERNEL),
+            before_exec,
         })
     }
 
@@ -113,7 +117,12 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
                 )
             }),
             (is_empty && self.left_out > 0).then(|| {
-                format!("has {}, but none passes the filters", count(self.left_out, "sample", "samples"))
+                let events =
+                    crate::text::list(self.reader.header.attributes.iter().map(|each| &each.name), "and");
+                format!(
+                    "has {} of {events}, but none passes the filters",
+                    count(self.left_out, "sample", "samples")
+                )
             }),
             (is_empty && self.left_out == 0)
                 .then(|| "holds no samples; record for longer, or with a higher -F".into()),
@@ -122,7 +131,7 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
             .into_iter()
             .flatten()
             .map(|problem| format!("{} {problem}", path.display()))
-            .chain(self.files.warnings())
+            .chain(super::doubts::about_files(self.files, path))
             .collect()
     }
 }

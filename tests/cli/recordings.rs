@@ -262,3 +262,62 @@ fn thousands_of_files_need_few_descriptors_and_any_number_of_cores_agrees() {
     let alone = with_threads("1");
     assert!(alone.matches(" leaf+0x0 ").count() == 5000 && alone == with_threads("7"));
 }
+
+#[test]
+fn a_file_that_may_have_changed_is_named() {
+    use std::os::unix::fs::MetadataExt;
+    let scratch = Scratch::new();
+    let program = scratch.copy(X86, "app");
+    let warns = |inode: u64, is_newer: bool| {
+        let mut recording = Recording::new("x86_64", CALLCHAIN);
+        recording.map_inode(1, 0, BASE, inode, &program);
+        recording.chain_sample(1, 1, &[at(X86, "leaf")]);
+        let data = scratch.write("perf.data", recording.0);
+        let time = std::time::SystemTime::UNIX_EPOCH
+            + std::time::Duration::from_secs(if is_newer { 1 << 33 } else { 1 });
+        std::fs::File::open(&program).unwrap().set_modified(time).unwrap();
+        probeaddr(&["--unwind", &data]).ok().stderr.contains("--buildid-mmap")
+    };
+    let inode = std::fs::metadata(&program).unwrap().ino();
+    assert_eq!([warns(inode, false), warns(inode, true), warns(inode + 1, false)], [false, true, true]);
+}
+
+#[test]
+fn a_kernel_that_is_not_the_recorded_one_names_nothing() {
+    const TEXT: u64 = 0xffff_ffff_9000_0000;
+    let (scratch, mut recording) = (Scratch::new(), of("x86_64", CALLCHAIN, X86));
+    recording.map_kernel(TEXT);
+    recording.kernel_sample(1, 1, TEXT + 0x18, &[at(X86, "leaf")]);
+    let with = |list: &str| unwind(&recording, &["--format=json", "-k", &scratch.write("list", list)]).ok();
+    let own = with("ffffffff81000000 T _text\nffffffff81000010 T f\nffffffff81000020 T g\n");
+    assert_eq!(chains(&own.says(&["no build id to check"])), ["f leaf complete"]);
+    let foreign = with("c000000000000000 T _text\nc000000000000010 T f\nc000000000000020 T g\n");
+    assert_eq!(chains(&foreign.says(&["another build"])), ["? leaf complete"]);
+    unwind(&recording, &["-k", X86]).fails(2, &["is no kernel"]);
+    unwind(&recording, &["-x", X86]).fails(2, &["cannot be used with"]);
+}
+
+#[test]
+fn a_sample_inside_exec_is_not_named_from_the_new_program() {
+    const TEXT: u64 = 0xffff_ffff_9000_0000;
+    let scratch = Scratch::new();
+    let mut recording = Recording::new("x86_64", CALLCHAIN);
+    recording.map(1, 0, BASE, 0x10000, 0, &scratch.write("old", renamed(X86, b"complain", b"__execve")));
+    recording.exec(1, 1, "new");
+    recording.map(1, 2, BASE, 0x10000, 0, &in_checkout(X86));
+    recording.kernel_sample(1, 3, TEXT, &[at(X86, "complain"), at(X86, "work") + 1]);
+    recording.kernel_sample(1, 4, TEXT, &[at(X86, "leaf")]);
+    recording.chain_sample(1, 5, &[at(X86, "leaf")]);
+    recording.kernel_sample(1, 6, TEXT, &[at(X86, "complain")]);
+    assert_eq!(
+        chains(&unwind(&recording, &["--format=json"])),
+        ["? __execve exec", "? leaf complete", "leaf complete", "? complain complete"]
+    );
+}
+
+#[test]
+fn a_recording_in_several_files_says_so() {
+    let scratch = Scratch::new();
+    scratch.write("data.0", "");
+    probeaddr(&["--unwind", &scratch.root()]).fails(2, &["--threads"]);
+}

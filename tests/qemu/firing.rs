@@ -30,9 +30,14 @@ fn kernel_probes_fire(kernel: Kernel) {
     assert_eq!(by_client("first"), if kernel.arch == Arch::Ppc64le { 0 } else { by_client("vfs_read") });
 
     // Each copy of a shared name, each kind of entry, and an offset, land where --explain says.
-    let slide = hex(guest.sh("grep ' _text$' /proc/kallsyms").stdout.split(' ').next().unwrap())
-        .wrapping_sub(oracle::symbol(&vmlinux, "_text").address);
-    assert!(kernel.arch == Arch::Ppc64le || slide != 0, "KASLR is off");
+    let slide_of = |guest: &mut Guest| {
+        hex(guest.sh("grep ' _text$' /proc/kallsyms").stdout.split(' ').next().unwrap())
+            .wrapping_sub(oracle::symbol(&vmlinux, "_text").address)
+    };
+    let slide = slide_of(&mut guest);
+    // One boot in some hundreds draws a slide of zero, but not two in a row.
+    let slides_next_time = || slide_of(&mut Guest::boot(kernel, Initramfs::new(kernel.arch))) != 0;
+    assert!(kernel.arch == Arch::Ppc64le || slide != 0 || slides_next_time(), "KASLR is off");
     let specs = ["type_show", "vfs_write", "vfs_write%return", "ksys_read+0", "vfs_write:1"];
     let explained = probeaddr(&[&["--explain", "--no-inlines"], &specs[..], &[&vmlinux]].concat()).ok();
     let predicted = explained.stdout.lines().filter(|line| line.contains("the kernel puts the probe here"));

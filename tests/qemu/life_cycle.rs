@@ -148,6 +148,13 @@ fn tracing_leaves_nothing_behind(kernel: Kernel) {
         );
     }
 
+    // Two runs trace one spec, and the first to start is the first to end.
+    let script = "rm -f /tmp/said; probeaddr --trace work /sample 2>/tmp/said >/dev/null & until grep -qs tracing /tmp/said; do usleep 50000; done
+        probeaddr --trace --format json work /sample -- sh -c \"kill $!; until grep -q lost /tmp/said; do usleep 50000; done; /sample\" && wait $!";
+    let hits = guest.sh(script).ok().json();
+    assert!(hits.len() == 107 && hits.iter().all(|hit| hit["group"] == "probe_sample"), "{hits:?}");
+    assert_eq!(guest.sh(STATE).stdout, before);
+
     for signal in ["INT", "TERM", "HUP"] {
         let script = format!(
             "rm -f /tmp/said; probeaddr --trace work /sample 2>/tmp/said & until grep -qs tracing /tmp/said; do usleep 50000; done; /sample >/dev/null; kill -{signal} $!; wait $!"
@@ -190,6 +197,7 @@ fn the_running_kernel_is_found(kernel: Kernel) {
 
     // A process in another root.
     let script = "mkdir -p /jail/bin; cp -a /lib /lib64 /jail; cp /bin/busybox /jail/bin; cp /sample /jail/real; ln -s /real /jail/bin/link
-        chroot /jail /bin/busybox sleep 1000 & sleep 1; probeaddr --trace --pid $! work /bin/link -- chroot /jail /real";
+        chroot /jail /bin/busybox sleep 1000 & until [ -e /proc/$!/root/real ]; do usleep 50000; done
+        probeaddr --trace --pid $! work /bin/link -- chroot /jail /real";
     guest.sh(script).ok().says(&["107 hits"]);
 }

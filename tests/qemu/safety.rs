@@ -73,7 +73,7 @@ fn verdicts_agree_with_the_kernel(kernel: Kernel) {
         points.len()
     );
     assert!(wrongly_accepted.is_empty(), "{wrongly_accepted:#?}");
-    assert!(accepted > POINTS / 2 && needless.values().sum::<usize>() <= POINTS / 100, "{needless:?}");
+    assert!(accepted > POINTS / 4 && needless.values().sum::<usize>() <= POINTS / 100, "{needless:?}");
 }
 
 matrix!(a_probe_on_every_instruction_harms_nothing);

@@ -75,6 +75,24 @@ impl Recording {
         );
     }
 
+    /// Maps a file in the way that records its inode.
+    pub fn map_inode(&mut self, pid: u64, time: u64, start: u64, inode: u64, path: &str) {
+        let fields = words(&[pid | pid << 32, start, 0x10000, 0, 0, inode, 0, 0]);
+        self.change(10, 2, pid, time, &[fields, padded(path)].concat());
+    }
+
+    pub fn map_kernel(&mut self, text: u64) {
+        self.map(u32::MAX.into(), 0, text, 1 << 24, text, "[kernel.kallsyms]_text");
+    }
+
+    /// A sample in the kernel, which was entered from `user`.
+    pub fn kernel_sample(&mut self, pid: u64, time: u64, address: u64, user: &[u64]) {
+        const KERNEL_CONTEXT: u64 = -128i64 as u64;
+        let head =
+            [address, pid | pid << 32, time, user.len() as u64 + 3, KERNEL_CONTEXT, address, USER_CONTEXT];
+        self.record(9, 1, &words(&[&head, user].concat()));
+    }
+
     pub fn exec(&mut self, pid: u64, time: u64, name: &str) {
         self.change(3, 1 << 13, pid, time, &[words(&[pid | pid << 32]), padded(name)].concat());
     }

@@ -9,7 +9,7 @@ use probeaddr::Architecture;
 const SHORT_HELP: &str = "\
 {about}
 
-  probeaddr vfs_read+0x10 vmlinux        print a checked kprobe definition
+  probeaddr vfs_read vmlinux             print a checked kprobe definition
   probeaddr 'malloc bytes' libc          a uprobe, with an argument
   probeaddr --explain vfs_read vmlinux   show why it goes there
   probeaddr --trace 'vfs_read count'     watch the running kernel
@@ -29,6 +29,7 @@ const LONG_HELP: &str = "{about}\n\n{usage-heading} {usage}\n\n{all-args}\n\n`ma
     name = "probeaddr",
     version,
     override_usage = "probeaddr [OPTIONS] SPEC... [FILE]",
+    args_override_self = true,
     disable_help_flag = true,
     disable_version_flag = true
 )]
@@ -70,6 +71,7 @@ pub struct Args {
     pub trace: bool,
     /// Print the call chains of a recording; - is standard input
     #[arg(long, group = "mode", value_name = "PERF_DATA", hide_short_help = true)]
+    #[arg(conflicts_with_all = ["module", "exec", "live", "from", "arch", "debug_file"])]
     pub unwind: Option<PathBuf>,
     /// Print shell completions
     #[arg(long, group = "mode", value_name = "SHELL", hide_short_help = true)]

@@ -19,7 +19,7 @@ pub struct Signals(Arc<AtomicUsize>);
 impl Signals {
     pub fn catch() -> Result<Self, Failure> {
         let received = Arc::new(AtomicUsize::new(0));
-        for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
+        for signal in [SIGINT, SIGTERM, SIGQUIT].into_iter().chain((!is_under_nohup()).then_some(SIGHUP)) {
             signal_hook::flag::register_usize(signal, received.clone(), signal as usize)
                 .map_err(|error| format!("cannot catch signals: {error}"))?;
         }
@@ -29,6 +29,13 @@ impl Signals {
     pub fn received(&self) -> Option<i32> {
         Some(self.0.load(Ordering::SeqCst) as i32).filter(|&signal| signal != 0)
     }
+}
+
+fn is_under_nohup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|mask| mask >> (SIGHUP - 1) & 1 == 1)
 }
 
 pub fn definitions(outcomes: &[probeaddr::Outcome]) -> Vec<&Definition> {
@@ -41,14 +48,19 @@ pub fn add(job: &Job<'_>, out: &mut impl Write) -> Outcome {
         job.plan(Destination::Install, if format == Format::Json { Detail::Source } else { Detail::Plain });
     let all_good = report::outcomes(outcomes);
     let definitions = definitions(outcomes);
-    if (all_good || job.args.keep_going) && !definitions.is_empty() {
+    let install = |out: &mut dyn Write| -> Result<(), Failure> {
         let tracefs = Tracefs::open(job.args.tracefs.as_deref())?;
         let signals = Signals::catch()?;
-        let added = tracefs.add(definitions, || signals.received().is_some())?;
-        added
-            .unchanged
-            .iter()
-            .for_each(|event| report::note(&format!("{event} is there already, with the same definition")));
+        let added = tracefs.add(definitions.iter().copied(), || signals.received().is_some())?;
+        for event in &added.unchanged {
+            // The kernel holds on to a file that has been replaced, and does not show that.
+            let caution = if definitions.iter().all(|each| each.kind().is_kernel()) {
+                ""
+            } else {
+                "; if the file has been rebuilt since, --del it first"
+            };
+            report::note(&format!("{event} is there already, with the same definition{caution}"));
+        }
         if format == Format::Text {
             added.new.iter().try_for_each(|(event, _)| writeln!(out, "{event}"))?;
             out.flush()?;
@@ -65,17 +77,27 @@ pub fn add(job: &Job<'_>, out: &mut impl Write) -> Outcome {
                 enable.display()
             ));
         }
-    }
+        Ok(())
+    };
+    let installed =
+        if (all_good || job.args.keep_going) && !definitions.is_empty() { install(out) } else { Ok(()) };
     if format == Format::Json {
         crate::json::records(out, outcomes, job.target.architecture(), |_, _| {})?;
     }
-    Ok(Status::done_if(all_good))
+    installed.map(|()| Status::done_if(all_good))
 }
 
 pub fn remove(args: &Args) -> Outcome {
     let patterns = job::patterns(args)?;
     if patterns.is_empty() {
         return Err("--del needs the events to remove, as in `probeaddr --del 'vfs_*'`".to_owned().into());
+    }
+    if args.exec.is_some() || args.module.is_some() || args.vmlinux.is_some() {
+        return Err(
+            "--del goes by event, not by file; name the group, as in `probeaddr --del 'probe_libc:*'`"
+                .to_owned()
+                .into(),
+        );
     }
     Tracefs::open(args.tracefs.as_deref())?
         .remove(&patterns)?

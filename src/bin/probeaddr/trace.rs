@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use probeaddr::tracefs::{Hit, Session, Tracefs, Value};
@@ -33,7 +33,11 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
     let signals = Signals::catch()?;
     let mut session = tracefs.trace(definitions.iter().copied(), || signals.received().is_some())?;
     let mut child = match job.args.command.split_first() {
-        Some((program, arguments)) => Some(session.spawn(Command::new(program).args(arguments))?),
+        Some((program, arguments)) => {
+            // What the command prints would break a stream of JSON.
+            let output = if format == Format::Json { io::stderr().into() } else { Stdio::inherit() };
+            Some(session.spawn(Command::new(program).args(arguments).stdout(output))?)
+        }
         None => {
             session.start()?;
             report::note(&format!(
@@ -92,7 +96,13 @@ fn end(mut child: Child, signal: Option<i32>) -> u8 {
     while matches!(child.try_wait(), Ok(None)) && Instant::now() < deadline {
         std::thread::sleep(TICK);
     }
-    let status = child.try_wait().ok().flatten().unwrap_or(ExitStatus::from_raw(signal.as_raw()));
+    let status = child.try_wait().ok().flatten().unwrap_or_else(|| {
+        report::warning(&format!(
+            "the command has not ended on the signal, and still runs as process {}",
+            child.id()
+        ));
+        ExitStatus::from_raw(signal.as_raw())
+    });
     status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
 }
 
