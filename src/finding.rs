@@ -71,12 +71,14 @@ codes! {
     PatchedSite "patched-site" "The kernel patches that place: a jump label, static call, BUG or alternative.",
     GoReturn "go-return" "A return probe would crash a Go program.",
     Ifunc "ifunc" "Only the resolver of an indirect function is known.",
-    Variable "variable" "An argument cannot be fetched there. As a warning: it is left out or shown as raw bits.",
+    Variable "variable" "An argument cannot be fetched there. As a warning: it is left out, or its type does not fit.",
     Unaddressable "unaddressable" "Tracefs has no way to name that place.",
     WrongBuild "wrong-build" "The file is not the build that is running, or that the debug file or the spec describes.",
     MissesLocalCalls "misses-local-calls" "The probe is before the local entry, so direct calls skip it.",
     AssumedEntry "assumed-entry" "A symbol list does not show the local entry, so the usual one was assumed.",
     ConditionalExit "conditional-exit" "The probe is on a conditional return, and fires also when it is not taken.",
+    LoopEntry "loop-entry" "The function jumps back to its entry, so the probe can fire more than once for a call.",
+    Renamed "renamed" "Another spec has the same event name with other fields, so this event got a number.",
     Unverified "unverified" "A check could not be made.",
 }
 

@@ -25,6 +25,7 @@ mod bytes;
 mod compress;
 mod error;
 mod finding;
+mod flow;
 mod glob;
 mod limits;
 mod store;

@@ -66,6 +66,11 @@ pub(crate) trait Types<'a> {
 
     fn pointer_size(&self) -> u64;
 
+    /// Whether a pointer is one of C++'s references.
+    fn is_reference(&self, _id: Option<TypeId>) -> bool {
+        false
+    }
+
     /// The type under any typedefs and qualifiers.
     fn underlying(&self, mut id: Option<TypeId>) -> (Option<TypeId>, Type<'a>) {
         for _ in 0..NESTING {
@@ -115,7 +120,8 @@ pub(crate) trait Types<'a> {
                 Type::Function => "function".into(),
                 Type::Void => "void".into(),
                 Type::Pointer(inner) => {
-                    (id, after) = (inner, format!("*{after}"));
+                    (id, after) =
+                        (inner, format!("{}{after}", if self.is_reference(id) { '&' } else { '*' }));
                     // A qualifier of the pointer itself says nothing about what can be fetched.
                     before.clear();
                     continue;
@@ -134,7 +140,7 @@ pub(crate) trait Types<'a> {
                     continue;
                 }
             };
-            return format!("{before}{base}{}{after}", if after.starts_with('*') { " " } else { "" });
+            return format!("{before}{base}{}{after}", if after.starts_with(['*', '&']) { " " } else { "" });
         }
         "?".into()
     }

@@ -88,6 +88,9 @@ pub struct KernelTraits {
     pub has_argument_fetch: bool,
     /// Whether it replaces instructions at boot by ones of other lengths.
     pub has_alternatives: bool,
+    /// The option that makes it reload every register after an interrupt, and the version that
+    /// brought it. Without it, an instruction can have [`Hazard::ResultIsLost`](crate::Hazard).
+    pub reloads_registers_with: Option<(&'static str, (u32, u32))>,
     /// The registers that ORC's numbers 1 to 7 stand for. Empty without ORC.
     pub orc_registers: &'static [Option<Register>],
     /// The calling convention inside the kernel.
@@ -109,8 +112,16 @@ pub struct Facts {
     pub width: Width,
     /// Every instruction starts at a multiple of this.
     pub instruction_alignment: u8,
-    /// Whether it has load-and-reserve sequences, which a trap inside them undoes.
-    pub has_atomic_sequences: bool,
+    /// The most bytes that an instruction has.
+    pub longest_instruction: u8,
+    /// What its load-and-reserve sequences are called, if it has any. A trap inside one undoes it.
+    pub atomic_sequence: Option<&'static str>,
+    /// Parts of the names of the compiler's helpers that use their own return address.
+    pub return_address_readers: &'static [&'static str],
+    /// What bpftrace leaves off the start of a register's name in tracefs.
+    pub bpftrace_omits: &'static str,
+    /// The section that holds the stubs for lazy binding, where that is not the linkage table.
+    pub lazy_binding_section: Option<&'static str>,
     /// The other architectures whose programs its kernel runs.
     pub also_runs: &'static [&'static str],
     /// The registers that unwinding and fetch arguments use.

@@ -144,6 +144,12 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
         None
     }
 
+    /// The function that a symbol leads to, if it names one of the linker's call stubs. It is
+    /// empty for a stub that leads to no one function.
+    fn stub_target<'a>(&self, _symbol: &'a str) -> Option<&'a str> {
+        None
+    }
+
     /// How many words a stub has pushed by the time that it is `offset` bytes in. The table's first
     /// stub is the one that the others jump to when they call the loader.
     fn pushed_in_stub(&self, _is_first: bool, _offset: u64) -> u8 {

@@ -46,6 +46,8 @@ impl<'s, 'a> Object<'s, 'a> {
             return Err(format!("it has more steps than the limit of {}", crate::limits::NESTING));
         }
         let mut object = steps.iter().try_fold(self, |object, step| {
+            let object =
+                if matches!(step, Step::Arrow(_)) { object.referred_to()? } else { object.unreferenced()? };
             match (step, object.types.underlying(object.ty).1) {
                 (Step::Arrow(name), Type::Pointer(_) | Type::Array { .. }) => object.element(0)?.member(name),
                 (Step::Arrow(name), _) => {
@@ -63,11 +65,27 @@ impl<'s, 'a> Object<'s, 'a> {
         Ok(object)
     }
 
+    /// What a reference stands for. Anything else stands for itself.
+    fn unreferenced(self) -> Result<Self, Reason> {
+        if self.types.is_reference(self.ty) { self.element(0) } else { Ok(self) }
+    }
+
+    /// The same, except that a reference to a record stays a pointer, which is all that can be shown of it.
+    fn referred_to(self) -> Result<Self, Reason> {
+        match self.types.underlying(self.ty).1 {
+            Type::Pointer(to) if matches!(self.types.underlying(to).1, Type::Record { .. }) => Ok(self),
+            _ => self.unreferenced(),
+        }
+    }
+
     fn member(self, name: &str) -> Result<Self, Reason> {
         let members = match self.types.complete(self.ty) {
             (Some(record), Type::Record { size: Some(_), .. }) => self.types.flat_members(record),
             (_, Type::Record { .. }) => {
-                return Err(format!("`{}` is not defined in the debug info", self.type_name()));
+                return Err(format!(
+                    "the debug info has no definition of `{}`, or has several that differ",
+                    self.type_name()
+                ));
             }
             _ => return Err(format!("`{}` has no members", self.type_name())),
         };
@@ -123,7 +141,7 @@ impl<'s, 'a> Object<'s, 'a> {
                     let piece = piece.as_ref().ok_or("that part of it is optimised out")?;
                     break Some(piece)
                         .filter(|_| (offset as u64).saturating_add(width) <= size)
-                        .ok_or("it is split between several places")?;
+                        .ok_or(format!("it is split between several places; :u{size} shows the low part"))?;
                 }
                 offset = offset.wrapping_sub_unsigned(size);
             };
@@ -182,12 +200,12 @@ impl<'a> Fetcher<'_, 'a> {
         cast: Option<&Cast>,
         label: &str,
     ) -> Result<(Fetch, FetchType), Reason> {
+        let mut object = object.clone().referred_to()?;
         let mut ty = match cast {
             Some(Cast::Type(ty)) => ty.clone(),
             Some(Cast::Notation(notation)) => object.natural_type(object.ty, Some(*notation))?,
             None => object.natural_type(object.ty, None)?,
         };
-        let mut object = object.clone();
         if ty.needs_address() {
             object = match object.types.underlying(object.ty).1 {
                 Type::Pointer(pointee) => {
@@ -206,7 +224,20 @@ impl<'a> Fetcher<'_, 'a> {
             };
         }
         let own_width = object.bits.or_else(|| object.types.size(object.ty)?.checked_mul(8)).unwrap_or(8);
-        let (location, shift) = object.locate(if ty.needs_address() { 8 } else { own_width })?;
+        let is_scalar =
+            matches!(object.types.underlying(object.ty).1, Type::Integer { .. } | Type::Pointer(_));
+        let wanted_width = match ty {
+            _ if ty.needs_address() => 8,
+            FetchType::Integer(_, width) if is_scalar && object.bits.is_none() => width.into(),
+            _ => own_width,
+        };
+        if wanted_width > own_width && !ty.needs_address() {
+            let message =
+                format!("{label} has {own_width} bits, so the others of a {ty} are whatever lies beside it");
+            self.findings.push(Finding::warning(Code::Variable, message));
+        }
+        let (location, shift) =
+            object.locate(if ty.needs_address() { 8 } else { own_width.min(wanted_width) })?;
         if ty.needs_address() && !matches!(location, Location::Memory(_)) {
             return Err("it is not in memory".into());
         }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use probeaddr_arch::{Flow, Register};
+use probeaddr_arch::Register;
 
 use super::{Fetcher, Reason};
 use crate::address::LinkAddress;
 use crate::cfi::{Cfa, Saved, UnwindRule};
-use crate::dwarf::{Base, Location, Sum, Whereabouts};
+use crate::dwarf::{Base, Location, Moment, Sum, Variable, Whereabouts};
 use crate::resolve::{Entry, Site};
 use crate::spec::{Access, Argument, Operand, Root, Trigger};
 use crate::target::Target;
@@ -130,6 +130,20 @@ impl<'a> Fetcher<'_, 'a> {
             Err(_) => true,
         }
     }
+
+    /// Whether a parameter is in the caller's frame although it should come in a register. Then the
+    /// function has another convention, such as Microsoft's, which GCC's debug info does not mention.
+    pub(super) fn is_home_slot(
+        &self,
+        location: &Location,
+        passed_in: &Option<Result<Location, Reason>>,
+    ) -> bool {
+        let (Location::Memory(sum), Some(Ok(Location::Value(_)))) = (location, passed_in) else {
+            return false;
+        };
+        self.relative_to_cfa(sum)
+            .is_ok_and(|sum| sum.base == Base::Cfa && sum.offset >= self.convention().first_stack_slot.into())
+    }
 }
 
 /// Moves a function's entry past the prologue, where that is what stores the wanted variables.
@@ -139,9 +153,9 @@ pub(crate) fn move_past_prologue<'a>(
     trigger: Trigger,
     arguments: &[Argument],
 ) {
-    let wants = |name: &str| {
+    let wants = |is_it: &dyn Fn(&str) -> bool| {
         arguments.iter().any(|argument| match &argument.operand {
-            Operand::Access(Access { root: Root::Variable(wanted), .. }) => wanted == name,
+            Operand::Access(Access { root: Root::Variable(wanted), .. }) => is_it(wanted),
             operand => matches!(operand, Operand::Parameters | Operand::Variables),
         })
     };
@@ -151,19 +165,23 @@ pub(crate) fn move_past_prologue<'a>(
         let fetcher = Fetcher::new(target, site, trigger);
         let (dwarf, function) = (site.binary.dwarf().ok()?, site.function.as_ref()?);
         let described = *dwarf.functions_at(site.address).first()?;
-        let end = fetcher.prologue_end().filter(|_| {
-            dwarf.function_facts(described, site.address).is_some_and(|facts| !facts.is_optimised)
-        })?;
-        let is_stored_later = |whereabouts: &Whereabouts<'_>| matches!(whereabouts, Whereabouts::Throughout(location) if fetcher.must_be_stored(location, false));
-        let is_needed = dwarf
-            .variables(described, end, false)
-            .iter()
-            .any(|variable| wants(variable.name) && is_stored_later(&variable.whereabouts));
+        let facts = dwarf.function_facts(described, site.address).filter(|facts| !facts.is_optimised)?;
+        let end = fetcher.prologue_end()?;
+        let is_stored_later = |variable: &Variable<'_>| {
+            matches!(&variable.whereabouts, Whereabouts::Throughout(location)
+                if fetcher.must_be_stored(location, false)
+                    || fetcher.is_home_slot(location, &fetcher.passed_in(dwarf, &facts, variable.name)))
+        };
+        let variables = dwarf.variables(described, end, Moment::default());
+        // A member's bare name is fetched through `this`.
+        let is_member = |name: &str| variables.iter().all(|variable| variable.name != name);
+        let is_wanted = |name: &str| wants(&|wanted| wanted == name || (name == "this" && is_member(wanted)));
+        let is_needed =
+            variables.iter().any(|variable| is_wanted(variable.name) && is_stored_later(variable));
         // If a loop starts there, a probe would fire on every round.
-        let offset = end.since(function.range.start) as i32;
         let scanned = site.binary.arch.scan(site.binary.code_of(function)?);
-        let starts_loop = scanned.iter().any(|each| matches!(each.flow, Flow::Jump { target, .. } if target == offset && each.offset as i32 >= offset));
-        (is_needed && !starts_loop).then_some(end)
+        let starts_loop = crate::flow::loops_to(&scanned, end.since(function.range.start));
+        (is_needed && !starts_loop && end > site.address).then_some(end)
     };
     if let Some(end) =
         (site.is_function_entry() && trigger == Trigger::Reach && names_variables).then(end).flatten()

@@ -4,13 +4,11 @@ use probeaddr_arch::{Relocation, Width};
 
 use super::{Fetcher, Reason};
 use crate::address::{FileOffset, LinkAddress};
-use crate::dwarf::{Base, Location, Sum};
+use crate::dwarf::{Base, COMPUTED, Location, Sum};
 use crate::fetch::{Fetch, MAX_DEREFERENCES};
 use crate::finding::Finding;
 use crate::symbols::Symbol;
 use crate::target::Role;
-
-const COMPUTED: &str = "its value must be computed, which a probe cannot do";
 
 impl<'a> Fetcher<'_, 'a> {
     pub(super) fn lower(&mut self, location: &Location) -> Result<Fetch, Reason> {
@@ -69,7 +67,7 @@ impl<'a> Fetcher<'_, 'a> {
             }
             (Base::ReturnValue, 0) => Ok(Fetch::ReturnValue),
             (Base::Load { address, in_user_space }, 0) => self.memory(address, *in_user_space),
-            _ => Err(COMPUTED.into()),
+            _ => Err(format!("{COMPUTED}; if it is a pointer, what it points to can be fetched")),
         }
     }
 

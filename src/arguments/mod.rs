@@ -3,6 +3,7 @@
 mod access;
 mod convention;
 mod frame;
+mod lookup;
 mod lower;
 mod markers;
 mod naming;
@@ -103,10 +104,14 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             Step::Member(name) | Step::Arrow(name) => Some(name.clone()),
             Step::Index(_) | Step::Deref => None,
         });
-        let (object, name) = match &access.root {
+        if access.root == Root::ReturnValue && self.is_return {
+            let is_typed = !access.steps.is_empty() || !matches!(cast, Some(Cast::Type(_)));
+            self.findings.extend(self.doubt_about_result(is_typed));
+        }
+        let ((object, steps), name) = match &access.root {
             Root::Variable(name) => match self.marker_argument(name, access, cast) {
                 Some(field) => return field.map_err(refuse),
-                None => (self.variable(name)?, Some(name.clone())),
+                None => (self.variable(name, &access.steps)?, name.rsplit("::").next().map(String::from)),
             },
             Root::ReturnValue if !self.is_return => {
                 return Err(Finding::error(
@@ -124,11 +129,12 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                 }
                 typed => {
                     let (types, ty) = typed?;
-                    (Object::new(types, ty, Location::Value(Sum::new(Base::ReturnValue, 0))), None)
+                    let location = Location::Value(Sum::new(Base::ReturnValue, 0));
+                    ((Object::new(types, ty, location), access.steps.clone()), None)
                 }
             },
         };
-        let object = object.walk(&access.steps, access.user).map_err(refuse)?;
+        let object = object.walk(&steps, access.user).map_err(refuse)?;
         let (fetch, ty) = self.read(&object, cast, &access.to_string()).map_err(refuse)?;
         Ok(Field { name: last_member.or(name), fetch, spelling: None, ty: Some(ty) })
     }

@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use super::{Fetcher, Reason};
 use crate::address::LinkAddress;
-use crate::dwarf::{Base, DieRef, Dwarf, FunctionFacts, Location, Sum, Variable, Whereabouts};
+use crate::dwarf::{
+    Base, COMPUTED, DieRef, Dwarf, FunctionFacts, Location, Sum, THREAD_LOCAL, Variable, Whereabouts,
+};
 use crate::finding::Finding;
 use crate::resolve::Route;
 use crate::symbols::SymbolKind;
@@ -32,19 +34,40 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         let facts = function
             .filter(|_| !matches!(whereabouts, Whereabouts::Here(_)))
             .and_then(|(function, _)| dwarf.function_facts(function, self.site.address));
-        // At its entry, a function that other files can call has its parameters where the convention says.
-        let by_convention = |facts: &FunctionFacts<'a>| {
-            let index =
-                facts.signature.parameters.iter().position(|&(other, _)| is_parameter && other == name)?;
-            let applies = function?.1 && self.is_at_entry() && (facts.is_external || !facts.is_optimised);
-            applies.then(|| self.by_convention(dwarf, &facts.signature, index))
-        };
+        let is_real = function.is_some_and(|(_, is_real)| is_real);
+        let passed_in = facts
+            .as_ref()
+            .filter(|_| is_parameter && is_real)
+            .and_then(|facts| self.passed_in(dwarf, facts, name));
+        let by_convention = passed_in.clone().filter(|_| self.is_at_entry());
         let mut doubt = None;
         let location = match (whereabouts, facts) {
+            (Whereabouts::Throughout(location), Some(_))
+                if self.is_home_slot(&location, &passed_in) && !self.is_past_prologue() =>
+            {
+                Err(format!("it is not in its place until the prologue ends{}", self.after_prologue()))
+            }
+            // Where GCC loses track of a parameter, it gives the register that the body moves it to.
+            (Whereabouts::Throughout(location), Some(facts))
+                if is_real
+                    && facts.is_optimised
+                    && self.is_later_register(&location, is_parameter, &passed_in) =>
+            {
+                if self.is_past_prologue() {
+                    let message = format!(
+                        "the debug info does not say when {name} is moved to its register, so it may not be there"
+                    );
+                    doubt = is_parameter.then(|| Finding::unverified(message));
+                    Ok(location)
+                } else {
+                    by_convention
+                        .unwrap_or_else(|| Err("it is not in its register yet; probe a later line".into()))
+                }
+            }
             (Whereabouts::Throughout(location), Some(facts))
                 if self.must_be_stored(&location, facts.is_optimised) =>
             {
-                match by_convention(&facts) {
+                match by_convention {
                     Some(location) => location,
                     None if is_parameter
                         && matches!(self.site.route, Route::Inlined(_))
@@ -68,12 +91,48 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             (Whereabouts::Here(location) | Whereabouts::Throughout(location), _) => Ok(location),
             (Whereabouts::Symbol(symbol), _) => self.by_symbol(symbol),
             // A caller need not pass a parameter that is never used.
-            (Whereabouts::Absent(why, live), facts) => {
-                let passed = facts.filter(|_| !live.is_empty()).and_then(|facts| by_convention(&facts)?.ok());
+            (Whereabouts::Absent(why, live), _) => {
+                let passed =
+                    by_convention.filter(|_| !live.is_empty() || why == COMPUTED).and_then(Result::ok);
                 passed.ok_or_else(|| format!("{why}{}", self.where_live(&live)))
             }
         };
         Placed { types: dwarf, name, ty, is_parameter, location, doubt }
+    }
+
+    /// Where a caller puts a parameter, if the function is one that follows the convention.
+    pub(super) fn passed_in(
+        &self,
+        dwarf: &Dwarf<'a>,
+        facts: &FunctionFacts<'a>,
+        name: &str,
+    ) -> Option<Result<Location, Reason>> {
+        let index = facts.signature.parameters.iter().position(|&(other, _)| other == name)?;
+        facts.follows_convention.then(|| self.by_convention(dwarf, &facts.signature, index))
+    }
+
+    /// Whether a location is a register that cannot hold the variable when the function is entered.
+    fn is_later_register(
+        &self,
+        location: &Location,
+        is_parameter: bool,
+        passed_in: &Option<Result<Location, Reason>>,
+    ) -> bool {
+        let Location::Value(Sum { base: Base::Register(register), offset: 0 }) = location else {
+            return false;
+        };
+        let facts = self.binary.facts();
+        match passed_in {
+            _ if !is_parameter => self.is_at_entry(),
+            Some(Ok(passed_in)) => passed_in != location,
+            _ if self.binary.is_go_code(self.site.address) || facts.tracefs_name(*register).is_none() => {
+                false
+            }
+            // A static function may take in registers what others take on the stack, as the kernel's do.
+            _ => ![facts.convention, facts.kernel.convention]
+                .iter()
+                .any(|each| each.registers.contains(register)),
+        }
     }
 
     fn after_prologue(&self) -> String {
@@ -85,7 +144,8 @@ impl<'s, 'a> Fetcher<'s, 'a> {
     }
 
     fn where_live(&self, ranges: &[Range<LinkAddress>]) -> String {
-        let spelt = ranges.iter().filter_map(|range| {
+        let spelt = ranges.chunk_by(|a, b| a.end == b.start).filter_map(|run| {
+            let range = run.first()?.start..run.last()?.end;
             let function = self.binary.function_at(range.start)?;
             Some(format!(
                 "{} up to +{:#x}",
@@ -93,11 +153,12 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                 range.end.since(function.range.start)
             ))
         });
-        let spelt: Vec<_> = spelt.take(3).collect();
-        if spelt.is_empty() {
-            ", and it is live nowhere".into()
-        } else {
-            format!("; it is live from {}", spelt.join(", from "))
+        match &spelt.take(4).collect::<Vec<_>>()[..] {
+            [] => ", and it is live nowhere".into(),
+            [first @ .., _] if first.len() == 3 => {
+                format!("; it is live from {}, and later", first.join(", from "))
+            }
+            all => format!("; it is live from {}", all.join(", from ")),
         }
     }
 
@@ -112,9 +173,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             })
         };
         match self.binary.symbols().named(name).into_iter().max_by_key(|symbol| symbol.is_global) {
-            Some(symbol) if symbol.kind == SymbolKind::ThreadLocal => {
-                Err("it is thread-local, and a probe cannot find a thread's own copy".into())
-            }
+            Some(symbol) if symbol.kind == SymbolKind::ThreadLocal => Err(THREAD_LOCAL.into()),
             Some(symbol) => Ok(Location::Memory(at(symbol.address))),
             None => {
                 let slot =

@@ -4,12 +4,11 @@ use super::Fetcher;
 use super::access::Object;
 use super::naming::Named;
 use super::placement::Placed;
-use crate::dwarf::{Base, DieRef, Dwarf, Location, Sum};
+use crate::dwarf::{DieRef, Dwarf, Location, Moment};
 use crate::fetch::Field;
 use crate::finding::{Code, Finding};
 use crate::resolve::{self, Route};
 use crate::symbols::source_name;
-use crate::text;
 use crate::types::{Signature, Type, TypeId, Types};
 
 /// A variable that is in scope at a site.
@@ -37,6 +36,10 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                     "no code of this line's function is left here, so its variables are gone; try a line nearby",
                 ));
             }
+            // What is inlined at a function's first byte was not asked for.
+            Route::Function | Route::Implementation => {
+                dwarf.functions_at(self.site.address).into_iter().take(1).collect()
+            }
             _ => dwarf.functions_at(self.site.address),
         };
         if functions.is_empty() {
@@ -57,94 +60,46 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         Some((btf as &dyn Types<'a>, signatures.pop().filter(|_| is_only_one)?))
     }
 
-    /// The variables of each function in scope.
-    fn scopes(&self) -> Result<Vec<Vec<Placed<'s, 'a>>>, Finding> {
-        let dwarf =
-            match (self.binary.dwarf(), self.binary.dwarf().is_err().then(|| self.btf_signature()).flatten())
-            {
-                (Ok(dwarf), _) => dwarf,
-                (Err(why), None) if self.target.btf(self.binary).is_none() => return Err(why.clone()),
-                (Err(why), None) => {
-                    return Err(Finding {
-                        message: format!(
-                            "BTF does not tell this function from others, or lacks it, and {}",
-                            why.message
-                        ),
-                        ..why.clone()
-                    });
-                }
-                (Err(_), Some((types, signature))) => {
-                    let placed = signature.parameters.iter().enumerate().map(|(index, &(name, ty))| {
-                        let location = match self.is_at_entry() {
-                            true => self.by_convention(types, &signature, index),
-                            false => Err(
-                                "BTF gives parameters only at a function's entry; install the debug vmlinux"
-                                    .into(),
-                            ),
-                        };
-                        Placed { types, name, ty, is_parameter: true, location, doubt: None }
-                    });
-                    return Ok(vec![placed.collect()]);
+    fn parameters_from_btf(&self) -> Option<Vec<Placed<'s, 'a>>> {
+        let (types, signature) = self.btf_signature()?;
+        let placed = signature.parameters.iter().enumerate().map(|(index, &(name, ty))| {
+            let location = match self.is_at_entry() {
+                true => self.by_convention(types, &signature, index),
+                false => {
+                    Err("BTF gives parameters only at a function's entry; install the debug vmlinux".into())
                 }
             };
+            Placed { types, name, ty, is_parameter: true, location, doubt: None }
+        });
+        Some(placed.collect())
+    }
+
+    /// The variables of each function in scope.
+    pub(super) fn scopes(&self) -> Result<Vec<Vec<Placed<'s, 'a>>>, Finding> {
+        let described =
+            self.binary.dwarf().map_err(Finding::clone).and_then(|dwarf| Ok((dwarf, self.functions(dwarf)?)));
+        let (dwarf, functions) = match described {
+            Ok(described) => described,
+            Err(why) if why.code == Code::Variable || self.target.btf(self.binary).is_none() => {
+                return Err(why);
+            }
+            Err(why) => {
+                let message =
+                    format!("BTF does not tell this function from others, or lacks it, and {}", why.message);
+                return self.parameters_from_btf().map(|all| vec![all]).ok_or(Finding { message, ..why });
+            }
+        };
         let of_function = |function: DieRef| {
             let is_real = dwarf.functions_at(self.site.address).first() == Some(&function);
             let at_start = matches!(self.site.route, Route::Inlined(_)) || (is_real && self.is_at_entry());
-            let variables = dwarf.variables(function, self.site.address, at_start);
+            let view = if let Route::Line { view, .. } = self.site.route { view } else { None };
+            let variables = dwarf.variables(function, self.site.address, Moment { at_start, view });
             variables
                 .into_iter()
                 .map(|variable| self.place(dwarf, Some((function, is_real)), variable))
                 .collect()
         };
-        Ok(self.functions(dwarf)?.into_iter().map(of_function).collect())
-    }
-
-    /// A variable by name: the innermost local, or else a global.
-    pub(super) fn variable(&mut self, name: &str) -> Result<Object<'s, 'a>, Finding> {
-        let refuse = |why: String| Finding::error(Code::Variable, why);
-        let scopes = self.scopes();
-        let visible: Vec<_> = scopes.iter().flatten().flatten().map(|each| each.name).collect();
-        let (local, failure) = match scopes {
-            Ok(scopes) => {
-                (scopes.into_iter().find_map(|scope| scope.into_iter().rfind(|each| each.name == name)), None)
-            }
-            Err(finding) => (None, Some(finding)),
-        };
-        if self.is_return
-            && local.as_ref().is_some_and(|local| {
-                !matches!(&local.location, Ok(Location::Memory(Sum { base: Base::Image, .. })))
-            })
-        {
-            return Err(refuse(format!(
-                "{name} is gone when the function has returned; fetch it at the entry, or with %exit"
-            )));
-        }
-        // Where the locals are unknown, one of them may hide a global.
-        let mut globals = match (&local, failure, self.binary.dwarf()) {
-            (None, Some(finding), _) => return Err(finding),
-            (None, None, Ok(dwarf)) => dwarf
-                .globals(name, self.site.address)
-                .into_iter()
-                .map(|each| self.place(dwarf, None, each))
-                .collect(),
-            _ => Vec::new(),
-        };
-        globals.dedup_by(|a, b| a.location == b.location);
-        if globals.len() > 1 {
-            return Err(refuse(format!(
-                "several files or namespaces have a variable {name}; probe a function beside the one that you mean"
-            )));
-        }
-        let Some(found) = local.or(globals.pop()) else {
-            return Err(refuse(format!(
-                "there is no variable {name} here; {}",
-                text::did_you_mean(name, visible.into_iter())
-            )));
-        };
-        self.findings.extend(found.doubt);
-        let location =
-            found.location.map_err(|why| refuse(format!("{name} cannot be fetched here: {why}")))?;
-        Ok(Object::new(found.types, found.ty, location))
+        Ok(functions.into_iter().map(of_function).collect())
     }
 
     /// `$params`, or with the locals too, `$vars`.
@@ -194,6 +149,23 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             }
         };
         Ok(scope.into_iter().map(describe).collect())
+    }
+
+    /// The warning for `$retval` in a function that the compiler may have relieved of its result.
+    pub(super) fn doubt_about_result(&self, may_read_dwarf: bool) -> Option<Finding> {
+        let function = self.site.holder()?;
+        let by_dwarf = || {
+            let dwarf = self.binary.dwarf().ok()?;
+            Some(
+                dwarf
+                    .function_facts(*self.functions(dwarf).ok()?.first()?, self.site.address)?
+                    .may_lack_result,
+            )
+        };
+        (function.name().contains(".isra.") || (may_read_dwarf && by_dwarf() == Some(true))).then(|| {
+            let name = function.name();
+            Finding::unverified(format!("if no caller uses the result of {name}, the compiler has dropped it, and $retval is meaningless"))
+        })
     }
 
     /// The type of `$retval`, which must be one that is returned in the integer register.

@@ -4,7 +4,8 @@ use probeaddr_arch::{Content, Hazard};
 
 use super::{ONLY_SYMBOLS, Subject, Verdict};
 use crate::address::LinkAddress;
-use crate::finding::Code;
+use crate::finding::{Code, Finding};
+use crate::flow;
 use crate::target::{Binary, Function};
 
 const NO_BOUNDS: Verdict =
@@ -12,7 +13,6 @@ const NO_BOUNDS: Verdict =
 
 /// The filler after the last function before an address, if filler is all that it is.
 pub(super) fn gap_around<'a>(binary: &Binary<'a>, address: LinkAddress) -> Option<Function<'a>> {
-    const LONGEST_INSTRUCTION: u64 = 15;
     const WIDEST_ALIGNMENT: i64 = 4096;
     let section = binary.elf.as_ref()?.code_range_at(address)?;
     let earlier = (1..WIDEST_ALIGNMENT)
@@ -24,7 +24,7 @@ pub(super) fn gap_around<'a>(binary: &Binary<'a>, address: LinkAddress) -> Optio
         .next_after(address)
         .unwrap_or(section.end)
         .min(section.end)
-        .min(address.plus(LONGEST_INSTRUCTION));
+        .min(address.plus(binary.facts().longest_instruction.into()));
     let gap = Function { symbol: None, range: earlier.range.end..end };
     let code = binary.code_of(&gap)?;
     let so_far = &code[..code.len().min(address.since(gap.range.start) as usize + 1)];
@@ -33,7 +33,8 @@ pub(super) fn gap_around<'a>(binary: &Binary<'a>, address: LinkAddress) -> Optio
     };
     let all_filler =
         binary.arch.scan(code).iter().take_while(|each| (each.offset as usize) < so_far.len()).all(is_filler);
-    (all_filler || so_far.iter().all(|&byte| byte == 0)).then_some(gap)
+    // A module's symbols cover all its code. What lies between them is data, such as a function's TOC.
+    (all_filler || binary.module().is_some() || so_far.iter().all(|&byte| byte == 0)).then_some(gap)
 }
 
 impl Subject<'_, '_> {
@@ -107,7 +108,7 @@ pub(super) fn is_code(subject: &Subject<'_, '_>) -> Option<Verdict> {
         return refuse("the padding before a function; drop the prefix from the name");
     }
     match subject.instruction().map(|instruction| instruction.content) {
-        Some(_) if subject.function().is_none() => refuse("padding between functions"),
+        Some(_) if subject.function().is_none() => refuse("padding or data between functions"),
         Some(Content::Code | Content::Nop) => Some(Verdict::Passed),
         Some(Content::Padding) => refuse("padding, which never runs"),
         Some(Content::JumpTable) => refuse("in a jump table, which a probe would corrupt"),
@@ -153,10 +154,12 @@ pub(super) fn can_be_stepped(subject: &Subject<'_, '_>) -> Option<Verdict> {
         Some(Hazard::BranchThroughMemory) if is_replaced() => Some(Verdict::Passed),
         Some(Hazard::ResultIsLost) if subject.target.reloads_all_registers() => Some(Verdict::Passed),
         Some(hazard) => {
+            let (_, (major, minor)) =
+                subject.binary.facts().kernel.reloads_registers_with.unwrap_or_default();
             let outcome = match hazard {
-                Hazard::ResultIsLost => {
-                    "before Linux 6.2 a uprobe on it corrupts the program (for a later kernel, use --add there or give --unchecked)"
-                }
+                Hazard::ResultIsLost => &format!(
+                    "before Linux {major}.{minor} a uprobe on it corrupts the program (for a later kernel, use --add there or give --unchecked)"
+                ),
                 _ if is_kernel => "the kernel cannot put a kprobe on it",
                 Hazard::Mistaken | Hazard::DisturbsStepping | Hazard::SystemCall => {
                     "a uprobe on it would fail or harm the program"
@@ -177,18 +180,30 @@ pub(super) fn can_be_stepped(subject: &Subject<'_, '_>) -> Option<Verdict> {
 }
 
 pub(super) fn outside_atomic_sequence(subject: &Subject<'_, '_>) -> Option<Verdict> {
-    if !subject.binary.facts().has_atomic_sequences {
-        return None;
-    }
+    let sequence = subject.binary.facts().atomic_sequence?;
     match subject.instruction() {
         Some(instruction) if instruction.in_atomic_sequence => {
             let place = subject.place(subject.address);
             Verdict::refuse(
                 Code::AtomicSequence,
-                format!("{place} is in a larx...stcx. sequence, which a probe makes retry for ever"),
+                format!("{place} is in a {sequence} sequence, which a probe makes retry for ever"),
             )
         }
         Some(_) => Some(Verdict::Passed),
         None => subject.undecoded(),
     }
+}
+
+/// The warning for a function's entry that is the top of a loop too.
+pub(super) fn loop_entry(subject: &Subject<'_, '_>) -> Option<Finding> {
+    let (function, decoded) = subject.function().zip(subject.decoded)?;
+    let why =
+        if subject.binary.is_go_code(subject.address) { "once Go has grown its stack" } else { "in a loop" };
+    flow::loops_to(&decoded.instructions, subject.address.since(function.range.start)).then(|| {
+        let message = format!(
+            "{} jumps back to its entry {why}, and the probe fires again; to count calls, use %exit",
+            function.name()
+        );
+        Finding::warning(Code::LoopEntry, message)
+    })
 }

@@ -154,7 +154,9 @@ impl<'t, 'a> Checker<'t, 'a> {
     pub(crate) fn findings(&mut self, site: &Site<'a>, trigger: Trigger) -> Vec<Finding> {
         let mut findings = Vec::new();
         let mut unknown: Vec<(&str, Vec<&str>)> = Vec::new();
-        for (title, verdict) in self.subject(site, trigger).verdicts() {
+        let subject = self.subject(site, trigger);
+        findings.extend(site.is_function_entry().then(|| code::loop_entry(&subject)).flatten());
+        for (title, verdict) in subject.verdicts() {
             match verdict {
                 Verdict::Passed => {}
                 Verdict::Failed(finding) => findings.push(finding),

@@ -7,7 +7,7 @@ use crate::target::Function;
 
 fn remedy(function: &Function<'_>) -> String {
     function.symbol.map_or_else(
-        || "probe its return instructions".into(),
+        || format!("use {}%exit", function.range.start),
         |symbol| format!("use {}%exit", source_name(symbol.name)),
     )
 }
@@ -49,7 +49,11 @@ pub(super) fn at_entry(subject: &Subject<'_, '_>) -> Option<Verdict> {
     }
     let Some(elf) = &binary.elf else { return Some(ONLY_SYMBOLS) };
     if !binary.is_kernel_code() && function.range.contains(&elf.entry) && elf.entry.0 != 0 {
-        return refuse("is where the program starts, so it has no return address");
+        let place = function.place(address);
+        return Verdict::refuse(
+            Code::NotEntry,
+            format!("{place} is where the program starts, and never returns; try main%return"),
+        );
     }
     // At the ftrace call the kernel hands the probe the caller's address, wherever that is by then.
     if Some(address) != ftrace_site && binary.arch.return_address_was_copied(decoded.code, offset as u32) {
@@ -79,6 +83,10 @@ pub(super) fn is_harmless(subject: &Subject<'_, '_>) -> Option<Verdict> {
         "dlsym",
         "dlvsym",
         "backtrace",
+        "cxa_throw",
+        "cxa_rethrow",
+        "Unwind_Backtrace",
+        "Unwind_ForcedUnwind",
     ];
     let function = subject.function().filter(|_| subject.is_return && !subject.binary.is_kernel_code())?;
     if subject.binary.is_go_code(subject.address) {
@@ -90,7 +98,7 @@ pub(super) fn is_harmless(subject: &Subject<'_, '_>) -> Option<Verdict> {
     let names = || subject.binary.symbols().at(function.range.start).map(|symbol| symbol.name);
     let reads_it = |name: &str| {
         READERS.contains(&name.trim_start_matches('_'))
-            || name.contains(".get_pc_thunk.")
+            || subject.binary.facts().return_address_readers.iter().any(|part| name.contains(part))
             || name.starts_with("_Unwind_R")
     };
     if names().any(reads_it) {
@@ -101,7 +109,7 @@ pub(super) fn is_harmless(subject: &Subject<'_, '_>) -> Option<Verdict> {
         );
         return Verdict::refuse(Code::NotEntry, message);
     }
-    if names().any(is_mangled) {
+    if names().any(is_mangled) || subject.binary.uses_exceptions() {
         return Some(Verdict::Unknown(
             "an exception or a panic that passes a return probe aborts the program; %exit is safe",
         ));

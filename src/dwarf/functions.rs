@@ -183,7 +183,7 @@ impl Die<'_, '_> {
     }
 
     /// The names of the namespaces and types around this entry, then its own.
-    fn qualified_name(&self) -> String {
+    pub(super) fn qualified_name(&self) -> String {
         let path: Vec<_> =
             self.ancestors().iter().chain([self]).filter_map(|die| die.string(gimli::DW_AT_name)).collect();
         path.join("::")

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::die::Die;
 use super::units::{Unit, UnitId};
-use super::{DieRef, Dwarf, Instance, SourceFile, SourceLine};
+use super::{DieRef, Dwarf, Instance, SourceFile, SourceLine, View};
 use crate::address::LinkAddress;
 
 /// The start of one line's code in one instance of a function.
@@ -14,6 +14,10 @@ use crate::address::LinkAddress;
 pub(crate) struct LineSite<'a> {
     pub(crate) line: SourceLine,
     pub(crate) address: LinkAddress,
+    pub(crate) view: View,
+    column: u16,
+    /// Where else a statement starts at the same column: copies of this one, or more of one macro.
+    pub(crate) repeats: Vec<(LinkAddress, View)>,
     /// The instance that the line is in. It is unknown where none of its code is left there.
     pub(crate) function: Option<DieRef>,
     pub(crate) function_name: Option<&'a str>,
@@ -123,16 +127,25 @@ impl<'a> Dwarf<'a> {
                 continue;
             }
             let stack = self.functions_in(unit, row.address);
-            let owner = owner(&stack, &line);
+            let is_last_statement = self
+                .line_table(unit)
+                .rows_at(row.address)
+                .iter()
+                .rfind(|row| row.is_statement)
+                .is_some_and(|last| last.view == row.view);
+            let owner = owner(&stack, &line, is_last_statement);
             let function = owner.map(|(_, die)| die.id());
             let is_inlined =
                 owner.map_or(!stack.is_empty(), |(_, die)| die.tag() == gimli::DW_TAG_inlined_subroutine);
             if seen.insert((row.line, function.or(stack.last().map(Die::id)))) {
                 let (function_name, function_line) =
-                    (owner.and_then(|(_, die)| die.name()), owner.map(|(number, _)| number));
+                    (owner.and_then(|(_, die)| die.name()), owner.and_then(|(number, _)| number));
                 lines.sites.push(LineSite {
                     line,
                     address: row.address,
+                    view: row.view,
+                    column: row.column,
+                    repeats: Vec::new(),
                     function,
                     function_name,
                     function_line,
@@ -146,7 +159,13 @@ impl<'a> Dwarf<'a> {
                 if main_part
                     .is_some_and(|range| range.contains(&row.address) && !range.contains(&site.address))
                 {
-                    site.address = row.address;
+                    (site.address, site.view, site.column) = (row.address, row.view, row.column);
+                    site.repeats.clear();
+                } else if function.is_some()
+                    && row.column == site.column
+                    && row.address > site.repeats.last().map_or(site.address, |last| last.0)
+                {
+                    site.repeats.push((row.address, row.view));
                 }
             }
         }
@@ -154,11 +173,22 @@ impl<'a> Dwarf<'a> {
     }
 }
 
-/// Several lines can start at one address, so a line's function is not always the innermost. It
-/// is the one that is declared last before the line.
-fn owner<'s, 'd, 'a>(stack: &'s [Die<'d, 'a>], line: &SourceLine) -> Option<(u32, &'s Die<'d, 'a>)> {
+/// The function that a line is in, and the line on which that is declared.
+///
+/// Several lines can start at one address, so it is not always the innermost. It is the one that is
+/// declared last before the line. A copy that states no declaration has only the last statement.
+fn owner<'s, 'd, 'a>(
+    stack: &'s [Die<'d, 'a>],
+    line: &SourceLine,
+    is_last_statement: bool,
+) -> Option<(Option<u32>, &'s Die<'d, 'a>)> {
+    let innermost = stack.last()?;
+    if is_last_statement && innermost.declaration().is_none() && innermost.call_line().as_ref() != Some(line)
+    {
+        return Some((None, innermost));
+    }
     let declared = stack.iter().filter_map(|die| Some((die.declaration()?, die)));
     let before =
         declared.filter(|(start, _)| start.file.path == line.file.path && start.number <= line.number);
-    before.map(|(start, die)| (start.number, die)).max_by_key(|&(number, _)| number)
+    before.map(|(start, die)| (Some(start.number), die)).max_by_key(|&(number, _)| number)
 }

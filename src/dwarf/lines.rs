@@ -63,12 +63,19 @@ fn tidy(path: &Path) -> PathBuf {
     tidied
 }
 
+/// Tells apart the statements that start at one address. GCC gives each its own variable locations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct View(pub(super) u16);
+
 #[derive(Clone, Copy)]
 pub(super) struct Row {
     pub(super) address: LinkAddress,
     pub(super) file: u32,
     /// Zero for code that belongs to no line.
     pub(super) line: u32,
+    pub(super) column: u16,
+    /// How many rows before it have the same address.
+    pub(super) view: View,
     pub(super) is_statement: bool,
     ends_prologue: bool,
     ends_sequence: bool,
@@ -79,6 +86,13 @@ pub(super) struct Row {
 pub(super) struct LineTable {
     pub(super) rows: Vec<Row>,
     files: Vec<std::sync::OnceLock<Option<Arc<SourceFile>>>>,
+}
+
+impl LineTable {
+    pub(super) fn rows_at(&self, address: LinkAddress) -> &[Row] {
+        let rest = &self.rows[self.rows.partition_point(|row| row.address < address)..];
+        &rest[..rest.partition_point(|row| row.address == address)]
+    }
 }
 
 impl<'a> Unit<'a> {
@@ -94,10 +108,32 @@ impl<'a> Dwarf<'a> {
     }
 
     fn run_line_program(&self, unit: &Unit<'a>) -> Option<LineTable> {
-        let mut program = unit.inner.line_program.clone()?.rows();
-        let mut rows = Vec::new();
-        while let Ok(Some((_, row))) = program.next_row() {
+        let mut program = unit.inner.line_program.clone()?;
+        let (mut instructions, mut row) =
+            (program.header().instructions(), gimli::LineRow::new(program.header()));
+        let (mut rows, mut restarts_views, mut is_discarded) = (Vec::<Row>::new(), true, false);
+        while let Ok(Some(instruction)) = instructions.next_instruction(program.header()) {
+            let Ok(is_row) = row.execute(instruction, &mut program) else { break };
+            // Setting the address gives a function's first row view 0, after a last one that had no
+            // code. gimli declines an address with which the linker marks discarded code.
+            if let gimli::LineInstruction::SetAddress(address) = instruction {
+                (restarts_views, is_discarded) = (true, row.address() != address);
+            }
+            if !is_row {
+                continue;
+            }
+            if is_discarded && !row.end_sequence() {
+                row.reset(program.header());
+                continue;
+            }
+            let last = rows.last().filter(|last| !restarts_views && last.address.0 == row.address());
             rows.push(Row {
+                view: View(last.map_or(0, |last| last.view.0.saturating_add(1))),
+                column: if let gimli::ColumnType::Column(column) = row.column() {
+                    column.get() as u16
+                } else {
+                    0
+                },
                 address: LinkAddress(row.address()),
                 file: row.file_index() as u32,
                 line: row.line().map_or(0, |line| line.get() as u32),
@@ -105,6 +141,8 @@ impl<'a> Dwarf<'a> {
                 ends_prologue: row.prologue_end(),
                 ends_sequence: row.end_sequence(),
             });
+            restarts_views = row.end_sequence();
+            row.reset(program.header());
         }
         let mut sequences: Vec<_> = rows.split_inclusive(|row| row.ends_sequence).collect();
         sequences
@@ -171,8 +209,15 @@ impl Die<'_, '_> {
         Some(SourceLine { file, number: with_line.number(line)?.try_into().ok()? })
     }
 
+    /// Go's functions and GCC's lambdas state no line, so a real one's first line stands in.
     pub(super) fn declaration(&self) -> Option<SourceLine> {
-        self.source_line(gimli::DW_AT_decl_file, gimli::DW_AT_decl_line)
+        let first_line = || {
+            let entry = self.ranges().next().filter(|_| self.tag() == gimli::DW_TAG_subprogram)?.start;
+            let rows = self.dwarf.line_table(self.unit).rows_at(entry);
+            let row = rows.iter().rfind(|row| row.view == View(0) && row.line != 0 && !row.ends_sequence)?;
+            Some(SourceLine { file: self.dwarf.source_file(self.unit, row.file.into())?, number: row.line })
+        };
+        self.source_line(gimli::DW_AT_decl_file, gimli::DW_AT_decl_line).or_else(first_line)
     }
 
     pub(super) fn call_line(&self) -> Option<SourceLine> {

@@ -69,7 +69,8 @@ pub(super) struct Context<'c, 'a> {
     pub(super) at_entry: bool,
 }
 
-const COMPUTED: &str = "its value must be computed, which a probe cannot do";
+pub(crate) const COMPUTED: &str = "its value must be computed, which a probe cannot do";
+pub(crate) const THREAD_LOCAL: &str = "it is thread-local, and a probe cannot find a thread's own copy";
 
 impl<'a> Context<'_, 'a> {
     /// An error says why the value cannot be had.
@@ -98,7 +99,7 @@ impl<'a> Context<'_, 'a> {
         match operations {
             [] => Err("it is optimised out"),
             [.., Operation::Uninitialized] => Err("it has no value yet"),
-            [.., Operation::TLS] => Err("it is thread-local, and a probe cannot find a thread's own copy"),
+            [.., Operation::TLS] => Err(THREAD_LOCAL),
             [Operation::Register { register }] => {
                 Ok(Location::Value(Sum::new(Base::Register(Register(register.0)), 0)))
             }

@@ -3,10 +3,12 @@
 //! Nothing is parsed until it is asked for, and then only the units that can hold the answer.
 
 mod die;
+mod function_facts;
 mod functions;
 mod line_sites;
 mod lines;
 mod location;
+mod location_lists;
 mod scopes;
 mod search;
 mod split;
@@ -20,15 +22,16 @@ use std::sync::{Arc, OnceLock};
 
 pub(crate) use die::DieRef;
 use elsa::sync::FrozenMap;
+pub(crate) use function_facts::FunctionFacts;
 pub(crate) use functions::Instance;
 pub(crate) use line_sites::LineSite;
-pub(crate) use lines::SourceFile;
 pub use lines::SourceLine;
-pub(crate) use location::{Base, Location, Sum};
+pub(crate) use lines::{SourceFile, View};
+pub(crate) use location::{Base, COMPUTED, Location, Sum, THREAD_LOCAL};
 use probeaddr_arch::Width;
 use rustc_hash::FxHashMap;
 use units::{Unit, UnitId, UnitRange};
-pub(crate) use variables::{FunctionFacts, Variable, Whereabouts};
+pub(crate) use variables::{Moment, Variable, Whereabouts};
 
 use crate::address::LinkAddress;
 use crate::bytes::{Reader, reader};
@@ -47,6 +50,8 @@ pub(crate) struct Dwarf<'a> {
     /// The addresses that hold code. The linker leaves discarded functions outside them.
     code: Vec<Range<LinkAddress>>,
     sections: Arc<Sections<'a>>,
+    /// `.debug_loc` and `.debug_loclists`, for the views in them that gimli does not read.
+    location_sections: [&'a [u8]; 2],
     units: FrozenMap<UnitId, Box<Option<Unit<'a>>>>,
     unit_offsets: [OnceLock<Vec<UnitId>>; 2],
     /// From `.debug_aranges`, and from the units that it leaves out.
@@ -70,6 +75,9 @@ impl<'a> Dwarf<'a> {
         if let Some(supplement) = DebugFile::supplement(&locator, elf, debug_path)? {
             sections.set_sup(load_sections(&supplement.elf, locator.wants_variables)?);
         }
+        let location_sections = [".debug_loc", ".debug_loclists"].map(|name| {
+            locator.wants_variables.then(|| elf.section_data(name).ok()).flatten().unwrap_or_default()
+        });
         Ok(Self {
             store: elf.store,
             locator,
@@ -82,6 +90,7 @@ impl<'a> Dwarf<'a> {
                 .map(|section| section.range())
                 .collect(),
             sections: Arc::new(sections),
+            location_sections,
             units: FrozenMap::new(),
             unit_offsets: Default::default(),
             unit_ranges: Default::default(),

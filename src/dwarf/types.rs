@@ -154,8 +154,18 @@ impl<'a> Types<'a> for Dwarf<'a> {
         let die = self.type_entry(declared)?;
         let found = self.find_top_level(&[die.tag()], die.name()?, |each| each.has(gimli::DW_AT_byte_size));
         // Unrelated files may use one name for different structs.
-        let sizes: Vec<_> = found.iter().map(|&id| self.die(id)?.number(gimli::DW_AT_byte_size)).collect();
-        pack(*found.first().filter(|_| sizes.iter().all(|size| *size == sizes[0]))?)
+        let layout = |&id: &DieRef| {
+            let members =
+                self.members(pack(id)?).into_iter().map(|each| (each.name, each.bit_offset, each.bits));
+            Some((self.die(id)?.number(gimli::DW_AT_byte_size), members.collect::<Vec<_>>()))
+        };
+        let first = layout(found.first()?);
+        pack(found[0]).filter(|_| found[1..].iter().all(|other| layout(other) == first))
+    }
+
+    fn is_reference(&self, id: Option<TypeId>) -> bool {
+        let tag = self.underlying(id).0.and_then(|id| self.type_entry(id)).map(|die| die.tag());
+        matches!(tag, Some(gimli::DW_TAG_reference_type | gimli::DW_TAG_rvalue_reference_type))
     }
 
     fn pointer_size(&self) -> u64 {

@@ -2,15 +2,12 @@
 
 use std::ops::Range;
 
-use gimli::RawLocListEntry as Raw;
-
 use super::die::{Die, Value};
 use super::location::{Context, constant};
-use super::{Base, DieRef, Dwarf, Location, Sum};
+use super::{Base, DieRef, Dwarf, Location, Sum, View};
 use crate::address::LinkAddress;
-use crate::bytes::Reader;
 use crate::limits::NESTING;
-use crate::types::{Signature, TypeId};
+use crate::types::TypeId;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Variable<'a> {
@@ -32,37 +29,38 @@ pub(crate) enum Whereabouts<'a> {
     Absent(&'static str, Vec<Range<LinkAddress>>),
 }
 
-/// What is known of a function as a whole.
-pub(crate) struct FunctionFacts<'a> {
-    pub(crate) signature: Signature<'a>,
-    pub(crate) is_optimised: bool,
-    /// Whether other files can call it, so that it must follow the calling convention.
-    pub(crate) is_external: bool,
-}
-
 const OPTIMISED_OUT: &str = "it is optimised out";
+
+/// Which of the statements at an address is about to run.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Moment {
+    /// Whether none of the function's code has run yet.
+    pub(crate) at_start: bool,
+    /// Without it, the first is meant at a function's start, and the last elsewhere.
+    pub(crate) view: Option<View>,
+}
 
 /// A place in the code, from which variables are looked at.
 struct Viewpoint {
     address: LinkAddress,
     frame_base: Option<Sum>,
-    /// Whether it is where the scope's function is entered, and whether that is a real one.
-    at_start: bool,
+    moment: Moment,
+    /// Whether it is where a real function is entered.
     at_entry: bool,
 }
 
 impl<'a> Dwarf<'a> {
     /// The parameters of an instance of a function, and its locals that are in scope at `address`,
-    /// outermost first. `at_start` says that none of the instance's code has run yet.
+    /// outermost first.
     pub(crate) fn variables(
         &self,
         function: DieRef,
         address: LinkAddress,
-        at_start: bool,
+        moment: Moment,
     ) -> Vec<Variable<'a>> {
         let Some(die) = self.die(function) else { return Vec::new() };
-        let at_entry = at_start && die.tag() == gimli::DW_TAG_subprogram;
-        let mut view = Viewpoint { address, frame_base: None, at_start, at_entry };
+        let at_entry = moment.at_start && die.tag() == gimli::DW_TAG_subprogram;
+        let mut view = Viewpoint { address, frame_base: None, moment, at_entry };
         let real = self.functions_in(die.unit, address).into_iter().next();
         view.frame_base = real.and_then(|real| match view.locate(&real, gimli::DW_AT_frame_base) {
             Whereabouts::Throughout(Location::Value(Sum { base: Base::Register(register), offset })) => {
@@ -79,14 +77,31 @@ impl<'a> Dwarf<'a> {
 
     /// The variables of this name outside any function, as the unit that holds `address` sees
     /// them, or else as the first unit does that defines one.
-    pub(crate) fn globals(&self, name: &str, address: LinkAddress) -> Vec<Variable<'a>> {
+    pub(crate) fn globals(
+        &self,
+        name: &str,
+        address: LinkAddress,
+        has_symbol: impl Fn() -> bool,
+    ) -> Vec<Variable<'a>> {
         const TAGS: &[gimli::DwTag] = &[gimli::DW_TAG_variable];
+        let last = name.rsplit("::").next().unwrap_or(name);
+        let is_meant = |die: &Die<'_, 'a>| {
+            last == name
+                || die.owner_of(gimli::DW_AT_name).is_some_and(|named| {
+                    format!("::{}", named.qualified_name()).ends_with(&format!("::{name}"))
+                })
+        };
         let mut found =
-            self.unit_at(address).map_or_else(Vec::new, |unit| self.top_level_entries(unit, TAGS, name));
+            self.unit_at(address).map_or_else(Vec::new, |unit| self.top_level_entries(unit, TAGS, last));
+        found.retain(|&id| self.die(id).is_some_and(|die| is_meant(&die)));
         if found.is_empty() {
-            found = self.find_top_level(TAGS, name, |die| die.has(gimli::DW_AT_location));
+            found = self.find_top_level(TAGS, last, |die| die.has(gimli::DW_AT_location) && is_meant(die));
         }
-        let view = Viewpoint { address, frame_base: None, at_start: false, at_entry: false };
+        // The linker or assembly defines some, as it does `jiffies`.
+        if found.is_empty() && has_symbol() {
+            found = self.find_top_level(TAGS, last, |die| die.has(gimli::DW_AT_declaration));
+        }
+        let view = Viewpoint { address, frame_base: None, moment: Moment::default(), at_entry: false };
         let mut variables: Vec<_> =
             found.into_iter().filter_map(|id| view.variable(&self.die(id)?)).collect();
         if variables.iter().any(|each| !matches!(each.whereabouts, Whereabouts::Symbol(_))) {
@@ -94,45 +109,14 @@ impl<'a> Dwarf<'a> {
         }
         variables
     }
-
-    /// `address` is in the function, and tells which real one an inlined copy is part of.
-    pub(crate) fn function_facts(&self, function: DieRef, address: LinkAddress) -> Option<FunctionFacts<'a>> {
-        let die = self.die(function)?;
-        let children = declared_children(&die);
-        let parameters = children.iter().filter(|child| child.tag() == gimli::DW_TAG_formal_parameter);
-        let signature = Signature {
-            parameters: parameters.map(|each| (each.name().unwrap_or_default(), each.type_id())).collect(),
-            returns: die.type_id(),
-            is_variadic: children.iter().any(|child| child.tag() == gimli::DW_TAG_unspecified_parameters),
-        };
-        let is_external = die.lineage().any(|die| die.has(gimli::DW_AT_external));
-        let is_optimised =
-            is_optimised(&die) || self.functions_in(die.unit, address).first().is_some_and(is_optimised);
-        Some(FunctionFacts { signature, is_optimised, is_external })
-    }
 }
 
 /// The children as the source has them. An optimised copy may reorder them, or leave some out.
-fn declared_children<'d, 'a>(scope: &Die<'d, 'a>) -> Vec<Die<'d, 'a>> {
+pub(super) fn declared_children<'d, 'a>(scope: &Die<'d, 'a>) -> Vec<Die<'d, 'a>> {
     let origin = std::iter::successors(Some(scope.clone()), |die| die.follow(gimli::DW_AT_abstract_origin))
         .take(NESTING)
         .last();
     origin.map_or_else(Vec::new, |origin| origin.children())
-}
-
-fn is_optimised(function: &Die<'_, '_>) -> bool {
-    let producer = function.root().and_then(|root| root.string(gimli::DW_AT_producer)).unwrap_or_default();
-    let is_tracked = |child: &Die<'_, '_>| {
-        child.value(gimli::DW_AT_location).is_some_and(|value| !matches!(value, Value::Exprloc(_)))
-    };
-    let by_switches =
-        producer.split(' ').rfind(|word| word.starts_with("-O")).is_some_and(|level| level != "-O0");
-    let lists_calls =
-        function.has(gimli::DW_AT_call_all_calls) || function.has(gimli::DW_AT_GNU_all_call_sites);
-    // GCC lists a function's calls at every level, and LLVM only when it optimises.
-    by_switches
-        || (lists_calls && !producer.starts_with("GNU "))
-        || function.children().iter().any(is_tracked)
 }
 
 impl Viewpoint {
@@ -184,64 +168,36 @@ impl Viewpoint {
             }
             None => Whereabouts::Absent(OPTIMISED_OUT, Vec::new()),
         };
-        Some(Variable {
-            name,
-            ty: die.type_id(),
-            is_parameter: die.tag() == gimli::DW_TAG_formal_parameter,
-            whereabouts,
-        })
+        Some(Variable { name, ty: die.type_id(), is_parameter: die.is_parameter(), whereabouts })
     }
 
     fn locate<'a>(&self, die: &Die<'_, 'a>, attribute: gimli::DwAt) -> Whereabouts<'a> {
         let context =
             Context { unit: die.unit, frame_base: self.frame_base.as_ref(), at_entry: self.at_entry };
-        let value = die.value(attribute);
-        if let Some(expression) = value.and_then(|value| value.exprloc_value()) {
+        if let Some(expression) = die.value(attribute).and_then(|value| value.exprloc_value()) {
             return context
                 .evaluate(expression)
                 .map_or_else(|why| Whereabouts::Absent(why, Vec::new()), Whereabouts::Throughout);
         }
-        let list = value.map_or_else(Vec::new, |value| location_list(die, value));
+        let list = die.location_list(attribute);
         // Several entries can hold at one address, in the order of statements that have no code.
-        // At a function's start the first is meant; elsewhere, the one that outlasts them.
-        let mut here =
-            list.iter().filter(|(range, _)| range.contains(&self.address) || range.start == self.address);
-        let chosen = if self.at_start { here.next() } else { here.min_by_key(|(range, _)| range.is_empty()) };
-        match chosen.map_or(Err(OPTIMISED_OUT), |(_, expression)| context.evaluate(*expression)) {
+        let mut here = list
+            .iter()
+            .filter(|entry| entry.range.contains(&self.address) || entry.range.start == self.address);
+        let chosen = match self.moment.view.filter(|_| list.iter().all(|entry| entry.views.is_some())) {
+            Some(view) => list.iter().find(|entry| entry.holds_at(self.address, view) == Some(true)),
+            None if self.moment.at_start => here.next(),
+            None => here.min_by_key(|entry| entry.range.is_empty()),
+        };
+        match chosen.map_or(Err(OPTIMISED_OUT), |entry| context.evaluate(entry.expression)) {
             Ok(location) => Whereabouts::Here(location),
             Err(why) => {
                 let anywhere = Context { at_entry: false, ..context };
-                let usable = list.iter().filter(|(range, expression)| {
-                    !range.is_empty() && anywhere.evaluate(*expression).is_ok()
-                });
-                Whereabouts::Absent(why, usable.map(|(range, _)| range.clone()).collect())
+                let usable = list
+                    .iter()
+                    .filter(|entry| !entry.range.is_empty() && anywhere.evaluate(entry.expression).is_ok());
+                Whereabouts::Absent(why, usable.map(|entry| entry.range.clone()).collect())
             }
         }
     }
-}
-
-/// A location list with its empty ranges, which gimli would drop. They hold at their one address.
-fn location_list<'a>(
-    die: &Die<'_, 'a>,
-    value: Value<'a>,
-) -> Vec<(Range<LinkAddress>, gimli::Expression<Reader<'a>>)> {
-    let mut entries = Vec::new();
-    let Ok(Some(mut list)) = die.unit.gimli().attr_locations(value) else { return entries };
-    while let Ok(Some(mut raw)) = list.next_raw() {
-        let widened = match &mut raw {
-            Raw::AddressOrOffsetPair { end, .. }
-            | Raw::OffsetPair { end, .. }
-            | Raw::StartEnd { end, .. } => Some(end),
-            Raw::StartLength { length, .. } | Raw::StartxLength { length, .. } => Some(length),
-            _ => None,
-        };
-        let added = widened.map_or(0, |end| {
-            *end = end.wrapping_add(1);
-            1
-        });
-        if let Ok(Some(entry)) = list.convert_raw(raw) {
-            entries.push((LinkAddress(entry.range.begin)..LinkAddress(entry.range.end - added), entry.data));
-        }
-    }
-    entries
 }

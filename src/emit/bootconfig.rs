@@ -3,6 +3,9 @@
 use super::{Definition, Place};
 use crate::finding::{Code, Finding};
 
+/// The one group that the kernel puts them in.
+pub(crate) const GROUP: &str = "kprobes";
+
 /// The size of the buffer in which the kernel builds the definition, less its terminator.
 const MAX_COMMAND: usize = 255;
 
@@ -17,7 +20,7 @@ pub(super) fn line(definition: &Definition) -> Result<String, Finding> {
     let fields: String = definition.fields.iter().map(|field| format!(" {field}")).collect();
     let probe =
         format!("{}{}{fields}", definition.place, if definition.kind.is_return() { "%return" } else { "" });
-    if format!("p:kprobes/{name} {probe} ").len() > MAX_COMMAND {
+    if format!("p:{GROUP}/{name} {probe} ").len() > MAX_COMMAND {
         return Err(Finding::error(
             Code::BadSpec,
             format!("a boot configuration takes definitions of {MAX_COMMAND} bytes; fetch fewer arguments"),
@@ -28,5 +31,5 @@ pub(super) fn line(definition: &Definition) -> Result<String, Finding> {
     let quote = quote.ok_or_else(|| {
         Finding::error(Code::BadSpec, "a boot configuration cannot hold both kinds of quote; drop one")
     })?;
-    Ok(format!("ftrace.event.kprobes.{name}.probes += {quote}{probe}{quote}"))
+    Ok(format!("ftrace.event.{GROUP}.{name}.probes += {quote}{probe}{quote}"))
 }

@@ -77,7 +77,14 @@ impl Writer<'_> {
     fn field(&self, field: &Field) -> Option<(&'static str, String)> {
         let word = 8 * self.facts.width.bytes();
         if let Place::User { semaphore: Some(_), .. } = self.definition.place {
-            let number = field.name.as_ref()?.strip_prefix("arg")?.parse::<u8>().ok()?.checked_sub(1)?;
+            let number = field
+                .name
+                .as_ref()
+                .filter(|_| field.spelling.is_none())?
+                .strip_prefix("arg")?
+                .parse::<u8>()
+                .ok()?
+                .checked_sub(1)?;
             let is_string = field.ty.as_ref().is_some_and(FetchType::is_string);
             return Some(if is_string {
                 ("\\\"%s\\\"", format!("str(arg{number})"))
@@ -88,6 +95,17 @@ impl Writer<'_> {
         Some(match (&field.fetch, field.ty.clone().unwrap_or(FetchType::Integer(Notation::Hex, word))) {
             (Fetch::Comm, _) => ("\\\"%s\\\"", "comm".into()),
             (Fetch::Text(text), _) => ("\\\"%s\\\"", format!("\"{text}\"")),
+            // The kernel's `string` tells user space by the address, and bpftrace must be told.
+            (fetch @ Fetch::Deref { user: false, .. }, FetchType::String)
+                if self.definition.kind.is_kernel() =>
+            {
+                let (kernel, user) = (self.address(fetch, false)?, self.address(fetch, true)?);
+                let boundary = self.facts.first_kernel_address >> 24;
+                (
+                    "\\\"%s\\\"",
+                    format!("((uint64){kernel} >> 24) >= {boundary:#x} ? str({kernel}) : str({user})"),
+                )
+            }
             (fetch, FetchType::String) => ("\\\"%s\\\"", format!("str({})", self.address(fetch, false)?)),
             (fetch, FetchType::UserString) => ("\\\"%s\\\"", format!("str({})", self.address(fetch, true)?)),
             (fetch, FetchType::Integer(Notation::Signed, bits)) => {
@@ -114,8 +132,7 @@ impl Writer<'_> {
     }
 
     fn register(&self, name: &str) -> String {
-        // Only ppc64le's numbered registers have another name there.
-        format!("reg(\"{}\")", name.strip_prefix("gp").unwrap_or(name))
+        format!("reg(\"{}\")", name.strip_prefix(self.facts.bpftrace_omits).unwrap_or(name))
     }
 
     fn value(&self, fetch: &Fetch, bits: u8) -> Option<String> {

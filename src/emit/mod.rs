@@ -7,6 +7,7 @@ mod place;
 
 use std::fmt;
 
+pub(crate) use bootconfig::GROUP as BOOT_GROUP;
 pub use names::EventName;
 pub(crate) use names::{EventNamer, default_group};
 pub(crate) use place::Place;

@@ -1,6 +1,9 @@
 //! BTF, the compact types that a kernel carries even where it has no DWARF.
 
+use std::sync::OnceLock;
+
 use probeaddr_arch::Width;
+use rustc_hash::FxHashMap;
 
 use crate::bytes::{slice_at, string_at, u32_at};
 use crate::types::{Member, Signature, Type, TypeId, Types};
@@ -25,7 +28,6 @@ const DECLARATION_TAG: u32 = 17;
 const TYPE_TAG: u32 = 18;
 const ENUM64: u32 = 19;
 
-#[derive(Clone)]
 pub(crate) struct Btf<'a> {
     /// Type N is entry N - 1. A module's types follow the kernel's.
     entries: Vec<Entry<'a>>,
@@ -34,6 +36,8 @@ pub(crate) struct Btf<'a> {
     /// The kernel's strings, then a module's.
     strings: Vec<&'a [u8]>,
     width: Width,
+    /// The prototypes of this file's own functions, by name.
+    functions: OnceLock<FxHashMap<&'a str, Vec<TypeId>>>,
 }
 
 /// Three words (name, info, and a size or a type), and what follows them.
@@ -80,9 +84,10 @@ impl<'a> Btf<'a> {
         let header = |index: usize| u32_at(bytes, 4 * index).map(u64::from);
         let part = |index| slice_at(bytes, header(1)? + header(index)?, header(index + 1)?);
         let (mut types, strings) = (part(2).filter(|_| bytes.starts_with(&[0x9f, 0xeb, 1]))?, part(4)?);
+        let (entries, tables) =
+            base.map(|base| (base.entries.clone(), base.strings.clone())).unwrap_or_default();
         let mut btf =
-            base.cloned().unwrap_or(Self { entries: Vec::new(), first_own: 0, strings: Vec::new(), width });
-        btf.first_own = btf.entries.len();
+            Self { first_own: entries.len(), entries, strings: tables, width, functions: OnceLock::new() };
         btf.strings.push(strings);
         while !types.is_empty() {
             let (entry, rest) = types.split_at_checked(Entry(types).size()?)?;
@@ -113,9 +118,13 @@ impl<'a> Btf<'a> {
 
     /// The signatures of the functions of this name.
     pub(crate) fn signatures(&self, name: &str) -> Vec<Signature<'a>> {
-        let functions = self.entries[self.first_own..]
-            .iter()
-            .filter(|entry| entry.kind() == FUNCTION && self.string(entry.word(0)) == name);
+        let functions = self.functions.get_or_init(|| {
+            let mut by_name = FxHashMap::<_, Vec<_>>::default();
+            for function in self.entries[self.first_own..].iter().filter(|entry| entry.kind() == FUNCTION) {
+                by_name.entry(self.string(function.word(0))).or_default().extend(function.reference(2));
+            }
+            by_name
+        });
         let signature = |prototype: Entry<'a>| {
             let all = (0..prototype.count()).map(|index| {
                 (self.string(prototype.word(3 + 2 * index)), prototype.reference(4 + 2 * index))
@@ -128,7 +137,13 @@ impl<'a> Btf<'a> {
                 returns: prototype.reference(2),
             }
         };
-        functions.filter_map(|function| self.entry(function.reference(2)?)).map(signature).collect()
+        functions
+            .get(name)
+            .into_iter()
+            .flatten()
+            .filter_map(|&prototype| self.entry(prototype))
+            .map(signature)
+            .collect()
     }
 }
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use debug::{DebugFile, DebugSearch, cached_by_perf};
 pub(crate) use kernel::{config_paths, image_paths, module_debug_paths, module_paths};
-pub(crate) use programs::{find_library, find_program};
+pub(crate) use programs::{find_library, find_program, replaced_under_process};
 pub(crate) use root::Root;
 
 use crate::error::Result;

@@ -17,7 +17,7 @@ pub(crate) fn find_program(locator: &Locator, name: &str, arch: Option<&dyn Arch
         .split(':')
         .filter(|directory| !directory.is_empty())
         .map(|directory| Path::new(directory).join(name));
-    let mapped = mapped_files(locator);
+    let mapped: Vec<_> = mapped_files(locator).into_iter().map(|mapped| mapped.path).collect();
     let is_named = |path: &&PathBuf| {
         path.file_name().and_then(|file| file.to_str()).is_some_and(|file| is_library_named(file, name))
     };
@@ -86,15 +86,41 @@ fn variable(locator: &Locator, name: &str) -> Option<String> {
         .find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.into()))
 }
 
+struct MappedFile {
+    /// Inside the root.
+    path: PathBuf,
+    /// The link by which it can still be opened, if it has been deleted.
+    deleted_link: Option<String>,
+}
+
 /// The files that the process has mapped, which settles what the loader chose.
-fn mapped_files(locator: &Locator) -> Vec<PathBuf> {
+fn mapped_files(locator: &Locator) -> Vec<MappedFile> {
     let Some(pid) = locator.search.pid else { return Vec::new() };
     let maps = read_regular(format!("/proc/{pid}/maps").as_ref()).unwrap_or_default();
     // The paths are as we see them, so those of a process in a chroot start with its root.
     let root = std::fs::read_link(format!("/proc/{pid}/root")).unwrap_or_default();
-    let inner = |path: &Path| Path::new("/").join(path.strip_prefix(&root).unwrap_or(path));
-    String::from_utf8_lossy(&maps)
-        .lines()
-        .filter_map(|line| Some(inner(line[line.find('/')?..].as_ref())))
-        .collect()
+    let mapped = |line: &str| {
+        let (name, (start, end)) = (&line[line.find('/')?..], line.split(' ').next()?.split_once('-')?);
+        let deleted = name.strip_suffix(" (deleted)");
+        let path = Path::new(deleted.unwrap_or(name));
+        let [start, end] = [start, end].map(|address| address.trim_start_matches('0'));
+        Some(MappedFile {
+            path: Path::new("/").join(path.strip_prefix(&root).unwrap_or(path)),
+            deleted_link: deleted.map(|_| format!("/proc/{pid}/map_files/{start}-{end}")),
+        })
+    };
+    String::from_utf8_lossy(&maps).lines().filter_map(mapped).collect()
+}
+
+/// What to do, if the process runs an older file of that name, as it does after an upgrade.
+pub(crate) fn replaced_under_process(locator: &Locator, host_path: &Path) -> Option<String> {
+    let (pid, inner) = (locator.search.pid?, locator.root.inner_path(host_path));
+    let links = mapped_files(locator)
+        .into_iter()
+        .filter(|mapped| mapped.path == inner)
+        .map(|mapped| mapped.deleted_link);
+    let link = links.collect::<Option<Vec<_>>>()?.into_iter().next()?;
+    Some(format!(
+        "has been replaced since process {pid} loaded it; restart that, or drop --pid and name {link}"
+    ))
 }

@@ -3,7 +3,7 @@
 use super::{Detail, Explanation, InlineFrame, Options, Probe};
 use crate::arguments::{Fetcher, move_past_prologue};
 use crate::check::{Checker, check_build, excerpt};
-use crate::emit::{Definition, Destination, EventNamer, Kind, Place, default_group};
+use crate::emit::{BOOT_GROUP, Definition, Destination, EventNamer, Kind, Place, default_group};
 use crate::fetch::Field;
 use crate::finding::{Code, Finding, Severity};
 use crate::resolve::{Entry, Route, Site};
@@ -72,7 +72,10 @@ impl<'a> Draft<'a> {
         let (fields, about_fields) = Fetcher::new(target, &site, trigger).fields(&spec.arguments);
         findings.extend(about_fields);
         site.findings = findings;
-        let group = spec.group.clone().unwrap_or_else(|| default_group(&site));
+        let group = match options.destination {
+            Destination::Bootconfig => BOOT_GROUP.into(),
+            _ => spec.group.clone().unwrap_or_else(|| default_group(&site)),
+        };
         let wish = spec.event.clone().unwrap_or_else(|| std::mem::take(&mut site.event));
         Self { site, trigger, place, fields, group, wish, definition: None, shows_code: false }
     }
@@ -115,6 +118,27 @@ impl<'a> Draft<'a> {
             Ok(_) => self.definition = Some(definition),
             Err(finding) => self.site.findings.push(finding),
         }
+    }
+
+    /// Warns if the event does not have the name that the user chose for it.
+    pub(super) fn expect_name(&mut self, chosen: &str) {
+        if let Some(event) =
+            self.definition.as_ref().map(Definition::event).filter(|event| event.name != chosen)
+        {
+            let message = format!(
+                "an earlier spec's {chosen} has other fields, so this is {}; give each its own name",
+                event.name
+            );
+            self.site.findings.push(Finding::warning(Code::Renamed, message));
+        }
+    }
+
+    /// The note for an implementation of an IFUNC that is refused, which may be the one that runs.
+    pub(super) fn lost_implementation(&self, checker: &mut Checker<'_, 'a>) -> Option<String> {
+        let is_lost = matches!(self.site.route, Route::Implementation) && !self.is_accepted();
+        let name = self.site.function.as_ref().filter(|_| is_lost)?.name();
+        let remedy = checker.nearest_good(&self.site, self.trigger).map(|clause| format!("; {clause}"));
+        Some(format!("the event never fires on a processor that picks {name}{}", remedy.unwrap_or_default()))
     }
 
     pub(super) fn finish(

@@ -7,8 +7,8 @@ use crate::address::LinkAddress;
 use crate::check::Checker;
 use crate::emit::Place;
 use crate::finding::{Code, Finding};
-use crate::resolve::{Resolver, Site, matching_symbols};
-use crate::spec::{Named, Point, ProbeSpec, Trigger};
+use crate::resolve::{Resolver, Site, matching_symbols, narrow};
+use crate::spec::{Named, Point, Position, ProbeSpec, Trigger};
 use crate::symbols::{NameQuery, Origin, Symbol, demangle, source_name};
 use crate::target::{Binary, Target};
 use crate::text::printable;
@@ -39,15 +39,12 @@ pub fn list_functions(
     let mut listed = Vec::new();
     let markers = match &parsed.point {
         Point::Marker { provider, name } => resolver.markers(provider, name)?,
-        Point::Address { .. } => {
-            return Err(Finding::error(
-                Code::BadSpec,
-                "-F takes a name or a glob; for an address, use --explain",
-            ));
-        }
-        Point::Named(named) => {
+        Point::Named(named) if named.position == Position::Entry => {
             for binary in target.binaries(named.module.as_deref(), Some(&named.name))? {
-                let symbols = matching_symbols(&binary, &named.name);
+                let mut symbols = matching_symbols(&binary, &named.name);
+                if named.qualifier.is_some() {
+                    narrow(&binary, &mut symbols, named)?;
+                }
                 listed.extend(map_all(
                     symbols,
                     || Checker::new(target),
@@ -55,6 +52,12 @@ pub fn list_functions(
                 ));
             }
             if named.name == "*" { resolver.markers("*", "*").unwrap_or_default() } else { Vec::new() }
+        }
+        _ => {
+            return Err(Finding::error(
+                Code::BadSpec,
+                "-F takes a name or a glob; for a place, use --explain",
+            ));
         }
     };
     let mut checker = Checker::new(target);

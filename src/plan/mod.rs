@@ -16,6 +16,7 @@ use crate::emit::{Destination, EventNamer};
 use crate::finding::{Code, Finding};
 use crate::resolve::{EntryChoice, Resolver};
 use crate::spec::{Point, Position, ProbeSpec};
+use crate::symbols::NameQuery;
 use crate::target::Target;
 
 /// How to turn specs into probes.
@@ -100,11 +101,15 @@ pub fn plan<'a>(target: &Target<'a>, specs: &[impl AsRef<str>], options: &Option
         || drafts.iter().flatten().flat_map(|(drafts, _)| drafts).filter(|draft| draft.is_accepted());
     accepted().for_each(|draft| namer.announce(&draft.group, &draft.wish));
     accepted().for_each(|draft| namer.reserve(&draft.group, &draft.wish));
-    drafts
-        .iter_mut()
-        .flatten()
-        .flat_map(|(drafts, _)| drafts)
-        .for_each(|draft| draft.define(&mut namer, options.destination));
+    for (spec, drafted) in parsed.iter().zip(&mut drafts) {
+        let (Ok(spec), Ok((drafts, _))) = (spec, drafted) else { continue };
+        drafts.iter_mut().for_each(|draft| draft.define(&mut namer, options.destination));
+        if let Some((chosen, first)) =
+            spec.event.as_ref().zip(drafts.iter_mut().find(|draft| draft.is_accepted()))
+        {
+            first.expect_name(chosen);
+        }
+    }
 
     let outcome = |(): &mut (), (text, drafted): (&str, Result<(Vec<Draft<'a>>, _), Finding>)| {
         let spec = text.trim().into();
@@ -147,7 +152,7 @@ fn draft_spec<'a>(
     spec: &ProbeSpec,
     options: &Options,
 ) -> Result<(Vec<Draft<'a>>, Vec<String>), Finding> {
-    let resolution = options.resolver(target).resolve(spec)?;
+    let mut resolution = options.resolver(target).resolve(spec)?;
     let mut drafts = match <[_; 1]>::try_from(resolution.sites) {
         Ok([only]) => vec![Draft::new(target, checker, only, spec, options)],
         Err(sites) => map_all(
@@ -164,6 +169,10 @@ fn draft_spec<'a>(
             options.max_probes
         );
         return Err(Finding::error(Code::TooManySites, message));
+    }
+    let is_glob = matches!(&spec.point, Point::Named(named) if NameQuery::new(&named.name).is_glob());
+    if accepted > 0 && accepted < drafts.len() && !is_glob {
+        resolution.notes.extend(drafts.iter().filter_map(|draft| draft.lost_implementation(checker)));
     }
     // A few refusals are shown in full. Many are only counted.
     if drafts.len() <= 3 {

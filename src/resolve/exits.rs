@@ -2,9 +2,10 @@
 
 use probeaddr_arch::{Content, Flow, Instruction};
 
+use super::functions::display_name;
 use super::{Resolver, Route, Site};
-use crate::address::LinkAddress;
 use crate::finding::{Code, Finding};
+use crate::flow;
 use crate::limits::NESTING;
 use crate::symbols::Piece;
 use crate::target::{Binary, Function};
@@ -21,6 +22,31 @@ enum Effect<'a> {
 }
 
 impl<'a> Resolver<'_, 'a> {
+    /// In a stripped file, a function has no name but the address of its entry.
+    pub(super) fn exits_of_address(
+        &self,
+        mut site: Site<'a>,
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<Site<'a>>, Finding> {
+        let Some(function) = site.function.clone() else {
+            return Err(Finding::error(
+                Code::NotFound,
+                "no symbol or unwind entry shows a function there; install the debug file",
+            ));
+        };
+        if site.address > site.binary.common_entry(&function) {
+            let start = site.binary.shown_address(function.range.start).unwrap_or_default();
+            return Err(Finding::error(
+                Code::BadSpec,
+                format!("%exit applies to a whole function; write {start}%exit"),
+            ));
+        }
+        site.event = function.symbol.map_or(site.event, |symbol| display_name(symbol.name).into());
+        Some(self.exits(site, notes))
+            .filter(|sites| !sites.is_empty())
+            .ok_or_else(|| never_returns(&function.name()))
+    }
+
     /// The exits of the function that `entry` is the entry of.
     pub(super) fn exits(&self, mut entry: Site<'a>, notes: &mut Vec<String>) -> Vec<Site<'a>> {
         let binary = entry.binary.clone();
@@ -49,9 +75,9 @@ impl<'a> Resolver<'_, 'a> {
         while let Some(part) = parts.get(next).cloned().filter(|_| next < NESTING) {
             next += 1;
             let scanned = binary.code_of(&part).map_or_else(Vec::new, |code| binary.arch.scan(code));
-            for instruction in &scanned {
+            for (index, instruction) in scanned.iter().enumerate() {
                 let address = part.range.start.plus(instruction.offset.into());
-                match effect(&binary, &parts, part.range.start, instruction) {
+                match effect(&binary, &parts, &part, &scanned, index) {
                     Effect::Stays => {}
                     Effect::Enters(cold) => parts.push(cold),
                     Effect::Leaves { conditional, is_certain } => {
@@ -92,12 +118,18 @@ impl<'a> Resolver<'_, 'a> {
     }
 }
 
+pub(super) fn never_returns(name: &str) -> Finding {
+    Finding::error(Code::NotFound, format!("{name} never returns, so it has no exit; probe its entry"))
+}
+
 fn effect<'a>(
     binary: &Binary<'a>,
     parts: &[Function<'a>],
-    start: LinkAddress,
-    instruction: &Instruction,
+    part: &Function<'a>,
+    scanned: &[Instruction],
+    index: usize,
 ) -> Effect<'a> {
+    let (start, instruction) = (part.range.start, &scanned[index]);
     let has_no_frame = || {
         binary.rule_at(start.plus(instruction.offset.into())).map(|rule| rule.has_no_frame(binary.facts()))
     };
@@ -105,8 +137,29 @@ fn effect<'a>(
         Flow::Return { conditional } => Effect::Leaves { conditional, is_certain: true },
         Flow::IndirectJump { conditional } => match has_no_frame() {
             Some(false) => Effect::Stays,
-            known => Effect::Leaves { conditional, is_certain: known.is_some() },
+            known => {
+                // A computed `goto` looks the same, but leaves code behind that nothing else reaches.
+                let may_be_goto = !binary.is_kernel_code()
+                    && scanned.iter().all(|each| each.flow != Flow::Switch)
+                    && flow::has_hidden_entries(scanned);
+                Effect::Leaves { conditional, is_certain: known.is_some() && !may_be_goto }
+            }
         },
+        // A tail call through an array of functions looks like a `switch`.
+        Flow::Switch if has_no_frame() == Some(true) => {
+            let lead_up = start.plus(scanned[index.saturating_sub(1)].offset.into())
+                ..start.plus(instruction.end().into());
+            let leads_inside =
+                |case| case != parts[0].range.start && parts.iter().any(|part| part.range.contains(&case));
+            match (binary.first_in_indexed_table(&lead_up), flow::has_hidden_entries(scanned)) {
+                (Some(case), _) if leads_inside(case) => Effect::Stays,
+                (None, true) => Effect::Stays,
+                (first, has_cases) => {
+                    let is_function = first.is_some_and(|first| binary.function_at(first).is_some());
+                    Effect::Leaves { conditional: false, is_certain: is_function || !has_cases }
+                }
+            }
+        }
         Flow::Jump { target, conditional } => {
             let target = start.shifted(target.into());
             if parts.iter().any(|part| part.range.contains(&target)) {

@@ -13,7 +13,7 @@ use crate::finding::{Code, Finding};
 use crate::spec::{Named, Qualifier, Trigger};
 use crate::symbols::{
     NameQuery, Origin, Piece, Symbol, SymbolKind, SymbolTable, demangle, is_mangled, source_name,
-    without_parameters,
+    without_parameters, without_type_arguments,
 };
 use crate::target::{Binary, Function};
 use crate::text;
@@ -56,11 +56,40 @@ pub(crate) fn matching_symbols<'a>(binary: &Binary<'a>, name: &str) -> Vec<Symbo
         }));
         found.sort_by_key(|symbol| symbol.address);
     }
+    if found.is_empty() && binary.has_go_code() {
+        let wanted = without_type_arguments(name);
+        let is_instance =
+            |symbol: &&Symbol<'_>| symbol.name.contains('[') && without_type_arguments(symbol.name) == wanted;
+        found.extend(table.code().filter(is_instance).filter(|_| !name.replace("[...]", "").contains('[')));
+    }
     found
 }
 
+/// Go gives a function a wrapper for its other calling convention. To probe both would count a call twice.
+fn drop_wrappers(binary: &Binary<'_>, symbols: &mut Vec<Symbol<'_>>) {
+    let is_wrapper = |symbol: &Symbol<'_>| {
+        let twin =
+            symbol.name.strip_suffix(".abi0").map_or_else(|| format!("{}.abi0", symbol.name), String::from);
+        let Some(twin) = symbols.iter().find(|other| other.name == twin) else { return false };
+        let code = binary
+            .elf
+            .as_ref()
+            .and_then(|elf| elf.bytes_in(&(symbol.address..symbol.address.plus(symbol.size.into()))));
+        binary.arch.scan(code.unwrap_or_default()).iter().any(|each| {
+            let target =
+                if let Flow::Jump { target, .. } = each.flow { Some(target) } else { each.refers_to };
+            target.is_some_and(|target| symbol.address.shifted(target.into()) == twin.address)
+        })
+    };
+    if symbols.len() == 2
+        && let Some(wrapper) = symbols.iter().position(is_wrapper)
+    {
+        symbols.remove(wrapper);
+    }
+}
+
 /// Keeps the symbols that `@X` or `@@X` means, or the default versions. Returns the file, if it is one.
-fn narrow<'n, 'a>(
+pub(crate) fn narrow<'n, 'a>(
     binary: &Binary<'a>,
     symbols: &mut Vec<Symbol<'a>>,
     named: &'n Named,
@@ -157,7 +186,8 @@ impl<'a> Resolver<'_, 'a> {
         trigger: Trigger,
         notes: &mut Vec<String>,
     ) -> Result<Vec<Site<'a>>, Finding> {
-        let (symbols, file) = distinct_symbols(binary, named)?;
+        let (mut symbols, file) = distinct_symbols(binary, named)?;
+        drop_wrappers(binary, &mut symbols);
         let is_glob =
             NameQuery::new(&named.name).is_glob() && !symbols.iter().any(|symbol| symbol.name == named.name);
         let event = |name: &str| if is_glob { display_name(name).into() } else { named.name.clone() };
@@ -222,10 +252,7 @@ impl<'a> Resolver<'_, 'a> {
             )),
         }
         if sites.is_empty() && !symbols.is_empty() {
-            return Err(Finding::error(
-                Code::NotFound,
-                format!("{} never returns, so it has no exit; probe its entry", named.name),
-            ));
+            return Err(super::exits::never_returns(&named.name));
         }
         Ok(sites)
     }
@@ -255,17 +282,19 @@ impl<'a> Resolver<'_, 'a> {
             resolver.findings.push(Finding::error(Code::Ifunc, message));
             return vec![resolver];
         }
+        let doubt = match implementations.len() {
+            _ if calls_out => Some("calls other code, and may pick a function in another file"),
+            1 => Some("shows only one choice, and may have others"),
+            _ => None,
+        };
         let site = |function: Function<'a>| {
             let mut site = Site {
                 route: Route::Implementation,
                 ..self.entry_site(binary, function, trigger, event.clone())
             };
-            site.findings.extend(calls_out.then(|| {
-                Finding::unverified(format!(
-                    "the resolver of {} calls other code, and may pick a function in another file",
-                    symbol.name
-                ))
-            }));
+            site.findings.extend(
+                doubt.map(|doubt| Finding::unverified(format!("the resolver of {} {doubt}", symbol.name))),
+            );
             site
         };
         implementations.into_iter().map(site).collect()

@@ -3,15 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use probeaddr_arch::Instruction;
+
 use super::functions::{display_name, distinct_symbols, instances};
 use super::{Resolver, Route, Site, missing};
-use crate::dwarf::{Instance, LineSite, SourceFile, SourceLine};
+use crate::address::LinkAddress;
+use crate::dwarf::{Instance, LineSite, SourceFile, SourceLine, View};
 use crate::finding::{Code, Finding};
 use crate::glob::Glob;
 use crate::spec::{Named, Position};
 use crate::symbols::source_name;
 use crate::target::Binary;
-use crate::{store, text};
+use crate::{flow, store, text};
 
 /// The lines of one file, or of one function.
 pub(crate) struct LineScope<'a> {
@@ -115,6 +118,10 @@ impl<'a> Resolver<'_, 'a> {
                 Err(finding) => refusal = refusal.or(Some(finding)),
             }
         }
+        // The function's start is line 0 to the user, on whichever line its code begins.
+        for site in sites.iter_mut().filter(|_| named.position == Position::Line(0)) {
+            site.event = format!("{}:L0", named.name);
+        }
         if sites.is_empty() {
             return Err(refusal.unwrap_or_else(|| {
                 Finding::error(Code::NotFound, "that line has code only in inlined copies; drop --no-inlines")
@@ -146,21 +153,49 @@ impl<'a> Resolver<'_, 'a> {
             let holder = || Some(display_name(binary.symbols().containing(same_line[0].address)?.name));
             let stem =
                 if scope.declared.is_some() { None } else { owner.or_else(holder) }.unwrap_or(name.into());
-            let event = format!("{stem}_L{}", same_line[0].line.number - scope.declared.unwrap_or(0));
-            let site = |site: &&LineSite<'a>| {
-                let route = Route::Line {
-                    line: site.line.clone(),
-                    function: site.function,
-                    is_inlined: site.is_inlined,
+            let event = format!("{stem}:L{}", same_line[0].line.number - scope.declared.unwrap_or(0));
+            let site = |found: &LineSite<'a>, (address, view)| {
+                let LineSite { line, function, is_inlined, .. } = found.clone();
+                let mut site = self.source_site(binary, address, Route::Offset, event.clone());
+                site.route = Route::Line {
+                    line,
+                    view: Some(view).filter(|_| site.address == address),
+                    function,
+                    is_inlined,
                 };
-                self.source_site(binary, site.address, route, event.clone())
+                site
             };
-            let mut of_line: Vec<_> = same_line.iter().map(site).collect();
+            let mut of_line: Vec<_> = same_line
+                .iter()
+                .flat_map(|found| starts(binary, found).into_iter().map(|start| site(found, start)))
+                .collect();
+            of_line.sort_by_key(|site| site.address);
             of_line.dedup_by_key(|site| site.address);
             sites.append(&mut of_line);
         }
         sites
     }
+}
+
+/// Where a line starts: at its first statement, and at each copy of that which runs in its place.
+fn starts(binary: &Binary<'_>, site: &LineSite<'_>) -> Vec<(LinkAddress, View)> {
+    let copies = || {
+        let function = binary.function_at(site.address)?;
+        let scanned = binary.arch.scan(binary.code_of(&function)?);
+        let index =
+            |address: LinkAddress| Instruction::index_at(&scanned, address.since(function.range.start));
+        let others: Vec<_> = site.repeats.iter().filter_map(|&(address, _)| index(address)).collect();
+        let found = flow::alternatives(&scanned, index(site.address)?, &others);
+        Some(
+            site.repeats
+                .iter()
+                .copied()
+                .filter(|&(address, _)| index(address).is_some_and(|at| found.contains(&at)))
+                .collect(),
+        )
+    };
+    let copies: Option<Vec<_>> = (!site.repeats.is_empty()).then(copies).flatten();
+    [(site.address, site.view)].into_iter().chain(copies.unwrap_or_default()).collect()
 }
 
 /// The lines with code that a spec's number or pattern picks.

@@ -141,7 +141,12 @@ fn similar(binary: &Binary<'_>, name: &str) -> Option<String> {
         full.contains("::") && last_component(full) == last_component(name)
             || full.strip_suffix(name).is_some_and(|rest| rest.ends_with('.'))
     };
-    let mut near = text::near_misses(name, names.iter().map(AsRef::as_ref));
+    let ends_so = |full: &&str| full.strip_suffix(path).is_some_and(|rest| rest.ends_with("::"));
+    let mut near: Vec<_> = names.iter().map(AsRef::as_ref).filter(ends_so).take(3).collect();
+    near.dedup();
+    if near.is_empty() {
+        near = text::near_misses(name, names.iter().map(AsRef::as_ref));
+    }
     if near.is_empty() {
         near = names.iter().map(AsRef::as_ref).filter(is_qualified_form).take(3).collect();
         near.dedup();

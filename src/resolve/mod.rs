@@ -10,12 +10,12 @@ mod offsets;
 use std::sync::Arc;
 
 pub use entry::{Entry, EntryChoice};
-pub(crate) use functions::matching_symbols;
+pub(crate) use functions::{matching_symbols, narrow};
 pub(crate) use lines::source_text;
 pub(crate) use missing::undescribed;
 
 use crate::address::LinkAddress;
-use crate::dwarf::{DieRef, SourceLine};
+use crate::dwarf::{DieRef, SourceLine, View};
 use crate::finding::{Code, Finding};
 use crate::glob::Glob;
 use crate::spec::{Named, Point, Position, ProbeSpec, Trigger};
@@ -32,7 +32,8 @@ pub(crate) struct Site<'a> {
     pub(crate) function: Option<Function<'a>>,
     pub(crate) route: Route<'a>,
     pub(crate) entry: Option<Entry>,
-    /// The default event name, before it is made legal.
+    /// The default event name, before it is made legal. `f+0x8` becomes `f_0x8` only then, which
+    /// tells it from a function of that name.
     pub(crate) event: String,
     pub(crate) findings: Vec<Finding>,
 }
@@ -47,6 +48,8 @@ pub(crate) enum Route<'a> {
     Inlined(DieRef),
     Line {
         line: SourceLine,
+        /// Which of the statements at the address it is, unless the site has moved from there.
+        view: Option<View>,
         function: Option<DieRef>,
         is_inlined: bool,
     },
@@ -113,14 +116,20 @@ impl<'a> Resolver<'_, 'a> {
                 Resolution { sites: self.markers(provider, name)?, notes: Vec::new() }
             }
             Point::Address { module, address } => {
-                Resolution { sites: vec![self.address(module.as_deref(), *address)?], notes: Vec::new() }
+                let (site, mut notes) = (self.address(module.as_deref(), *address)?, Vec::new());
+                let sites = if spec.trigger == Trigger::Exit {
+                    self.exits_of_address(site, &mut notes)?
+                } else {
+                    vec![site]
+                };
+                Resolution { sites, notes }
             }
             Point::Named(named) => self.named(named, spec.trigger)?,
         };
         let suffix = match spec.trigger {
             Trigger::Reach => "",
-            Trigger::Return => "__return",
-            Trigger::Exit => "__exit",
+            Trigger::Return => "%_return",
+            Trigger::Exit => "%_exit",
         };
         resolution.sites.iter_mut().for_each(|site| site.event.push_str(suffix));
         Ok(resolution)

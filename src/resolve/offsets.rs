@@ -7,8 +7,8 @@ use super::{Entry, Resolver, Route, Site};
 use crate::address::LinkAddress;
 use crate::finding::{Code, Finding};
 use crate::spec::Named;
-use crate::symbols::{NameQuery, Symbol};
-use crate::target::Binary;
+use crate::symbols::{NameQuery, Symbol, SymbolKind};
+use crate::target::{Binary, Role};
 use crate::text;
 
 impl<'a> Resolver<'_, 'a> {
@@ -19,6 +19,12 @@ impl<'a> Resolver<'_, 'a> {
         bytes: u64,
         size: Option<u64>,
     ) -> Result<Vec<Site<'a>>, Finding> {
+        // This is how the kernel, and we, spell an address.
+        if let ("_text" | "_stext", Role::Kernel) = (named.name.as_str(), binary.role)
+            && let Some(anchor) = binary.symbols().address_of(&named.name)
+        {
+            return Ok(vec![self.address(None, LinkAddress(anchor.0.saturating_add(bytes)))?]);
+        }
         let (mut symbols, _) = distinct_symbols(binary, named)?;
         // An offset belongs to one piece of code, so a clone stands in only for a missing original.
         if symbols.iter().any(|symbol| symbol.name == named.name) {
@@ -56,18 +62,32 @@ impl<'a> Resolver<'_, 'a> {
             }
             None => {}
         }
+        if symbols.iter().any(|symbol| symbol.address.0.checked_add(bytes).is_none()) {
+            return Err(Finding::error(
+                Code::OutsideFunction,
+                "the offset is past the end of memory; check it",
+            ));
+        }
         let is_glob = NameQuery::new(&named.name).is_glob();
         let site = |symbol: &Symbol<'a>| {
             let name = if is_glob { display_name(symbol.name) } else { named.name.as_str().into() };
-            let address = symbol.address.0.checked_add(bytes).map_or(LinkAddress(u64::MAX), LinkAddress);
+            let address = symbol.address.plus(bytes);
             let site = Site::in_function(
                 binary,
                 Some(binary.function_of(symbol)),
                 address,
                 Route::Offset,
-                format!("{name}_{bytes:#x}"),
+                format!("{name}+{bytes:#x}"),
             );
-            Site { entry: Some(Entry::Offset), findings: finding.iter().cloned().collect(), ..site }
+            let in_resolver = (symbol.kind == SymbolKind::Indirect).then(|| {
+                let message = format!("{name} is an IFUNC, so an offset would count from its resolver, which runs once; drop the offset, or name an implementation");
+                Finding::error(Code::Ifunc, message)
+            });
+            Site {
+                entry: Some(Entry::Offset),
+                findings: finding.iter().cloned().chain(in_resolver).collect(),
+                ..site
+            }
         };
         Ok(symbols.iter().map(site).collect())
     }
@@ -94,7 +114,7 @@ impl<'a> Resolver<'_, 'a> {
         };
         let mut site = Site::new(binary, address, Route::Offset, format!("at_{given}"));
         if let Some(symbol) = site.function.as_ref().and_then(|function| function.symbol) {
-            site.event = format!("{}_{:#x}", display_name(symbol.name), address.since(symbol.address));
+            site.event = format!("{}+{:#x}", display_name(symbol.name), address.since(symbol.address));
         }
         Ok(Site { entry: Some(Entry::Offset), ..site })
     }

@@ -71,8 +71,8 @@ pub(super) fn parse(word: &str) -> Result<Argument, Malformed<'_>> {
         .strip_suffix("@user")
         .filter(|rest| !rest.is_empty())
         .map_or((value, false), |rest| (rest, true));
-    let (value, cast) = match value.split_once(':') {
-        Some((value, cast)) => (value, Some(parse_cast(cast)?)),
+    let (value, cast) = match value.replace("::", "..").find(':') {
+        Some(colon) => (&value[..colon], Some(parse_cast(&value[colon + 1..])?)),
         None => (value, None),
     };
     let operand = parse_operand(value, user)?;
@@ -116,7 +116,13 @@ fn parse_access(text: &str, user: bool) -> Result<Access, Malformed<'_>> {
                 "expected a variable; write a constant as \\123, and a fetch as +8(%REG)",
             );
         }
-        None => take_name(body).map(|(name, rest)| (Root::Variable(name), rest))?,
+        None => {
+            let mut rest = take_name(body)?.1;
+            while let Some(inner) = rest.strip_prefix("::") {
+                rest = take_name(inner)?.1;
+            }
+            (Root::Variable(body[..body.len() - rest.len()].into()), rest)
+        }
     };
     let mut steps = Vec::new();
     while !rest.is_empty() {

@@ -79,7 +79,12 @@ impl ProbeSpec {
         let (mut point, trigger, rest) = point::parse(text, is_exact_name)?;
         let rest = point.take_oops_module(rest.trim_start())?;
         let words = rest.split_whitespace().take_while(|word| !word.starts_with('#'));
-        let arguments = words.map(argument::parse).collect::<Result<_, _>>()?;
+        let is_pattern = matches!(&point, Point::Named(Named { position: Position::Pattern(_), .. }));
+        let arguments = words.map(argument::parse).collect::<Result<_, _>>().map_err(|mut malformed| {
+            malformed.problem +=
+                if is_pattern { " (a space ends the pattern; leave its spaces out)" } else { "" };
+            malformed
+        })?;
         Ok(Self { group, event, point, trigger, arguments })
     }
 }

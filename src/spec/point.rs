@@ -55,6 +55,12 @@ pub(super) fn parse<'a>(
     text: &'a str,
     is_exact_name: &dyn Fn(&str) -> bool,
 ) -> Result<(Point, Trigger, &'a str), Malformed<'a>> {
+    // Go names some functions after a whole type, spaces and all.
+    if text.contains(" {") && is_exact_name(text) {
+        return Ok((Point::Named(Named::entry(text)), Trigger::Reach, ""));
+    }
+    // An oops puts the code segment before the place.
+    let text = ["0010:", "0060:"].iter().find_map(|segment| text.strip_prefix(segment)).unwrap_or(text);
     let outline = outline(text);
     let word =
         outline.as_ref().map_or_else(|_| text.split_whitespace().next().unwrap_or(text), |found| found.text);
@@ -67,8 +73,8 @@ pub(super) fn parse<'a>(
         return Ok((Point::Named(Named::entry(name)), trigger, rest));
     }
     if let Some(marker) = word.strip_prefix("%sdt_") {
-        let Some((provider, name)) =
-            marker.split_once(':').filter(|(left, right)| !left.is_empty() && !right.is_empty())
+        let halves = marker.split_once(':').or(marker.ends_with('*').then_some((marker, "*")));
+        let Some((provider, name)) = halves.filter(|(left, right)| !left.is_empty() && !right.is_empty())
         else {
             return malformed(word, "write a marker as %sdt_PROVIDER:NAME");
         };

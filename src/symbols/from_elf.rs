@@ -1,6 +1,7 @@
 //! Turns ELF symbols into ours.
 
 use object::elf;
+use probeaddr_arch::Arch;
 use rustc_hash::FxHashSet;
 
 use super::table::Key;
@@ -30,13 +31,14 @@ fn exported<'e, 'a>(elf: &'e Elf<'a>) -> impl Iterator<Item = Symbol<'a>> + use<
         let origin = each
             .version
             .map_or(Origin::Unknown, |name| Origin::Version { name, is_default: each.is_default });
-        Some(convert(elf.store, &each.symbol, kind(&each.symbol)?, origin))
+        Some(convert(elf.store, elf.arch, &each.symbol, kind(&each.symbol)?, origin))
     })
 }
 
 /// A `.symtab`, from which symbols are made when they are needed.
 pub(super) struct Listed<'a> {
     store: &'a Store,
+    arch: &'static dyn Arch,
     symtab: Symtab<'a>,
     /// The indexes of the symbols that name source files. Each file's local symbols follow it.
     files: Vec<u32>,
@@ -47,8 +49,13 @@ pub(super) struct Listed<'a> {
 impl<'a> Listed<'a> {
     /// Also returns the keys of the code symbols, and of the others.
     fn read(elf: &Elf<'a>) -> (Self, Vec<Key>, Vec<Key>) {
-        let mut listed =
-            Self { store: elf.store, symtab: elf.symtab(), files: Vec::new(), markers: Vec::new() };
+        let mut listed = Self {
+            store: elf.store,
+            arch: elf.arch,
+            symtab: elf.symtab(),
+            files: Vec::new(),
+            markers: Vec::new(),
+        };
         let (mut code, mut data) =
             (Vec::with_capacity(listed.symtab.len()), Vec::with_capacity(listed.symtab.len()));
         for index in 1..listed.symtab.len() as u32 {
@@ -91,7 +98,7 @@ impl<'a> Listed<'a> {
         let symbol = self.symtab.get(index as usize).and_then(|symbol| {
             let origin =
                 (symbol.binding == elf::STB_LOCAL).then(file).flatten().map_or(Origin::Unknown, Origin::File);
-            Some(convert(self.store, &symbol, kind(&symbol)?, origin))
+            Some(convert(self.store, self.arch, &symbol, kind(&symbol)?, origin))
         });
         // The index is one that was read before, so this stands in for nothing real.
         symbol.unwrap_or(Symbol::new("", Default::default(), SymbolKind::Data))
@@ -131,34 +138,26 @@ fn kind(symbol: &ElfSymbol<'_>) -> Option<SymbolKind> {
     })
 }
 
-fn convert<'a>(store: &'a Store, symbol: &ElfSymbol<'a>, kind: SymbolKind, origin: Origin<'a>) -> Symbol<'a> {
+fn convert<'a>(
+    store: &'a Store,
+    arch: &dyn Arch,
+    symbol: &ElfSymbol<'a>,
+    kind: SymbolKind,
+    origin: Origin<'a>,
+) -> Symbol<'a> {
     let name = store.text(symbol.name());
     let is_local = symbol.binding == elf::STB_LOCAL;
     Symbol {
         name,
         address: symbol.address,
         size: symbol.size.try_into().unwrap_or(u32::MAX),
-        kind: if is_local && kind < SymbolKind::Data && is_stub(name) { SymbolKind::Stub } else { kind },
+        kind: if is_local && kind < SymbolKind::Data && arch.stub_target(name).is_some() {
+            SymbolKind::Stub
+        } else {
+            kind
+        },
         is_global: !is_local,
         other: Some(symbol.other),
         origin,
-    }
-}
-
-/// The names that GNU ld and lld give their call stubs.
-fn is_stub(name: &str) -> bool {
-    ["__plt_", "__long_branch_", "__glink"].iter().any(|start| name.starts_with(start))
-        || (name.get(8..)).is_some_and(|rest| {
-            [".plt_call.", ".plt_branch.", ".long_branch."].iter().any(|kind| rest.starts_with(kind))
-        })
-}
-
-impl<'a> Symbol<'a> {
-    /// The function that a call stub leads to.
-    pub(crate) fn stub_target(&self) -> Option<&'a str> {
-        let name = Some(self.name).filter(|_| self.kind == SymbolKind::Stub)?;
-        let target =
-            ["__plt_pcrel_", "__plt_", "__long_branch_"].iter().find_map(|start| name.strip_prefix(start));
-        target.or_else(|| name.splitn(3, '.').nth(2))?.split('@').next()
     }
 }

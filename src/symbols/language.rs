@@ -1,4 +1,4 @@
-//! C++ and Rust names: demangling, and comparison with what people write.
+//! C++, Rust and Go names: demangling, and comparison with what people write.
 
 use std::borrow::Cow;
 
@@ -62,12 +62,64 @@ pub(crate) fn without_parameters(name: &str) -> &str {
     split_parameters(name).0
 }
 
+/// `main.Map` for Go's `main.Map[go.shape.int]`.
+pub(crate) fn without_type_arguments(name: &str) -> String {
+    match name.find('[').zip(name.rfind(']')).filter(|(open, close)| open < close) {
+        Some((open, close)) => [&name[..open], &name[close + 1..]].concat(),
+        None => name.into(),
+    }
+}
+
+/// Spells types as the demangler does: `char const*` for `const char*`, and `unsigned int` in full.
+fn as_demangled(text: &str) -> String {
+    let (mut spelt, mut rest) = (String::new(), text);
+    // For each open bracket, whether its current type still owes a `const`.
+    let mut owed = vec![false];
+    while let Some(first) = rest.chars().next() {
+        let length = rest.find(|c| !is_identifier_char(c)).unwrap_or(rest.len()).max(first.len_utf8());
+        let (word, after) = rest.split_at(length);
+        let before = spelt.trim_end();
+        let goes_on =
+            after.trim_start().starts_with(is_identifier_char) && !after.trim_start().starts_with("const");
+        match word {
+            "const" if before.ends_with(['(', ',', '<']) => {
+                owed.iter_mut().last().into_iter().for_each(|owed| *owed = true)
+            }
+            "unsigned" if !goes_on => spelt += "unsigned int",
+            "int" if before.ends_with("long") || before.ends_with("short") => {}
+            _ => {
+                if "*&,)>".contains(first) && owed.last_mut().is_some_and(std::mem::take) {
+                    spelt += " const";
+                }
+                match first {
+                    '(' | '<' => owed.push(false),
+                    ')' | '>' => drop(owed.pop()),
+                    _ => {}
+                }
+                spelt += word;
+            }
+        }
+        rest = after;
+    }
+    spelt
+}
+
 /// Drops what people leave out: spaces, ABI tags, and anonymous and inline namespaces.
 fn normalise(name: &str) -> String {
     let mut text = name.to_owned();
     for noise in ["(anonymous namespace)::", "__cxx11::", "[abi:cxx11]", "std::__1::", " "] {
         if text.contains(noise) {
             text = text.replace(noise, if noise.starts_with("std") { "std::" } else { "" });
+        }
+    }
+    for (name, full) in [
+        ("std::string", "std::basic_string<char,std::char_traits<char>,std::allocator<char>>"),
+        ("std::string_view", "std::basic_string_view<char,std::char_traits<char>>"),
+        ("std::istream", "std::basic_istream<char,std::char_traits<char>>"),
+        ("std::ostream", "std::basic_ostream<char,std::char_traits<char>>"),
+    ] {
+        if text.contains("std::basic_") {
+            text = text.replace(full, name);
         }
     }
     text
@@ -136,7 +188,7 @@ impl NameQuery {
         Self {
             text: text.into(),
             path: normalise(path),
-            parameters: normalise(parameters).replace("(void)", "()"),
+            parameters: normalise(&as_demangled(parameters)).replace("(void)", "()"),
             globs: is_glob.then(|| (glob, Glob::for_names(&normalise(text)))),
             telltale: last
                 .chars()
@@ -189,6 +241,15 @@ mod tests {
             ("ns::f", "ns::f(int)", true),
             ("ns::f(int)", "ns::f(long)", false),
             ("ns::f(char const *)", "ns::f(char const*)", true),
+            ("ns::f(const char *, unsigned)", "ns::f(char const*, unsigned int)", true),
+            ("f(unsigned long int)", "f(unsigned long)", true),
+            ("f(const B<const int> &)", "f(B<int const> const&)", true),
+            ("f(char *const *)", "f(char const**)", false),
+            (
+                "std::string::append",
+                "std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char> >::append(char const*)",
+                true,
+            ),
             ("f", "ns::f(int)", false),
             ("f", "(anonymous namespace)::f(int)", true),
             ("B::size()", "B::size() const", true),

@@ -9,7 +9,9 @@ mod pieces;
 mod table;
 
 pub(crate) use go::GoTable;
-pub(crate) use language::{NameQuery, demangle, is_mangled, last_component, without_parameters};
+pub(crate) use language::{
+    NameQuery, demangle, is_mangled, last_component, without_parameters, without_type_arguments,
+};
 pub(crate) use list::SymbolList;
 pub(crate) use markers::{Marker, markers};
 pub(crate) use pieces::{Piece, source_name};

@@ -39,6 +39,7 @@ pub(crate) struct Binary<'a> {
     dwarf: OnceLock<Result<Dwarf<'a>, Finding>>,
     tables: OnceLock<KernelTables>,
     release: OnceLock<Option<&'a str>>,
+    uses_exceptions: OnceLock<bool>,
 }
 
 impl<'a> Binary<'a> {
@@ -63,6 +64,7 @@ impl<'a> Binary<'a> {
             dwarf: OnceLock::new(),
             tables: OnceLock::new(),
             release: OnceLock::new(),
+            uses_exceptions: OnceLock::new(),
         }
     }
 
@@ -127,6 +129,16 @@ impl<'a> Binary<'a> {
         self.role != Role::Program || self.file_with(Elf::has_symtab).is_some() || self.go().is_some()
     }
 
+    /// Whether it throws or catches C++ exceptions, which may then pass through any of its functions.
+    pub(crate) fn uses_exceptions(&self) -> bool {
+        *self.uses_exceptions.get_or_init(|| {
+            let mut symbols = self.elf.iter().flat_map(|elf| &elf.dynamic().symbols);
+            symbols.any(|each| {
+                each.symbol.is_named("__gxx_personality_v0") || each.symbol.is_named("__cxa_throw")
+            })
+        })
+    }
+
     fn go(&self) -> Option<&GoTable<'a>> {
         self.go
             .get_or_init(|| {
@@ -136,6 +148,10 @@ impl<'a> Binary<'a> {
                     .map(GoTable::read)
             })
             .as_ref()
+    }
+
+    pub(crate) fn has_go_code(&self) -> bool {
+        self.go().is_some()
     }
 
     pub(crate) fn is_go_code(&self, address: LinkAddress) -> bool {

@@ -34,27 +34,66 @@ impl<'a> Binary<'a> {
         self.arch.references(code).into_iter().filter_map(resolve).collect()
     }
 
-    /// The functions whose address a function takes, as a resolver does for those it picks from.
-    pub(crate) fn functions_named_by(&self, resolver: &Function<'a>) -> Vec<Function<'a>> {
-        let Some(elf) = &self.elf else { return Vec::new() };
-        let pointer_at = |address| match elf.dynamic().slots.iter().find(|slot| slot.address == address) {
+    /// What a pointer in the file's data will hold once it is loaded.
+    fn pointer_at(&self, address: LinkAddress) -> Option<LinkAddress> {
+        let elf = self.elf.as_ref()?;
+        match elf.dynamic().slots.iter().find(|slot| slot.address == address) {
             Some(slot) if slot.kind == Some(Relocation::Rebase) => Some(LinkAddress(slot.addend as u64)),
             Some(slot) => self.symbols().address_of(slot.symbol),
             None => word_at(elf.bytes_from(address)?, 0, elf.width()).map(LinkAddress),
-        };
+        }
+    }
+
+    /// The first pointer of the table that some code indexes by its absolute address; zero if
+    /// the table is filled at run time.
+    pub(crate) fn first_in_indexed_table(&self, code: &Range<LinkAddress>) -> Option<LinkAddress> {
+        let elf = self.elf.as_ref().filter(|elf| !elf.is_position_independent() && !elf.is_relocatable)?;
+        let table =
+            self.arch.references(elf.bytes_in(code)?).into_iter().rev().find_map(
+                |reference| match reference {
+                    Reference::Absolute(table) => {
+                        Some(LinkAddress(table)).filter(|&at| elf.section_at(at).is_some())
+                    }
+                    _ => None,
+                },
+            );
+        Some(self.pointer_at(table?).unwrap_or_default())
+    }
+
+    /// The functions whose address a function takes, as a resolver does for those it picks from.
+    pub(crate) fn functions_named_by(&self, resolver: &Function<'a>) -> Vec<Function<'a>> {
+        const LARGEST_TABLE: usize = 64;
+        let Some(elf) = &self.elf else { return Vec::new() };
         let starting_at = |address| {
             self.function_at(address)
                 .filter(|function| function.range.start == address && address != resolver.range.start)
         };
-        let function = |address| {
+        let candidates = |address: LinkAddress| -> Vec<LinkAddress> {
             if elf.code_range_at(address).is_some() {
-                starting_at(address)
-            } else {
-                starting_at(pointer_at(address)?)
+                return vec![address];
             }
+            // The resolver may index an array, or load the array's address from a table of pointers.
+            let array_at = |start| {
+                self.symbols()
+                    .all()
+                    .find(|each| each.address == start && each.kind == SymbolKind::Data && each.size > 0)
+            };
+            let pointer = self.pointer_at(address);
+            let array = array_at(address).or_else(|| array_at(pointer?));
+            // A struct may point to functions for other ends, but an array of choices starts with one.
+            let array = array.filter(|array| self.pointer_at(array.address).and_then(starting_at).is_some());
+            let pointers = array.into_iter().flat_map(|array| {
+                let offsets = (0..array.size.into()).step_by(elf.width().bytes().into()).take(LARGEST_TABLE);
+                offsets.filter_map(|offset| self.pointer_at(array.address.plus(offset)))
+            });
+            pointers.chain(pointer).collect()
         };
-        let mut functions: Vec<_> =
-            self.references(&resolver.range).into_iter().filter_map(function).collect();
+        let mut functions: Vec<_> = self
+            .references(&resolver.range)
+            .into_iter()
+            .flat_map(candidates)
+            .filter_map(starting_at)
+            .collect();
         functions.sort_by_key(|function| function.range.start);
         functions.dedup();
         functions
@@ -72,10 +111,15 @@ impl<'a> Binary<'a> {
                 start..start.plus(size)
             }
             (Some(symbol), _) if symbol.kind == SymbolKind::Stub => {
-                return Some(Stub { target: symbol.stub_target(), start: symbol.address });
+                return Some(Stub {
+                    target: self.arch.stub_target(symbol.name).filter(|name| !name.is_empty()),
+                    start: symbol.address,
+                });
             }
             (Some(symbol), _) if symbol.size > 0 => return None,
-            _ if section.name == ".glink" => return Some(Stub { target: None, start: section.address }),
+            _ if Some(section.name) == self.facts().lazy_binding_section => {
+                return Some(Stub { target: None, start: section.address });
+            }
             _ => {
                 let back = offset.min(LOOK_BACK);
                 let base = address.shifted(-(back as i64));

@@ -67,6 +67,13 @@ impl<'a> Target<'a> {
                 locate::find_program(&locator, name, options.architecture.map(|arch| arch.0).or_else(host));
             path = found.map_or(path, |inner| locator.root.host_path(&inner));
         }
+        if let Some(advice) = locate::replaced_under_process(&locator, &path) {
+            return Err(Error::file(file, advice));
+        }
+        // Such a link means another file to the process that writes the definition.
+        if ["/dev/stdin", "/dev/fd", "/proc/self"].iter().any(|own| path.starts_with(own)) {
+            path = path.canonicalize().unwrap_or(path);
+        }
         // A message names the file as the user did, unless it was looked for.
         let shown = if locator.root.is_host() && (file.exists() || !path.exists()) { file } else { &path };
         let target = match Content::read(store, shown)? {
@@ -205,9 +212,10 @@ impl<'a> Target<'a> {
 
     /// Whether the probes go to a kernel that is known to reload every register after an interrupt.
     pub(crate) fn reloads_all_registers(&self) -> bool {
-        let by_version = || self.kernel_version() >= Some((6, 2));
-        self.running.is_some()
-            && self.config().map_or_else(by_version, |config| config.has("INTERRUPT_SANITIZE_REGISTERS"))
+        self.main.facts().kernel.reloads_registers_with.is_none_or(|(option, version)| {
+            let by_version = || self.kernel_version() >= Some(version);
+            self.running.is_some() && self.config().map_or_else(by_version, |config| config.has(option))
+        })
     }
 
     /// The kernel's configuration, if it can be found.

@@ -100,6 +100,9 @@ impl<'a> Target<'a> {
                 "{} is the module {own}, not {name}; name that module's file",
                 self.main.file_name()
             )),
+            Role::Program if name.starts_with("sdt_") => {
+                missing(format!("write a marker with a percent sign, as %{name}:NAME"))
+            }
             Role::Program => missing(format!(
                 "{} is no kernel, so it has no module {name}; for a line, write FUNCTION:NUMBER",
                 self.main.file_name()

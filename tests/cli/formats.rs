@@ -215,3 +215,20 @@ fn a_closed_pipe_ends_the_program_quietly() {
     let output = child.wait_with_output().unwrap();
     assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
 }
+
+#[test]
+fn a_name_that_two_things_share_is_never_merged_in_silence() {
+    let scratch = Scratch::new();
+    let list =
+        scratch.write("map", "ffffffff81000000 T _text\nffffffff81000010 T f\nffffffff81000020 T f_0x0\n");
+    let event = |line: &&str| line.split(' ').next().unwrap().to_owned();
+    let events: Vec<_> = probeaddr(&["f+0", "f_0x0", &list]).ok().lines().iter().map(event).collect();
+    assert!(events[0].starts_with("p:probe/f_0x0_") && events[1] == "p:probe/f_0x0", "{events:?}");
+    probeaddr(&["e=f", "e=f %di", &list]).ok().says(&["e_1", "[renamed]"]);
+    probeaddr(&["--format=bootconfig", "a:e=f", "b:e=f %di", &list]).ok().says(&["[renamed]"]);
+    // An oops's line, and a line of our own, are specs too.
+    assert_eq!(probeaddr(&["0010:f+4", "_text+0x14", &list]).ok().lines(), ["p:probe/f_0x4 f+4"]);
+    probeaddr(&["-F", "f+4", &list]).fails(1, &["--explain"]);
+    let with_sign = scratch.write("signed", "ffffffff81000000 T startup_64\n");
+    probeaddr(&["--arch=ppc64le", "startup_64", &with_sign]).fails(2, &["drop --arch"]);
+}

@@ -40,7 +40,7 @@ fn bpftrace_shows_the_same_values(kernel: Kernel) {
         cases.iter().enumerate().map(|(index, (spec, _))| format!("case{index}={spec}")).collect();
     let specs: Vec<_> = specs.iter().map(String::as_str).collect();
     let in_kernel = [
-        "open=do_sys_openat2 dfd filename:ustring how->mode",
+        "open=do_sys_openat2 dfd filename:ustring how->mode again=filename:string",
         "cut=do_truncate length name=dentry->d_name.name:string pid_max",
         "failed=do_sys_openat2%return result=$retval",
     ];
@@ -62,7 +62,7 @@ fn bpftrace_shows_the_same_values(kernel: Kernel) {
         "echo 31234 >/proc/sys/kernel/pid_max; : >/tmp/target; truncate -s 77 /tmp/target; cat /absent";
     let hits = traced(&mut guest, "/kernel.bt", script);
     for (event, expected) in [
-        ("open", r#"dfd=-100 filename="/tmp/target" mode=438"#),
+        ("open", r#"dfd=-100 filename="/tmp/target" mode=438 again="/tmp/target""#),
         ("cut", r#"length=77 name="target" pid_max=31234"#),
         ("failed", "result=-2"),
     ] {

@@ -158,9 +158,16 @@ fn cpp_and_rust_probes_fire(kernel: Kernel) {
         "twice=shop::twice",
         "hidden",
         "peek=shop::Cart::peek",
+        "text=shop::Cart::add(const char *) items",
+        "label=shop::label(const std::string &) text._M_string_length",
     ];
     let trace = guest.traced(&definitions(&program, &[], &specs), &program);
-    assert_eq!(trace.counts(), [("add", 2), ("one", 1), ("twice", 2), ("hidden", 1), ("peek", 1)].into());
+    assert_eq!(
+        trace.counts(),
+        [("add", 2), ("one", 1), ("twice", 2), ("hidden", 1), ("peek", 1), ("text", 1), ("label", 1)].into()
+    );
+    assert_eq!(trace.of("label"), ["_M_string_length=40"]);
+    assert!(matches!(trace.of("text")[..], ["items=2" | "items=0"]));
     assert_eq!(trace.of("one"), ["count=2 id=7"]);
 
     let size = if arch == Arch::Ppc64le { "%gpr3" } else { "%di" };

@@ -1,8 +1,8 @@
 //! Fetched values equal what was passed.
 
-use crate::guest::Guest;
+use crate::guest::{Guest, definitions};
 use crate::initramfs::Initramfs;
-use crate::support::toolchain::{Arch, Compiler, Kernel};
+use crate::support::toolchain::{Compiler, Kernel};
 use crate::support::{Scratch, codes, in_checkout, records};
 
 /// A spec's point and arguments, and the fields of each of its hits.
@@ -91,12 +91,43 @@ fn program_values_are_right(kernel: Kernel) {
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
+matrix!(pitfalls_are_avoided: ppc64le_6_12 PPC64LE_6_12, x86_64_6_12 X86_64_6_12, i386_6_1 I386_6_1);
+fn pitfalls_are_avoided(kernel: Kernel) {
+    let cases: [(&str, &str, &[&str]); 8] = [
+        ("-O2", "swap;*before*the*swap* a b", &["a=1 b=2"]),
+        ("-O2", "swap;*after*the*swap* a b", &["a=2 b=1"]),
+        ("-O2", "threaded;*copied* n", &["n=10", "n=20"]),
+        ("-O2", "macro;*expanded* n", &["n=5"]),
+        ("-O2", "first level", &["level=777"]),
+        ("-fno-var-tracking", "moved a b", &["a=11 b=22"]),
+        ("-no-pie", "dispatch%exit", &[""; 6]),
+        ("-O0", "microsoft a b", &["a=33 b=44"]),
+    ];
+    let (scratch, mut files) = (Scratch::new(), Initramfs::new(kernel.arch));
+    let programs = cases.map(|(flag, ..)| {
+        kernel.arch.gcc(
+            &scratch,
+            "pitfalls.c",
+            &format!("built{flag}"),
+            &[flag, if flag == "-no-pie" { "-fno-pie" } else { "-fpie" }],
+        )
+    });
+    programs.iter().for_each(|program| files.mirror(program));
+    let mut guest = Guest::boot(kernel, files);
+    for (program, (_, spec, expected)) in programs.iter().zip(cases) {
+        // These kernels take a uprobe on any of ppc64le's instructions.
+        let lines = definitions(program, &["--unchecked"], &[format!("case={spec}")]);
+        assert_eq!(guest.traced(&lines, program).of("case"), expected, "{spec}: {lines:#?}");
+    }
+}
+
 matrix!(kernel_values_are_right);
 fn kernel_values_are_right(kernel: Kernel) {
     let mut guest = Guest::boot(kernel, Initramfs::new(kernel.arch));
     let specs = [
         "open=do_sys_openat2 dfd filename:ustring how->mode",
         "write=vfs_write count buf:string@user name=file->f_path.dentry->d_name.name:string pid_max",
+        "ticks=do_truncate jiffies",
         "statfs=vfs_statfs name=path->dentry->d_name.name:string",
         "failed=do_sys_openat2%return result=$retval",
         "raw=vfs_write size=$arg3:u32 max=@pid_max:s32",
@@ -116,11 +147,11 @@ fn kernel_values_are_right(kernel: Kernel) {
     ] {
         assert_eq!(trace.count(event, fields), 1, "no {fields} in {:#?} from {lines:#?}", trace.of(event));
     }
-    // Where the pointer's value would have to be computed, that copy is refused and never misread.
+    // In the inlined copies the pointer is in no register, but what it points to can be fetched.
+    assert_eq!(trace.of("statfs"), [r#"name="target""#], "{lines:#?}");
     assert!(
-        trace.of("statfs").iter().all(|fields| *fields == r#"name="target""#),
-        "{:?}",
-        trace.of("statfs")
+        trace.count("ticks", "jiffies=429") > 0,
+        "it starts five minutes before it wraps: {:?}",
+        trace.of("ticks")
     );
-    assert!(kernel.arch == Arch::Ppc64le || trace.of("statfs").len() == 1, "{lines:#?}");
 }

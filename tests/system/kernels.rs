@@ -320,3 +320,25 @@ fn btf_gives_what_dwarf_gives() {
         probeaddr(&["vfs_read+0x20 count", &kernel.boot_image()]).fails(1, &["only at a function's entry"]);
     }
 }
+
+/// BTF is itself wrong for a few static functions, whose name an inlined function has too.
+#[test]
+#[ignore = "needs what tests/run installs"]
+fn btf_and_dwarf_agree_on_where_every_parameter_is() {
+    for kernel in [X86_64_6_1, X86_64_6_12, PPC64LE_6_12] {
+        let fetches = |file: &str| -> HashMap<(String, String), String> {
+            let lines = probeaddr(&["--no-inlines", "--max-probes=999999", "* $params", file]).ok().stdout;
+            let fields = lines.lines().flat_map(|line| {
+                let mut words = line.split(' ').skip(1);
+                let place = words.next().unwrap();
+                words.map(move |field| (place, field.split(':').next().unwrap().split_once('=').unwrap()))
+            });
+            fields.map(|(place, (name, fetch))| ((place.into(), name.into()), fetch.into())).collect()
+        };
+        let (dwarf, btf) = (fetches(&kernel.vmlinux()), fetches(&kernel.boot_image()));
+        let both: Vec<_> = dwarf.iter().filter_map(|(key, ours)| Some((key, ours, btf.get(key)?))).collect();
+        let different: Vec<_> = both.iter().filter(|(_, ours, theirs)| ours != theirs).collect();
+        println!("{kernel:?}: {} parameters, {} differ", both.len(), different.len());
+        assert!(both.len() > 50_000 && different.len() <= 5, "{different:#?}");
+    }
+}

@@ -7,4 +7,5 @@ mod debug_files;
 mod hardening;
 mod kernel_dwarf;
 mod kernels;
+mod pitfalls;
 mod programs;

@@ -98,6 +98,18 @@ impl Arch for Ppc64le {
         references::through_toc(code)
     }
 
+    fn stub_target<'a>(&self, symbol: &'a str) -> Option<&'a str> {
+        let by_lld =
+            ["__plt_pcrel_", "__plt_", "__long_branch_"].iter().find_map(|start| symbol.strip_prefix(start));
+        // GNU ld puts eight hexadecimal digits first.
+        let by_gnu = || {
+            [".plt_call.", ".plt_branch.", ".long_branch."]
+                .iter()
+                .find_map(|kind| symbol.get(8..)?.strip_prefix(kind))
+        };
+        by_lld.or_else(by_gnu).or(symbol.starts_with("__glink").then_some(""))?.split('@').next()
+    }
+
     fn call_stub_around(&self, code: &[u8], offset: usize) -> Option<std::ops::Range<usize>> {
         references::call_stub_around(code, offset)
     }

@@ -25,7 +25,11 @@ pub(super) static X86_64: Facts = Facts {
     elf_machine: 62,
     width: Width::Bits64,
     instruction_alignment: 1,
-    has_atomic_sequences: false,
+    longest_instruction: 15,
+    atomic_sequence: None,
+    return_address_readers: &[".get_pc_thunk."],
+    bpftrace_omits: "",
+    lazy_binding_section: None,
     also_runs: &["i386"],
     registers: &[
         register(0, "ax", 0, &["rax", "eax", "ax", "al"]),
@@ -65,6 +69,7 @@ pub(super) static X86_64: Facts = Facts {
         profiler: "__fentry__",
         has_argument_fetch: true,
         has_alternatives: true,
+        reloads_registers_with: None,
         // The previous stack pointer, then dx, di, bp, sp, r10 and r13.
         orc_registers: &[
             None,
@@ -86,7 +91,11 @@ pub(super) static I386: Facts = Facts {
     elf_machine: 3,
     width: Width::Bits32,
     instruction_alignment: 1,
-    has_atomic_sequences: false,
+    longest_instruction: 15,
+    atomic_sequence: None,
+    return_address_readers: &[".get_pc_thunk."],
+    bpftrace_omits: "",
+    lazy_binding_section: None,
     also_runs: &[],
     registers: &[
         register(0, "ax", 0, &["eax", "ax", "al"]),
@@ -118,6 +127,7 @@ pub(super) static I386: Facts = Facts {
         profiler: "__fentry__",
         has_argument_fetch: true,
         has_alternatives: true,
+        reloads_registers_with: None,
         orc_registers: &[],
         // The kernel is built with -mregparm=3.
         convention: CallingConvention {

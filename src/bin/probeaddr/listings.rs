@@ -74,7 +74,7 @@ pub fn lines(job: &Job<'_>, out: &mut impl Write) -> Outcome {
                 writeln!(
                     out,
                     "<{}@{}:{}>",
-                    printable(name),
+                    printable(name.split('@').next().unwrap_or(name)),
                     printable(file),
                     lines.first().map_or(0, |line| line.number_in_file)
                 )?;
