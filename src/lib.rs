@@ -25,7 +25,6 @@ mod bytes;
 mod compress;
 mod error;
 mod finding;
-mod flow;
 mod glob;
 mod limits;
 mod store;

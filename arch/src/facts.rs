@@ -138,6 +138,8 @@ pub struct Facts {
     pub return_address: ReturnAddress,
     /// The calling convention of programs.
     pub convention: CallingConvention,
+    /// The parameters' registers in another convention that a function may ask for.
+    pub foreign_convention: &'static [Register],
     /// The lowest address that belongs to the kernel.
     pub first_kernel_address: u64,
     /// The addresses at which the kernel may map the page that return probes return to.

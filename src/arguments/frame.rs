@@ -180,7 +180,7 @@ pub(crate) fn move_past_prologue<'a>(
             variables.iter().any(|variable| is_wanted(variable.name) && is_stored_later(variable));
         // If a loop starts there, a probe would fire on every round.
         let scanned = site.binary.arch.scan(site.binary.code_of(function)?);
-        let starts_loop = crate::flow::loops_to(&scanned, end.since(function.range.start));
+        let starts_loop = crate::target::loops_to(&scanned, end.since(function.range.start));
         (is_needed && !starts_loop && end > site.address).then_some(end)
     };
     if let Some(end) =

@@ -46,7 +46,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                 return Err(refusal(why));
             }
             Some(local) => Some(local),
-            None => match (self.global(name)?, steps.first()) {
+            None => match (self.unhidden_global(name, &locals)?, steps.first()) {
                 // Go's globals have their package in their name.
                 (None, Some(Step::Member(rest))) if self.binary.has_go_code() => {
                     self.global(&format!("{name}.{rest}"))?.inspect(|_| drop(steps.remove(0)))
@@ -63,6 +63,32 @@ impl<'s, 'a> Fetcher<'s, 'a> {
 
     fn has_data_symbol(&self, name: &str) -> bool {
         self.binary.symbols().named(name).iter().any(|symbol| !symbol.is_code())
+    }
+
+    /// The global, unless the name means a member that `this` does not simply hold.
+    fn unhidden_global(
+        &mut self,
+        name: &str,
+        locals: &[Placed<'s, 'a>],
+    ) -> Result<Option<Placed<'s, 'a>>, Finding> {
+        let this = locals.iter().find(|each| each.name == "this" && !name.contains("::"));
+        let (Some(Type::Pointer(class)), Ok(dwarf)) =
+            (this.map(|this| this.types.underlying(this.ty).1), self.binary.dwarf())
+        else {
+            return self.global(name);
+        };
+        let is_member = dwarf.declares_member(class, name);
+        if is_member == Some(true) {
+            return Err(refusal(format!(
+                "{name} is a static, virtually inherited or captured member; give its class or its path, or write ::{name} for a global"
+            )));
+        }
+        let message = format!(
+            "{name} is taken for the global, but a base class that the debug info lacks may have one too"
+        );
+        Ok(self
+            .global(name)?
+            .inspect(|_| self.findings.extend(is_member.is_none().then(|| Finding::unverified(message)))))
     }
 
     fn global(&self, name: &str) -> Result<Option<Placed<'s, 'a>>, Finding> {

@@ -8,7 +8,7 @@ use crate::dwarf::{Base, COMPUTED, Location, Sum};
 use crate::fetch::{Fetch, MAX_DEREFERENCES};
 use crate::finding::Finding;
 use crate::symbols::Symbol;
-use crate::target::Role;
+use crate::target::{Binary, Role};
 
 impl<'a> Fetcher<'_, 'a> {
     pub(super) fn lower(&mut self, location: &Location) -> Result<Fetch, Reason> {
@@ -74,7 +74,9 @@ impl<'a> Fetcher<'_, 'a> {
     fn memory(&mut self, address: &Sum, user: bool) -> Result<Fetch, Reason> {
         let Sum { base, offset } = self.without_frame(address)?;
         match base {
-            Base::Image if self.binary.is_kernel_code() => self.kernel_data(LinkAddress(offset as u64)),
+            Base::Image if self.binary.is_kernel_code() => {
+                self.kernel_data(self.binary, LinkAddress(offset as u64))
+            }
             Base::Image => self.program_data(LinkAddress(offset as u64)),
             Base::Zero => Err("its pointer is a constant here, such as NULL".into()),
             _ if i32::try_from(offset).is_err() => Err("it is too far from its pointer".into()),
@@ -97,17 +99,6 @@ impl<'a> Fetcher<'_, 'a> {
 
     fn has_red_zone(&self) -> bool {
         matches!(self.binary.facts().return_address, probeaddr_arch::ReturnAddress::Link { .. })
-    }
-
-    fn data_symbols(&self, address: LinkAddress) -> impl Iterator<Item = &Symbol<'a>> {
-        let holds = move |symbol: &&Symbol<'a>| {
-            !symbol.is_boundary() && address.since(symbol.address) < symbol.size.max(1).into()
-        };
-        self.binary
-            .symbols()
-            .all()
-            .filter(|symbol| symbol.kind != crate::symbols::SymbolKind::ThreadLocal)
-            .filter(holds)
     }
 
     /// The kernel finds data by adding the probe's own address, less its file offset.
@@ -134,11 +125,11 @@ impl<'a> Fetcher<'_, 'a> {
             let addend = if slot.kind == Some(Relocation::GlobalData) { 0 } else { slot.addend };
             Some(at(slot.address).deref(address.since(symbol.address.shifted(addend)) as i64))
         };
-        Ok(self.data_symbols(address).find_map(slot_of).unwrap_or_else(|| at(address)))
+        Ok(data_symbols(self.binary, address).find_map(slot_of).unwrap_or_else(|| at(address)))
     }
 
-    pub(super) fn kernel_data(&mut self, address: LinkAddress) -> Result<Fetch, Reason> {
-        match self.binary.elf.as_ref().and_then(|elf| elf.section_at(address)).map(|section| section.name) {
+    pub(super) fn kernel_data(&mut self, binary: &Binary<'a>, address: LinkAddress) -> Result<Fetch, Reason> {
+        match binary.elf.as_ref().and_then(|elf| elf.section_at(address)).map(|section| section.name) {
             Some(".data..percpu") => {
                 return Err("it is per-CPU, and a probe cannot find this CPU's copy".into());
             }
@@ -147,9 +138,9 @@ impl<'a> Fetcher<'_, 'a> {
         }
         let lists_data = self.target.config().map(|config| config.has("KALLSYMS_ALL"));
         let symbol =
-            self.data_symbols(address).find(|symbol| self.target.is_unique(self.binary, symbol)).copied();
+            data_symbols(binary, address).find(|symbol| self.target.is_unique(binary, symbol)).copied();
         let from = |name: &str, start: LinkAddress| Fetch::AtSymbol(name.into(), address.since(start) as i64);
-        match (self.binary.role, symbol) {
+        match (binary.role, symbol) {
             (Role::Kernel, Some(symbol))
                 if lists_data == Some(true) || symbol.is_code() || symbol.other.is_none() =>
             {
@@ -157,7 +148,7 @@ impl<'a> Fetcher<'_, 'a> {
             }
             (Role::Kernel, _) => Ok(from(
                 "_text",
-                self.binary.symbols().address_of("_text").ok_or("the kernel has no _text to count from")?,
+                binary.symbols().address_of("_text").ok_or("the kernel has no _text to count from")?,
             )),
             _ if lists_data == Some(false) => Err("this kernel lists no data symbols of modules".into()),
             (_, Some(symbol)) if self.target.main.role != Role::Kernel => {
@@ -170,4 +161,18 @@ impl<'a> Fetcher<'_, 'a> {
             _ => Err("it has no name that is unique in the kernel".into()),
         }
     }
+}
+
+fn data_symbols<'b, 'a>(
+    binary: &'b Binary<'a>,
+    address: LinkAddress,
+) -> impl Iterator<Item = &'b Symbol<'a>> {
+    let holds = move |symbol: &&Symbol<'a>| {
+        !symbol.is_boundary() && address.since(symbol.address) < symbol.size.max(1).into()
+    };
+    binary
+        .symbols()
+        .all()
+        .filter(|symbol| symbol.kind != crate::symbols::SymbolKind::ThreadLocal)
+        .filter(holds)
 }

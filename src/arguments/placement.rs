@@ -47,6 +47,15 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             {
                 Err(format!("it is not in its place until the prologue ends{}", self.after_prologue()))
             }
+            (Whereabouts::Throughout(location), Some(facts))
+                if is_real && self.may_be_foreign(&location, &facts, name, &passed_in) =>
+            {
+                let message = format!(
+                    "the debug info and the calling convention disagree on where {name} is; the first is followed"
+                );
+                doubt = Some(Finding::unverified(message));
+                Ok(location)
+            }
             // Where GCC loses track of a parameter, it gives the register that the body moves it to.
             (Whereabouts::Throughout(location), Some(facts))
                 if is_real
@@ -88,12 +97,22 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                     }
                 }
             }
+            (Whereabouts::Throughout(location @ Location::Value(_)), Some(facts))
+                if facts.is_untracked
+                    && !matches!(&by_convention, Some(Ok(passed)) if *passed == location) =>
+            {
+                doubt = Some(Finding::unverified(format!(
+                    "it was built with -fno-var-tracking, so {name} may be elsewhere"
+                )));
+                Ok(location)
+            }
             (Whereabouts::Here(location) | Whereabouts::Throughout(location), _) => Ok(location),
             (Whereabouts::Symbol(symbol), _) => self.by_symbol(symbol),
             // A caller need not pass a parameter that is never used.
-            (Whereabouts::Absent(why, live), _) => {
-                let passed =
-                    by_convention.filter(|_| !live.is_empty() || why == COMPUTED).and_then(Result::ok);
+            (Whereabouts::Absent(why, live), facts) => {
+                let is_passed = why == COMPUTED
+                    || (!live.is_empty() && facts.is_some_and(|facts| facts.gets_unread_parameters));
+                let passed = by_convention.filter(|_| is_passed).and_then(Result::ok);
                 passed.ok_or_else(|| format!("{why}{}", self.where_live(&live)))
             }
         };
@@ -109,6 +128,22 @@ impl<'s, 'a> Fetcher<'s, 'a> {
     ) -> Option<Result<Location, Reason>> {
         let index = facts.signature.parameters.iter().position(|&(other, _)| other == name)?;
         facts.follows_convention.then(|| self.by_convention(dwarf, &facts.signature, index))
+    }
+
+    /// Whether a parameter is not where the convention says, but where another convention would have it.
+    fn may_be_foreign(
+        &self,
+        location: &Location,
+        facts: &FunctionFacts<'a>,
+        name: &str,
+        passed_in: &Option<Result<Location, Reason>>,
+    ) -> bool {
+        let index = facts.signature.parameters.iter().position(|&(other, _)| other == name);
+        let register = index.and_then(|index| self.binary.facts().foreign_convention.get(index));
+        !self.binary.is_kernel_code()
+            && matches!(passed_in, Some(Ok(usual)) if usual != location)
+            && register
+                .is_some_and(|&register| *location == Location::Value(Sum::new(Base::Register(register), 0)))
     }
 
     /// Whether a location is a register that cannot hold the variable when the function is entered.

@@ -1,6 +1,6 @@
 //! The kernel's own fetch arguments, checked against what this kind of probe accepts.
 
-use super::Fetcher;
+use super::{Fetcher, Reason};
 use crate::fetch::{Fetch, FetchType, Field};
 use crate::finding::{Code, Finding};
 use crate::spec::Cast;
@@ -67,32 +67,36 @@ impl Fetcher<'_, '_> {
             Fetch::AtSymbol(name, _) if !is_kernel => {
                 return bad(format!("a uprobe cannot read @{name}; write `{name}`, which needs debug info"));
             }
-            Fetch::AtSymbol(name, offset) if self.binary.role == Role::Kernel => {
-                let table = self.binary.symbols();
-                let [symbol] = table.named(name)[..] else {
-                    let count = table.named(name).len();
-                    let problem = if count == 0 {
-                        format!("the kernel has no symbol {name}")
-                    } else {
-                        format!("{count} symbols are named {name}")
-                    };
-                    return Err(Finding::error(
-                        Code::Variable,
-                        format!("{problem}, so `{spelling}` cannot be fetched; check the name"),
-                    ));
-                };
-                if self.binary.elf.is_some() {
-                    let place = self.kernel_data(symbol.address.shifted(*offset)).map_err(|why| {
-                        Finding::error(Code::Variable, format!("@{name} cannot be fetched: {why}"))
-                    })?;
-                    if place != *fetch.root().0 {
-                        (field.fetch, field.spelling) = (fetch.with_root(place), None);
-                    }
+            Fetch::AtSymbol(name, offset) => {
+                let place = self.kernel_symbol(name, *offset).map_err(|why| {
+                    Finding::error(Code::Variable, format!("`{spelling}` cannot be fetched: {why}"))
+                })?;
+                if let Some(place) = place.filter(|place| place != fetch.root().0) {
+                    (field.fetch, field.spelling) = (fetch.with_root(place), None);
                 }
             }
             _ => {}
         }
         Ok(field)
+    }
+
+    /// How the kernel can find `@name`, where the files at hand tell.
+    fn kernel_symbol(&mut self, name: &str, offset: i64) -> Result<Option<Fetch>, Reason> {
+        let (module, kernel) = (self.binary.module().is_some(), &*self.target.main);
+        let home = if module && self.binary.symbols().named(name).is_empty() { kernel } else { self.binary };
+        let doubt = match home.symbols().named(name)[..] {
+            [] if module => "it is not in the files at hand",
+            [] => return Err(format!("the kernel has no symbol {name}; check the name")),
+            [symbol] if home.elf.is_some() => {
+                return self.kernel_data(home, symbol.address.shifted(offset)).map(Some);
+            }
+            [symbol] if symbol.is_code() || self.target.is_live => return Ok(None),
+            [_] => "a kernel without CONFIG_KALLSYMS_ALL does not know its data by name",
+            ref several => return Err(format!("{} symbols are named {name}", several.len())),
+        };
+        self.findings
+            .push(Finding::unverified(format!("the kernel may refuse @{name}: {doubt}; name the vmlinux")));
+        Ok(None)
     }
 
     /// What to fetch in place of `$argN`, where the kernel would not take that.

@@ -1,12 +1,11 @@
 //! Checks on the bytes at a site.
 
-use probeaddr_arch::{Content, Hazard};
+use probeaddr_arch::{Content, Hazard, Instruction, Reference};
 
 use super::{ONLY_SYMBOLS, Subject, Verdict};
 use crate::address::LinkAddress;
 use crate::finding::{Code, Finding};
-use crate::flow;
-use crate::target::{Binary, Function};
+use crate::target::{Binary, Function, loops_to};
 
 const NO_BOUNDS: Verdict =
     Verdict::Unknown("no symbol or unwind entry shows where this function starts; install the debug file");
@@ -28,9 +27,8 @@ pub(super) fn gap_around<'a>(binary: &Binary<'a>, address: LinkAddress) -> Optio
     let gap = Function { symbol: None, range: earlier.range.end..end };
     let code = binary.code_of(&gap)?;
     let so_far = &code[..code.len().min(address.since(gap.range.start) as usize + 1)];
-    let is_filler = |each: &probeaddr_arch::Instruction| {
-        each.content != Content::Code || each.kprobe_hazard == Some(Hazard::Trap)
-    };
+    let is_filler =
+        |each: &Instruction| each.content != Content::Code || each.kprobe_hazard == Some(Hazard::Trap);
     let all_filler =
         binary.arch.scan(code).iter().take_while(|each| (each.offset as usize) < so_far.len()).all(is_filler);
     // A module's symbols cover all its code. What lies between them is data, such as a function's TOC.
@@ -148,7 +146,19 @@ pub(super) fn can_be_stepped(subject: &Subject<'_, '_>) -> Option<Verdict> {
     let is_kernel = subject.binary.is_kernel_code();
     let hazard = if is_kernel { instruction.kprobe_hazard } else { instruction.uprobe_hazard };
     // The kernel turns a paravirtual call into a direct one at boot, before any probe sees it.
-    let is_replaced = || is_kernel && subject.binary.kernel_tables().is_paravirtual_call(subject.address);
+    let is_replaced = || {
+        let code = subject
+            .decoded
+            .and_then(|decoded| decoded.code.get(instruction.offset as usize..instruction.end() as usize));
+        let is_fixed = |slot: &Reference| !matches!(slot, Reference::FromTable(_));
+        is_kernel
+            && subject
+                .binary
+                .kernel_tables()
+                .alternative_at(subject.address)
+                .is_some_and(|range| range.start == subject.address)
+            && subject.binary.arch.references(code.unwrap_or_default()).iter().any(is_fixed)
+    };
     match hazard {
         _ if !instruction.content.is_code() || subject.function().is_none() => None,
         Some(Hazard::BranchThroughMemory) if is_replaced() => Some(Verdict::Passed),
@@ -181,8 +191,19 @@ pub(super) fn can_be_stepped(subject: &Subject<'_, '_>) -> Option<Verdict> {
 
 pub(super) fn outside_atomic_sequence(subject: &Subject<'_, '_>) -> Option<Verdict> {
     let sequence = subject.binary.facts().atomic_sequence?;
+    // A label in assembly may split a sequence, so where there is no size, the neighbours count too.
+    let across_labels = || {
+        const REACH: u64 = 256;
+        subject.function()?.symbol.filter(|symbol| symbol.size == 0)?;
+        let (elf, address) = (subject.binary.elf.as_ref()?, subject.address);
+        let section = elf.code_range_at(address)?;
+        let window = address.shifted(-(address.since(section.start).min(REACH) as i64))
+            ..address.plus(REACH).min(section.end);
+        let scanned = subject.binary.arch.scan(elf.bytes_in(&window)?);
+        Some(scanned[Instruction::index_at(&scanned, address.since(window.start))?].in_atomic_sequence)
+    };
     match subject.instruction() {
-        Some(instruction) if instruction.in_atomic_sequence => {
+        Some(instruction) if instruction.in_atomic_sequence || across_labels() == Some(true) => {
             let place = subject.place(subject.address);
             Verdict::refuse(
                 Code::AtomicSequence,
@@ -197,9 +218,11 @@ pub(super) fn outside_atomic_sequence(subject: &Subject<'_, '_>) -> Option<Verdi
 /// The warning for a function's entry that is the top of a loop too.
 pub(super) fn loop_entry(subject: &Subject<'_, '_>) -> Option<Finding> {
     let (function, decoded) = subject.function().zip(subject.decoded)?;
-    let why =
-        if subject.binary.is_go_code(subject.address) { "once Go has grown its stack" } else { "in a loop" };
-    flow::loops_to(&decoded.instructions, subject.address.since(function.range.start)).then(|| {
+    let (why, top) = match subject.binary.is_go_code(subject.address) {
+        true => ("once Go has grown its stack", subject.address.min(subject.binary.common_entry(function))),
+        false => ("in a loop", subject.address),
+    };
+    loops_to(&decoded.instructions, top.since(function.range.start)).then(|| {
         let message = format!(
             "{} jumps back to its entry {why}, and the probe fires again; to count calls, use %exit",
             function.name()

@@ -13,6 +13,10 @@ pub(crate) struct FunctionFacts<'a> {
     pub(crate) is_optimised: bool,
     /// Whether its parameters are passed as the C calling convention says.
     pub(crate) follows_convention: bool,
+    /// Whether callers pass even a parameter that it never reads. LLVM's leave such a one out.
+    pub(crate) gets_unread_parameters: bool,
+    /// Whether GCC was told not to follow its variables, and gives each one place for good.
+    pub(crate) is_untracked: bool,
     /// Whether the compiler may have stopped it from returning a value that no caller uses.
     pub(crate) may_lack_result: bool,
 }
@@ -46,6 +50,8 @@ impl<'a> Dwarf<'a> {
             follows_convention: (is_gcc || die.producer().contains("clang"))
                 && convention == gimli::DW_CC_normal
                 && is_unchanged,
+            gets_unread_parameters: is_gcc || !is_optimised,
+            is_untracked: is_optimised && die.producer().split(' ').any(|word| word == "-fno-var-tracking"),
             may_lack_result: convention == gimli::DW_CC_nocall
                 || (is_free_to_change
                     && die.clang_version().is_some_and(|version| version < FIRST_FRANK_CLANG)),

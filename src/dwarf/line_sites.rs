@@ -15,8 +15,7 @@ pub(crate) struct LineSite<'a> {
     pub(crate) line: SourceLine,
     pub(crate) address: LinkAddress,
     pub(crate) view: View,
-    column: u16,
-    /// Where else a statement starts at the same column: copies of this one, or more of one macro.
+    /// Where else a statement of the line starts in this instance: a copy of this one, or a later one.
     pub(crate) repeats: Vec<(LinkAddress, View)>,
     /// The instance that the line is in. It is unknown where none of its code is left there.
     pub(crate) function: Option<DieRef>,
@@ -114,7 +113,7 @@ impl<'a> Dwarf<'a> {
         wanted: &dyn Fn(&SourceLine) -> bool,
     ) -> FileLines<'a> {
         let mut lines = FileLines::default();
-        let mut seen = BTreeSet::new();
+        let (mut seen, mut previous_line) = (BTreeSet::new(), 0);
         let rows = self
             .line_table(unit)
             .rows
@@ -122,6 +121,7 @@ impl<'a> Dwarf<'a> {
             .filter(|row| row.is_statement && row.line != 0 && indexes.contains(&row.file));
         for row in rows.filter(|row| self.is_code(row.address)) {
             lines.with_code.insert(row.line);
+            let continues_line = std::mem::replace(&mut previous_line, row.line) == row.line;
             let line = SourceLine { file: file.clone(), number: row.line };
             if !wanted(&line) {
                 continue;
@@ -137,36 +137,42 @@ impl<'a> Dwarf<'a> {
             let function = owner.map(|(_, die)| die.id());
             let is_inlined =
                 owner.map_or(!stack.is_empty(), |(_, die)| die.tag() == gimli::DW_TAG_inlined_subroutine);
-            if seen.insert((row.line, function.or(stack.last().map(Die::id)))) {
+            // A statement without code lies outside its inlined copy, so nothing tells whose it is. It
+            // stands alone, unless it follows one of its own line, as those of a macro do.
+            let is_stray = function.is_none() && is_inlined;
+            let holder = function.or(stack.last().map(Die::id));
+            if seen.insert((row.line, holder, is_stray)) || (is_stray && !continues_line) {
                 let (function_name, function_line) =
                     (owner.and_then(|(_, die)| die.name()), owner.and_then(|(number, _)| number));
                 lines.sites.push(LineSite {
                     line,
                     address: row.address,
                     view: row.view,
-                    column: row.column,
                     repeats: Vec::new(),
                     function,
                     function_name,
                     function_line,
                     is_inlined,
                 });
-            } else if let Some(site) =
-                lines.sites.iter_mut().rfind(|site| site.line.number == row.line && site.function == function)
+            } else if let Some(site) = lines
+                .sites
+                .iter_mut()
+                .rfind(|site| !is_stray && site.line.number == row.line && site.function == function)
             {
-                // A cold part may lie below its function, but a line starts in the main part.
+                if site.address == row.address
+                    || site.repeats.last().is_some_and(|last| last.0 == row.address)
+                {
+                    continue;
+                }
+                let mut repeat = (row.address, row.view);
+                // A cold part may lie below its function, but where in doubt, a line starts in the main part.
                 let main_part = stack.first().and_then(|real| real.ranges().next());
                 if main_part
                     .is_some_and(|range| range.contains(&row.address) && !range.contains(&site.address))
                 {
-                    (site.address, site.view, site.column) = (row.address, row.view, row.column);
-                    site.repeats.clear();
-                } else if function.is_some()
-                    && row.column == site.column
-                    && row.address > site.repeats.last().map_or(site.address, |last| last.0)
-                {
-                    site.repeats.push((row.address, row.view));
+                    (repeat, (site.address, site.view)) = ((site.address, site.view), repeat);
                 }
+                site.repeats.push(repeat);
             }
         }
         lines

@@ -73,7 +73,6 @@ pub(super) struct Row {
     pub(super) file: u32,
     /// Zero for code that belongs to no line.
     pub(super) line: u32,
-    pub(super) column: u16,
     /// How many rows before it have the same address.
     pub(super) view: View,
     pub(super) is_statement: bool,
@@ -129,11 +128,7 @@ impl<'a> Dwarf<'a> {
             let last = rows.last().filter(|last| !restarts_views && last.address.0 == row.address());
             rows.push(Row {
                 view: View(last.map_or(0, |last| last.view.0.saturating_add(1))),
-                column: if let gimli::ColumnType::Column(column) = row.column() {
-                    column.get() as u16
-                } else {
-                    0
-                },
+
                 address: LinkAddress(row.address()),
                 file: row.file_index() as u32,
                 line: row.line().map_or(0, |line| line.get() as u32),

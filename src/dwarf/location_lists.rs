@@ -30,9 +30,12 @@ impl<'a> Die<'_, 'a> {
     /// A pair of numbers for each entry of the list.
     fn view_list(&self) -> Option<Reader<'a>> {
         let Value::SecOffset(offset) = self.value(gimli::DW_AT_GNU_locviews)? else { return None };
-        let is_ours = self.unit.skeleton.is_none() && self.unit.id.home == Home::Main;
-        let section = self.dwarf.location_sections[usize::from(self.unit.inner.encoding().version >= 5)];
-        section.get(offset..).filter(|_| is_ours).map(reader)
+        let section = match self.unit.id.home {
+            _ if self.unit.skeleton.is_some() => self.unit.split_locations,
+            Home::Main => self.dwarf.location_sections[usize::from(self.unit.inner.encoding().version >= 5)],
+            Home::Supplement | Home::Types => return None,
+        };
+        section.get(offset..).map(reader)
     }
 
     pub(super) fn location_list(&self, attribute: gimli::DwAt) -> Vec<ListEntry<'a>> {

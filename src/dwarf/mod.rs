@@ -56,6 +56,7 @@ pub(crate) struct Dwarf<'a> {
     unit_offsets: [OnceLock<Vec<UnitId>>; 2],
     /// From `.debug_aranges`, and from the units that it leaves out.
     unit_ranges: [OnceLock<Vec<UnitRange>>; 2],
+    line_programs: OnceLock<Vec<(UnitId, usize)>>,
     type_units: OnceLock<FxHashMap<u64, DieRef>>,
     package: OnceLock<Option<gimli::DwarfPackage<Reader<'a>>>>,
     /// The first split DWARF file that could not be found.
@@ -94,6 +95,7 @@ impl<'a> Dwarf<'a> {
             units: FrozenMap::new(),
             unit_offsets: Default::default(),
             unit_ranges: Default::default(),
+            line_programs: OnceLock::new(),
             type_units: OnceLock::new(),
             package: OnceLock::new(),
             missing_split_file: OnceLock::new(),

@@ -91,13 +91,28 @@ impl<'a> Dwarf<'a> {
         }
         let programs = bytes_of(&self.sections.debug_line);
         let hits = find_all(programs, &needles);
-        let lists_it = |&id: &UnitId| {
-            let Some(start) = self.line_program_offset(id) else { return false };
+        let lists_it = |&&(_, start): &&(UnitId, usize)| {
             // In 64-bit DWARF this length is all ones, which errs on the safe side.
             let end = start + 4 + u32_at(programs, start).unwrap_or(0) as usize;
             hits.get(hits.partition_point(|&at| at < start)).is_some_and(|&at| at < end)
         };
-        if hits.is_empty() { Vec::new() } else { all.par_iter().copied().filter(lists_it).collect() }
+        if hits.is_empty() {
+            Vec::new()
+        } else {
+            self.line_programs().iter().filter(lists_it).map(|&(id, _)| id).collect()
+        }
+    }
+
+    /// Where each unit's line program starts. The work is done outside the lock, since it uses the pool.
+    fn line_programs(&self) -> &[(UnitId, usize)] {
+        if self.line_programs.get().is_none() {
+            let all = self
+                .unit_ids(Home::Main)
+                .par_iter()
+                .filter_map(|&id| Some((id, self.line_program_offset(id)?)));
+            _ = self.line_programs.set(all.collect());
+        }
+        self.line_programs.get().map_or(&[], Vec::as_slice)
     }
 
     /// The entries outside any function or type that have this name and one of these tags.

@@ -3,13 +3,33 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use gimli::{IndexSectionId, SectionId};
+
 use super::units::Unit;
-use super::{Dwarf, Sections};
-use crate::bytes::{Reader, reader};
+use super::{Dwarf, Sections, bytes_of};
+use crate::bytes::{Reader, reader, slice_at};
 use crate::elf::Elf;
 
-fn split_section<'a>(elf: &Elf<'a>, id: gimli::SectionId) -> Result<Reader<'a>, gimli::Error> {
+fn split_section<'a>(elf: &Elf<'a>, id: SectionId) -> Result<Reader<'a>, gimli::Error> {
     Ok(reader(id.dwo_name().and_then(|name| elf.section_data(name).ok()).unwrap_or_default()))
+}
+
+/// A unit's share of a package's location lists.
+fn packaged_locations<'a>(
+    package: &gimli::DwarfPackage<Reader<'a>>,
+    id: gimli::DwoId,
+    is_recent: bool,
+) -> Option<&'a [u8]> {
+    let (wanted, all) = match is_recent {
+        true => (IndexSectionId::DebugLocLists, bytes_of(&package.debug_loclists)),
+        false => (IndexSectionId::DebugLoc, bytes_of(&package.debug_loc)),
+    };
+    let share = package
+        .cu_index
+        .sections(package.cu_index.find(id.0)?)
+        .ok()?
+        .find(|share| share.section == wanted)?;
+    slice_at(all, share.offset.into(), share.size.into())
 }
 
 impl<'a> Dwarf<'a> {
@@ -27,30 +47,38 @@ impl<'a> Dwarf<'a> {
             beside.join(name.strip_prefix("/").unwrap_or(name)),
             beside.join(name.file_name().unwrap_or_default()),
         ];
-        let packaged = self.package().and_then(|package| package.find_cu(id, &self.sections).ok()?);
+        let is_recent = skeleton.inner.encoding().version >= 5;
+        let packaged = self.package().and_then(|package| {
+            Some((
+                package.find_cu(id, &self.sections).ok()??,
+                packaged_locations(package, id, is_recent).unwrap_or_default(),
+            ))
+        });
         let found = packaged
             .into_iter()
-            .chain(paths.iter().filter_map(|path| self.split_file(path)))
-            .find_map(|sections| {
+            .chain(paths.iter().filter_map(|path| self.split_file(path, is_recent)))
+            .find_map(|(sections, locations)| {
                 let mut units =
                     sections.units().map_while(Result::ok).filter_map(|header| sections.unit(header).ok());
                 let unit = units.find(|unit| unit.dwo_id == Some(id))?;
-                Some((sections, unit))
+                Some((sections, locations, unit))
             });
-        let Some((sections, mut inner)) = found else {
+        let Some((sections, split_locations, mut inner)) = found else {
             self.missing_split_file.get_or_init(|| paths[0].display().to_string());
             return skeleton;
         };
         inner.copy_relocated_attributes(&skeleton.inner);
         let unit = Unit::new(skeleton.id, Arc::new(sections), inner);
-        Unit { skeleton: Some(Box::new(skeleton)), ..unit }
+        Unit { skeleton: Some(Box::new(skeleton)), split_locations, ..unit }
     }
 
-    fn split_file(&self, path: &Path) -> Option<Sections<'a>> {
+    /// Its sections, and the bytes of the one with location lists.
+    fn split_file(&self, path: &Path, is_recent: bool) -> Option<(Sections<'a>, &'a [u8])> {
         let elf = Elf::open(self.store, path)?;
         let mut sections = Sections::load(|id| split_section(&elf, id)).ok()?;
         sections.make_dwo(&self.sections);
-        Some(sections)
+        let locations = if is_recent { SectionId::DebugLocLists } else { SectionId::DebugLoc };
+        Some((sections, split_section(&elf, locations).ok()?.slice()))
     }
 
     fn package(&self) -> Option<&gimli::DwarfPackage<Reader<'a>>> {

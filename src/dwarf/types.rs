@@ -5,6 +5,7 @@ use gimli::Operation;
 use super::die::{Die, Value};
 use super::units::{Home, UnitId};
 use super::{DieRef, Dwarf};
+use crate::limits::NESTING;
 use crate::types::{Member, Type, TypeId, Types};
 
 const HOMES: [Home; 3] = [Home::Main, Home::Supplement, Home::Types];
@@ -78,6 +79,32 @@ impl<'a> Dwarf<'a> {
     fn type_entry(&self, id: TypeId) -> Option<Die<'_, 'a>> {
         let die = self.die(unpack(id)?)?;
         Some(die.follow(gimli::DW_AT_signature).unwrap_or(die))
+    }
+
+    /// Whether a name in a method means a member of any kind: a static one, one of a virtual base, or
+    /// one of the object that a lambda has captured. Unknown, if a class on the way has no definition.
+    pub(crate) fn declares_member(&self, class: Option<TypeId>, name: &str) -> Option<bool> {
+        let (mut pending, mut is_known) = (vec![class], true);
+        for _ in 0..NESTING {
+            let Some(class) = pending.pop() else { break };
+            let (Some(class), Type::Record { size: Some(_), .. }) = self.complete(class) else {
+                is_known = false;
+                continue;
+            };
+            for child in self.type_entry(class)?.children() {
+                match (child.tag(), child.name(), self.underlying(child.type_id()).1) {
+                    (gimli::DW_TAG_member | gimli::DW_TAG_variable, Some(own), _) if own == name => {
+                        return Some(true);
+                    }
+                    (gimli::DW_TAG_member, Some("this" | "__this"), Type::Pointer(captured)) => {
+                        pending.push(captured)
+                    }
+                    (gimli::DW_TAG_inheritance, ..) => pending.push(child.type_id()),
+                    _ => {}
+                }
+            }
+        }
+        is_known.then_some(false)
     }
 }
 

@@ -34,6 +34,8 @@ pub(super) struct Unit<'a> {
     pub(super) inner: gimli::Unit<Reader<'a>>,
     /// For a split unit, its stub in the main file, which has the line table.
     pub(super) skeleton: Option<Box<Unit<'a>>>,
+    /// For a split unit, its own section of location lists.
+    pub(super) split_locations: &'a [u8],
     pub(super) lines: OnceLock<LineTable>,
     pub(super) scopes: OnceLock<ScopeTree>,
 }
@@ -45,7 +47,15 @@ type Header<'a> = gimli::UnitHeader<Reader<'a>>;
 
 impl<'a> Unit<'a> {
     pub(super) fn new(id: UnitId, sections: Arc<Sections<'a>>, inner: gimli::Unit<Reader<'a>>) -> Self {
-        Self { id, sections, inner, skeleton: None, lines: OnceLock::new(), scopes: OnceLock::new() }
+        Self {
+            id,
+            sections,
+            inner,
+            skeleton: None,
+            split_locations: &[],
+            lines: OnceLock::new(),
+            scopes: OnceLock::new(),
+        }
     }
 
     pub(super) fn gimli(&self) -> gimli::UnitRef<'_, Reader<'a>> {

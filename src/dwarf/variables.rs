@@ -88,7 +88,8 @@ impl<'a> Dwarf<'a> {
         let is_meant = |die: &Die<'_, 'a>| {
             last == name
                 || die.owner_of(gimli::DW_AT_name).is_some_and(|named| {
-                    format!("::{}", named.qualified_name()).ends_with(&format!("::{name}"))
+                    let full = format!("::{}", named.qualified_name());
+                    full == name || full.ends_with(&format!("::{name}"))
                 })
         };
         let mut found =

@@ -86,7 +86,11 @@ impl EventNamer {
             legal != wish
                 && self.wishes.get(&(group.into(), legal.clone())).is_some_and(|wishes| wishes.len() > 1)
         };
-        let base = if legal.len() > MAX_EVENT_NAME || collides() { hashed(&legal, wish) } else { legal };
+        // Operators and destructors differ from their siblings only in what is dropped.
+        let is_lossy = wish.contains('~')
+            || wish.split("operator").skip(1).any(|rest| rest.starts_with(|c| "+-*/%^&|!=<>[(,".contains(c)));
+        let base =
+            if legal.len() > MAX_EVENT_NAME || is_lossy || collides() { hashed(&legal, wish) } else { legal };
         let layout = (
             kind,
             fields

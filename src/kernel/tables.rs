@@ -160,11 +160,6 @@ impl KernelTables {
         self.patched.binary_search_by_key(&address, |site| site.0).ok().map(|index| self.patched[index].1)
     }
 
-    /// Whether an indirect call at this address is one that the kernel makes direct at boot.
-    pub(crate) fn is_paravirtual_call(&self, address: LinkAddress) -> bool {
-        self.alternative_at(address).is_some_and(|range| range.start == address)
-    }
-
     /// The alternative that covers an address, from its first byte.
     pub(crate) fn alternative_at(&self, address: LinkAddress) -> Option<&Range<LinkAddress>> {
         let started = &self.alternatives[..self.alternatives.partition_point(|range| range.start <= address)];

@@ -229,6 +229,9 @@ impl<'a> Draft<'a> {
             }
             Some(Entry::Kernel) => format!("{holder}, whose local entry the kernel will find"),
             Some(Entry::Assumed) => format!("where the local entry of {holder} usually is"),
+            Some(Entry::Prologue) if site.binary.is_go_code(site.address) => {
+                format!("the first instruction of {holder} on which a probe is harmless")
+            }
             Some(Entry::Prologue) => format!("past the prologue of {holder}, which stores its arguments"),
             _ if has_two_entries && self.trigger == Trigger::Return => {
                 format!("the global entry of {holder}: a return probe is not moved")

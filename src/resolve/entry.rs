@@ -6,7 +6,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use probeaddr_arch::LocalEntry;
+use probeaddr_arch::{Hazard, LocalEntry};
 
 use super::{Resolver, Route, Site};
 use crate::address::LinkAddress;
@@ -28,7 +28,8 @@ pub enum Entry {
     Kernel,
     /// Where the local entry usually is. A symbol list does not show it.
     Assumed,
-    /// Past the prologue that stores the arguments of unoptimised code.
+    /// Past the prologue that stores the arguments of unoptimised code, or past the start of Go's
+    /// stack check where a probe on that would do harm.
     Prologue,
 }
 
@@ -99,11 +100,34 @@ impl<'a> Resolver<'_, 'a> {
             _ => (0, Entry::Global),
         };
         let address = function.range.start.plus(offset.into());
+        let later = (moves && trigger == Trigger::Reach)
+            .then(|| self.past_lost_results(binary, &function, address))
+            .flatten();
+        let (address, entry) = later.map_or((address, entry), |later| (later, Entry::Prologue));
         Site {
             entry: Some(entry),
             findings,
             ..Site::in_function(binary, Some(function), address, Route::Function, event)
         }
+    }
+
+    /// Go's stack check starts by loading a register whose change some kernels lose under a probe.
+    /// The first instruction after that is as much the entry, and is harmless.
+    fn past_lost_results(
+        &self,
+        binary: &Binary<'a>,
+        function: &Function<'a>,
+        entry: LinkAddress,
+    ) -> Option<LinkAddress> {
+        const STACK_CHECK: u64 = 32;
+        if self.target.reloads_all_registers() || !binary.is_go_code(entry) {
+            return None;
+        }
+        let scanned = binary
+            .arch
+            .scan(binary.elf.as_ref()?.bytes_in(&(entry..entry.plus(STACK_CHECK).min(function.range.end)))?);
+        let first = scanned.iter().find(|each| each.uprobe_hazard != Some(Hazard::ResultIsLost))?;
+        (first.offset > 0).then(|| entry.plus(first.offset.into()))
     }
 
     /// The site of a line or an inlined copy. One that starts its function is a route to that

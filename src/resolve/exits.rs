@@ -5,7 +5,6 @@ use probeaddr_arch::{Content, Flow, Instruction};
 use super::functions::display_name;
 use super::{Resolver, Route, Site};
 use crate::finding::{Code, Finding};
-use crate::flow;
 use crate::limits::NESTING;
 use crate::symbols::Piece;
 use crate::target::{Binary, Function};
@@ -61,15 +60,9 @@ impl<'a> Resolver<'_, 'a> {
             )];
             return vec![entry];
         }
-        let mut parts = vec![function.clone()];
         // A table or an exception may be the only way into a cold part, so its name counts too.
-        let family = function.symbol.map_or_else(Vec::new, |own| binary.symbols().family(own.name));
-        let is_own = |part: &&&crate::symbols::Symbol<'_>| {
-            let own = function.symbol.map_or("", |own| own.name);
-            part.name.strip_prefix(own).is_some_and(|rest| rest.starts_with(".cold"))
-                && family.iter().filter(|each| each.name == own).count() == 1
-        };
-        parts.extend(family.iter().filter(is_own).map(|symbol| binary.function_of(symbol)));
+        let is_cold = function.symbol.is_some_and(|symbol| symbol.piece() == Piece::Cold);
+        let mut parts = if is_cold { vec![function] } else { binary.parts_of(&function) };
         let mut sites = Vec::new();
         let mut next = 0;
         while let Some(part) = parts.get(next).cloned().filter(|_| next < NESTING) {
@@ -141,17 +134,17 @@ fn effect<'a>(
                 // A computed `goto` looks the same, but leaves code behind that nothing else reaches.
                 let may_be_goto = !binary.is_kernel_code()
                     && scanned.iter().all(|each| each.flow != Flow::Switch)
-                    && flow::has_hidden_entries(scanned);
+                    && binary.graph(parts).has_hidden_entries();
                 Effect::Leaves { conditional, is_certain: known.is_some() && !may_be_goto }
             }
         },
         // A tail call through an array of functions looks like a `switch`.
-        Flow::Switch if has_no_frame() == Some(true) => {
+        Flow::Switch if has_no_frame() != Some(false) => {
             let lead_up = start.plus(scanned[index.saturating_sub(1)].offset.into())
                 ..start.plus(instruction.end().into());
             let leads_inside =
                 |case| case != parts[0].range.start && parts.iter().any(|part| part.range.contains(&case));
-            match (binary.first_in_indexed_table(&lead_up), flow::has_hidden_entries(scanned)) {
+            match (binary.first_in_indexed_table(&lead_up), binary.graph(parts).has_hidden_entries()) {
                 (Some(case), _) if leads_inside(case) => Effect::Stays,
                 (None, true) => Effect::Stays,
                 (first, has_cases) => {

@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use probeaddr_arch::Instruction;
-
 use super::functions::{display_name, distinct_symbols, instances};
 use super::{Resolver, Route, Site, missing};
 use crate::address::LinkAddress;
@@ -14,7 +12,7 @@ use crate::glob::Glob;
 use crate::spec::{Named, Position};
 use crate::symbols::source_name;
 use crate::target::Binary;
-use crate::{flow, store, text};
+use crate::{store, text};
 
 /// The lines of one file, or of one function.
 pub(crate) struct LineScope<'a> {
@@ -153,7 +151,9 @@ impl<'a> Resolver<'_, 'a> {
             let holder = || Some(display_name(binary.symbols().containing(same_line[0].address)?.name));
             let stem =
                 if scope.declared.is_some() { None } else { owner.or_else(holder) }.unwrap_or(name.into());
-            let event = format!("{stem}:L{}", same_line[0].line.number - scope.declared.unwrap_or(0));
+            // Both become `stem_L12`, but the two counts must not share an event.
+            let kind = if scope.declared.is_some() { ':' } else { '@' };
+            let event = format!("{stem}{kind}L{}", same_line[0].line.number - scope.declared.unwrap_or(0));
             let site = |found: &LineSite<'a>, (address, view)| {
                 let LineSite { line, function, is_inlined, .. } = found.clone();
                 let mut site = self.source_site(binary, address, Route::Offset, event.clone());
@@ -177,25 +177,18 @@ impl<'a> Resolver<'_, 'a> {
     }
 }
 
-/// Where a line starts: at its first statement, and at each copy of that which runs in its place.
+/// Where a line starts: at the statement that control reaches first, in each copy of it. Where that
+/// cannot be told, at its lowest address, as debuggers have it.
 fn starts(binary: &Binary<'_>, site: &LineSite<'_>) -> Vec<(LinkAddress, View)> {
-    let copies = || {
-        let function = binary.function_at(site.address)?;
-        let scanned = binary.arch.scan(binary.code_of(&function)?);
-        let index =
-            |address: LinkAddress| Instruction::index_at(&scanned, address.since(function.range.start));
-        let others: Vec<_> = site.repeats.iter().filter_map(|&(address, _)| index(address)).collect();
-        let found = flow::alternatives(&scanned, index(site.address)?, &others);
-        Some(
-            site.repeats
-                .iter()
-                .copied()
-                .filter(|&(address, _)| index(address).is_some_and(|at| found.contains(&at)))
-                .collect(),
-        )
-    };
-    let copies: Option<Vec<_>> = (!site.repeats.is_empty()).then(copies).flatten();
-    [(site.address, site.view)].into_iter().chain(copies.unwrap_or_default()).collect()
+    let mut all: Vec<_> =
+        [(site.address, site.view)].into_iter().chain(site.repeats.iter().copied()).collect();
+    let addresses: Vec<_> = all.iter().map(|&(address, _)| address).collect();
+    let function = binary.function_at(site.address).filter(|_| all.len() > 1);
+    let first = function.and_then(|function| binary.graph(&binary.parts_of(&function)).first_of(&addresses));
+    all.retain(|(address, _)| {
+        first.as_ref().map_or(*address == site.address, |first| first.contains(address))
+    });
+    all
 }
 
 /// The lines with code that a spec's number or pattern picks.

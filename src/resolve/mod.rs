@@ -79,10 +79,14 @@ impl<'a> Site<'a> {
 
     /// The function that holds the site.
     pub(crate) fn holder(&self) -> Option<Function<'a>> {
-        self.function
-            .clone()
-            .filter(|function| function.range.contains(&self.address))
-            .or_else(|| self.binary.function_at(self.address))
+        let named = self.function.clone().filter(|function| function.range.contains(&self.address));
+        // A label inside a function is no function of its own.
+        let around_label = || {
+            let label = named.as_ref()?.symbol.filter(|symbol| symbol.size == 0)?;
+            let outer = self.binary.symbols().containing(self.address)?;
+            (outer.size > 0 && outer.address < label.address).then(|| self.binary.function_of(outer))
+        };
+        around_label().or(named).or_else(|| self.binary.function_at(self.address))
     }
 }
 

@@ -40,6 +40,16 @@ impl<'a> Resolver<'_, 'a> {
                 .map(|range| range.end.since(symbol.address));
             [Some(binary.function_of(symbol).size()), [to_next, to_section_end].into_iter().flatten().min()]
         };
+        let ends_module_section = |symbol: &Symbol<'a>| {
+            let section = binary
+                .elf
+                .as_ref()
+                .filter(|elf| elf.is_relocatable)
+                .and_then(|elf| elf.code_range_at(symbol.address));
+            section.is_some_and(|section| {
+                binary.symbols().next_after(symbol.address).is_none_or(|next| next >= section.end)
+            })
+        };
         let mut finding = None;
         match size {
             Some(_) if binary.addresses_are_hidden => {
@@ -48,6 +58,16 @@ impl<'a> Resolver<'_, 'a> {
             }
             Some(size) if symbols.iter().any(|symbol| sizes(symbol).contains(&Some(size))) => {
                 symbols.retain(|symbol| sizes(symbol).contains(&Some(size)))
+            }
+            // The loader packs a module's sections, so after its last function comes what the file does not show.
+            Some(size)
+                if symbols
+                    .iter()
+                    .any(|symbol| ends_module_section(symbol) && Some(size) > sizes(symbol)[0]) =>
+            {
+                finding = Some(Finding::unverified(
+                    "the size cannot be compared, since the function is the last of its section",
+                ))
             }
             Some(size) => {
                 let actual = text::list(

@@ -117,7 +117,7 @@ fn parse_access(text: &str, user: bool) -> Result<Access, Malformed<'_>> {
             );
         }
         None => {
-            let mut rest = take_name(body)?.1;
+            let mut rest = take_name(body.strip_prefix("::").unwrap_or(body))?.1;
             while let Some(inner) = rest.strip_prefix("::") {
                 rest = take_name(inner)?.1;
             }

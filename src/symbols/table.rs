@@ -104,10 +104,15 @@ impl<'a> SymbolTable<'a> {
         let hits = std::iter::successors(next(0), |&at| next(at + 1))
             .filter(|at| may_follow(strings.get(at + start.len()).filter(|&&byte| byte != 0)));
         let hits: Vec<_> = hits.map(|at| at as u32).collect();
-        let keys = self.keys().enumerate().take_while(|_| !hits.is_empty());
-        keys.filter(|(_, key)| hits.binary_search(&key.name).is_ok())
-            .map(|(position, _)| self.get(position))
-            .collect()
+        let (Some(&first), Some(&last)) = (hits.first(), hits.last()) else { return Vec::new() };
+        let mut found = Vec::new();
+        for (base, keys) in [(0, &self.code), (self.code.len(), &self.data)] {
+            let is_hit = |(_, key): &(usize, &Key)| {
+                key.name.wrapping_sub(first) <= last - first && hits.binary_search(&key.name).is_ok()
+            };
+            found.extend(keys.iter().enumerate().filter(is_hit).map(|(index, _)| self.get(base + index)));
+        }
+        found
     }
 
     /// Whether enough names have been looked up to pay for an index. A single spec never builds one.

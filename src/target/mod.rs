@@ -3,6 +3,7 @@
 mod architecture;
 mod binary;
 mod function;
+mod graph;
 mod linkage;
 mod modules;
 mod open;
@@ -14,6 +15,7 @@ pub use architecture::Architecture;
 pub(crate) use binary::{Binary, Role};
 use elsa::sync::FrozenMap;
 pub(crate) use function::Function;
+pub(crate) use graph::loops_to;
 pub(crate) use open::Content;
 
 use crate::error::{Error, Result};

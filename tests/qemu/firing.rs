@@ -59,7 +59,11 @@ fn kernel_probes_fire(kernel: Kernel) {
     // A module, by its file and by its name. Each new device is set up once.
     guest.sh(&format!("insmod {shipped} numdummies=0")).ok();
     let mut lines = definitions(&shipped, &["--entry=local"], &["dummy_setup", "dummy_setup%return"]);
-    lines.extend(definitions(&vmlinux, &[], &["named=dummy:dummy_dev_init dev->name"]));
+    lines.extend(definitions(
+        &vmlinux,
+        &[],
+        &["named=dummy:dummy_dev_init dev->name", "global=dummy:dummy_dev_init max=@pid_max:s32"],
+    ));
     let trace = guest.traced(&lines, "for n in 1 2 3; do ip link add fake$n type dummy; done");
     assert_eq!(
         (trace.count("dummy_setup", ""), trace.count("dummy_setup__return", "")),
@@ -67,6 +71,7 @@ fn kernel_probes_fire(kernel: Kernel) {
         "{:?}",
         trace.run
     );
+    assert_eq!(trace.count("global", "max=32768"), 3);
     assert_eq!(trace.of("named"), [r#"name="fake1""#, r#"name="fake2""#, r#"name="fake3""#]);
 }
 
@@ -141,6 +146,9 @@ fn user_probes_fire(kernel: Kernel) {
         (trace.counts(), trace.run.stdout.as_str()),
         ([("main_work", 12), ("add", 12)].into(), "132\n")
     );
+    // This one starts with a check of the stack, and runs that again whenever the scheduler steps in.
+    let trace = guest.traced(&definitions(&gopher, &[], &["checked=main.(*Counter).Add"]), &gopher);
+    assert!(trace.of("checked").len() >= 12 && trace.run.stdout == "132\n", "{:?}", trace.run);
 }
 
 matrix!(cpp_and_rust_probes_fire: ppc64le_6_12 PPC64LE_6_12, x86_64_6_12 X86_64_6_12);

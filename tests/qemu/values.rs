@@ -93,9 +93,12 @@ fn program_values_are_right(kernel: Kernel) {
 
 matrix!(pitfalls_are_avoided: ppc64le_6_12 PPC64LE_6_12, x86_64_6_12 X86_64_6_12, i386_6_1 I386_6_1);
 fn pitfalls_are_avoided(kernel: Kernel) {
-    let cases: [(&str, &str, &[&str]); 8] = [
+    let cases: [(&str, &str, &[&str]); 11] = [
         ("-O2", "swap;*before*the*swap* a b", &["a=1 b=2"]),
         ("-O2", "swap;*after*the*swap* a b", &["a=2 b=1"]),
+        ("-gsplit-dwarf", "swap;*before*the*swap* a b", &["a=1 b=2"]),
+        ("-O2", "partly_cold;*half*cold*", &[""; 2]),
+        ("-O2", "picks;*second*switch*", &[""; 2]),
         ("-O2", "threaded;*copied* n", &["n=10", "n=20"]),
         ("-O2", "macro;*expanded* n", &["n=5"]),
         ("-O2", "first level", &["level=777"]),

@@ -26,7 +26,16 @@ fn what_may_mislead_is_said() {
         probeaddr(&["use levle", &program]).fails(1, &["did you mean level?"]);
     }
     let scratch = Scratch::new();
+    let program = Arch::Ppc64le.gcc(&scratch, "pitfalls.c", "pitfalls", &[]);
+    assert_eq!(codes(&record(&program, &[], "store")), ["atomic-sequence"]);
+    assert_eq!(codes(&record(&program, &[], "done%return")), ["not-entry"]);
     let program = Arch::X86_64.gcc(&scratch, "pitfalls.c", "pitfalls", &[]);
+    assert!(
+        record(&program, &[], "microsoft a b")["definition"]
+            .as_str()
+            .unwrap()
+            .ends_with("a=%cx:s64 b=%dx:s64")
+    );
     assert_eq!(codes(&record(&program, &[], "spin")), ["loop-entry"]);
     assert!(records(&program, &[], &["interpret%exit"]).iter().any(|site| codes(site) == ["unverified"]));
 }
@@ -100,4 +109,24 @@ fn go_has_lines_globals_and_instances_and_counts_a_wrapped_call_once() {
     assert_eq!(records(&program, &["--no-inlines"], &["main.same"]).len(), 2);
     assert!(oracle::symbols(&program).iter().any(|symbol| symbol.name == "runtime.newproc.abi0"));
     assert_eq!(record(&program, &["--no-inlines"], "runtime.newproc")["symbol"], "runtime.newproc");
+}
+
+#[test]
+#[ignore = "needs what tests/run installs"]
+fn a_member_is_never_taken_for_the_global_of_its_name() {
+    let scratch = Scratch::new();
+    let source = "long count = 1; struct Base { long count = 2; };
+        struct Derived : virtual Base { long get() { return count; } };
+        int main() { return Derived().get(); }";
+    let program = scratch.path("members");
+    run("g++", &["-g", "-o", &program, &scratch.write("members.cpp", source)]).ok();
+    probeaddr(&["Derived::get count", &program]).fails(1, &["virtually inherited", "::count"]);
+    let global = oracle::file_offset(&program, oracle::symbol(&program, "main").address)
+        + (oracle::symbol(&program, "count").address - oracle::symbol(&program, "main").address);
+    assert!(
+        probeaddr(&["Derived::get ::count", &program])
+            .ok()
+            .stdout
+            .contains(&format!("count=@+{global:#x}:s64"))
+    );
 }

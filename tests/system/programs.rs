@@ -227,7 +227,7 @@ fn a_stripped_go_program_is_read_through_its_own_table() {
             (arch.go(&scratch, "whole", &[]), arch.go(&scratch, "stripped", &["-ldflags=-s -w"]));
         for name in ["main.work", "main.(*Counter).Add", "fmt.Fprintln"] {
             assert_eq!(
-                address(&record(&stripped, &[], name)),
+                address(&record(&stripped, &["--entry=global"], name)),
                 oracle::symbol(&whole, name).address,
                 "{arch:?} {name}"
             );

@@ -95,6 +95,7 @@ pub(super) static FACTS: Facts = Facts {
     frame_pointer: Register(31),
     return_address: ReturnAddress::Link { register: LINK, save_slot: 16 },
     convention: CONVENTION,
+    foreign_convention: &[],
     first_kernel_address: 0xc000_0000_0000_0000,
     uretprobe_trampolines: &[0x7fff_ffff_0000, 0x7fff_ffff_f000, 0xf_ffff_ffff_0000, 0x3fff_ffff_f000],
     plt_entry_size: None,

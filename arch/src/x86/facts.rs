@@ -56,6 +56,8 @@ pub(super) static X86_64: Facts = Facts {
     frame_pointer: Register(6),
     return_address: ReturnAddress::Stack,
     convention: CONVENTION_64,
+    // Microsoft's.
+    foreign_convention: &[Register(2), Register(1), Register(8), Register(9)],
     first_kernel_address: 0xff00_0000_0000_0000,
     uretprobe_trampolines: &[0x7fff_ffff_e000, 0xff_ffff_ffff_e000],
     plt_entry_size: Some(16),
@@ -114,6 +116,8 @@ pub(super) static I386: Facts = Facts {
     frame_pointer: Register(5),
     return_address: ReturnAddress::Stack,
     convention: CallingConvention { registers: &[], first_stack_slot: 0 },
+    // That of `regparm`.
+    foreign_convention: &[Register(0), Register(2), Register(1)],
     first_kernel_address: 0xc000_0000,
     uretprobe_trampolines: &[0xbfff_f000, 0xffff_d000],
     plt_entry_size: Some(16),

@@ -1,0 +1,150 @@
+//! Which of a function's instructions can lead to which, its cold parts included.
+
+use probeaddr_arch::{Content, Flow, Instruction};
+
+use super::{Binary, Function};
+use crate::address::LinkAddress;
+use crate::symbols::Piece;
+
+pub(crate) struct Graph {
+    /// The entry comes first.
+    nodes: Vec<Node>,
+    /// Each part's start, and the indexes of its nodes.
+    parts: Vec<(LinkAddress, std::ops::Range<usize>)>,
+}
+
+struct Node {
+    instruction: Instruction,
+    /// What direct flow leads to. A `switch` has no such edges.
+    next: [Option<usize>; 2],
+}
+
+/// Whether a jump from an offset or later leads back to it.
+pub(crate) fn loops_to(scanned: &[Instruction], offset: u64) -> bool {
+    let leads_there =
+        |each: &Instruction| matches!(each.flow, Flow::Jump { target, .. } if target as u64 == offset);
+    scanned.iter().any(|each| u64::from(each.offset) >= offset && leads_there(each))
+}
+
+impl<'a> Binary<'a> {
+    /// A function, or the one that it is a cold part of, and then the cold parts that are named after it.
+    pub(crate) fn parts_of(&self, function: &Function<'a>) -> Vec<Function<'a>> {
+        let Some(own) = function.symbol else { return vec![function.clone()] };
+        let name = own
+            .name
+            .rsplit_once(".cold")
+            .filter(|_| own.piece() == Piece::Cold)
+            .map_or(own.name, |(name, _)| name);
+        let family = self.symbols().family(name);
+        let [main] = family.iter().filter(|each| each.name == name).collect::<Vec<_>>()[..] else {
+            return vec![function.clone()];
+        };
+        let cold = family
+            .iter()
+            .filter(|part| part.name.strip_prefix(name).is_some_and(|rest| rest.starts_with(".cold")));
+        [main].into_iter().chain(cold).map(|symbol| self.function_of(symbol)).collect()
+    }
+
+    pub(crate) fn graph(&self, parts: &[Function<'a>]) -> Graph {
+        let mut graph = Graph { nodes: Vec::new(), parts: Vec::new() };
+        for part in parts {
+            let (first, scanned) =
+                (graph.nodes.len(), self.arch.scan(self.code_of(part).unwrap_or_default()));
+            graph.nodes.extend(scanned.into_iter().map(|instruction| Node { instruction, next: [None; 2] }));
+            graph.parts.push((part.range.start, first..graph.nodes.len()));
+        }
+        for (start, indexes) in graph.parts.clone() {
+            for index in indexes.clone() {
+                let flow = graph.nodes[index].instruction.flow;
+                let after = Some(index + 1).filter(|after| flow.falls_through() && indexes.contains(after));
+                let target = if let Flow::Jump { target, .. } = flow {
+                    graph.index_at(start.shifted(target.into()))
+                } else {
+                    None
+                };
+                graph.nodes[index].next = [after, target];
+            }
+        }
+        graph
+    }
+}
+
+impl Graph {
+    fn index_at(&self, address: LinkAddress) -> Option<usize> {
+        self.parts.iter().find_map(|(start, indexes)| {
+            let offset = address.since(*start);
+            let inside = self.nodes[indexes.clone()]
+                .partition_point(|node| u64::from(node.instruction.end()) <= offset);
+            Some(indexes.start + inside).filter(|index| indexes.contains(index))
+        })
+    }
+
+    /// Marks what direct flow reaches from `starts`. It goes on from no instruction that `stops`.
+    fn reached(&self, starts: &[usize], stops: impl Fn(usize) -> bool) -> Vec<bool> {
+        let (mut seen, mut pending) = (vec![false; self.nodes.len()], starts.to_vec());
+        while let Some(index) = pending.pop() {
+            if seen.get_mut(index).is_some_and(|seen| !std::mem::replace(seen, true)) && !stops(index) {
+                pending.extend(self.nodes[index].next.iter().flatten());
+            }
+        }
+        seen
+    }
+
+    /// The starts of the code that only an indirect jump, an exception or a patch can lead to.
+    fn hidden_entries(&self) -> Vec<usize> {
+        let direct = self.reached(&[0], |_| false);
+        let is_code = |index: usize| self.nodes[index].instruction.content == Content::Code;
+        let mut is_led_to = direct.clone();
+        for index in (0..self.nodes.len()).filter(|&index| is_code(index)) {
+            self.nodes[index]
+                .next
+                .iter()
+                .flatten()
+                .filter(|&&next| next > index)
+                .for_each(|&next| is_led_to[next] = true);
+        }
+        (0..self.nodes.len()).filter(|&index| is_code(index) && !is_led_to[index]).collect()
+    }
+
+    pub(crate) fn has_hidden_entries(&self) -> bool {
+        !self.hidden_entries().is_empty()
+    }
+
+    /// Of the statements of one line, those that a run of the line starts at. There are several where
+    /// the compiler has copied it. Nothing, where the flow that can be seen does not settle it.
+    pub(crate) fn first_of(&self, statements: &[LinkAddress]) -> Option<Vec<LinkAddress>> {
+        const MOST_COPIES: usize = 64;
+        let indexes: Vec<_> =
+            statements.iter().map(|&address| self.index_at(address)).collect::<Option<_>>()?;
+        let mut is_statement = vec![false; self.nodes.len()];
+        indexes.iter().for_each(|&index| is_statement[index] = true);
+        let switches: Vec<_> = (0..self.nodes.len())
+            .filter(|&index| self.nodes[index].instruction.flow == Flow::Switch)
+            .collect();
+        // Which case belongs to which `switch` is unknown, so all must be on one side of the line.
+        let mut before = self.reached(&[0], |index| is_statement[index]);
+        let is_early = |&index: &usize| before[index] && !is_statement[index];
+        let with_cases =
+            [vec![0], if switches.is_empty() { Vec::new() } else { self.hidden_entries() }].concat();
+        match switches.iter().filter(|index| is_early(index)).count() {
+            0 => {}
+            all if all == switches.len() => before = self.reached(&with_cases, |index| is_statement[index]),
+            _ => return None,
+        }
+        if !self.reached(&with_cases, |_| false)[*indexes.first()?] {
+            return None;
+        }
+        // To come round again through the code before the line is a new run of the line.
+        let after = |start: usize| self.reached(&[start], |index| before[index] && !is_statement[index]);
+        let first: Vec<_> =
+            (0..indexes.len()).filter(|&each| before[indexes[each]]).take(MOST_COPIES).collect();
+        let reaches: Vec<_> = first.iter().map(|&each| after(indexes[each])).collect();
+        let leads = |from: usize, to: usize| from != to && reaches[from][indexes[first[to]]];
+        let follows_another = |own: usize| {
+            (0..first.len()).any(|other| leads(other, own) && (other < own || !leads(own, other)))
+        };
+        let found: Vec<_> =
+            (0..first.len()).filter(|&own| !follows_another(own)).map(|own| statements[first[own]]).collect();
+        Some(found).filter(|found| !found.is_empty())
+    }
+}
