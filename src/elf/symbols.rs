@@ -111,7 +111,10 @@ impl<'a> Symtab<'a> {
         };
         let (base, in_code) = section.unwrap_or_default();
         Some(ElfSymbol {
-            strings: self.strings.get(symbol.st_name(LE) as usize..)?,
+            strings: match symbol.st_name(LE) {
+                0 => &[],
+                start => self.strings.get(start as usize..)?,
+            },
             address: base.plus(symbol.st_value(LE).into()),
             size: symbol.st_size(LE).into(),
             kind: symbol.st_type(),

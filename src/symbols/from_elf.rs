@@ -85,8 +85,8 @@ impl<'a> Listed<'a> {
 
     /// Whether each name is just as the string table has it, so that a search of that finds it.
     fn has_plain_names(&self) -> bool {
-        self.strings().is_ascii()
-            && memchr::memchr(b'@', self.strings()).is_none()
+        // In pieces, so that the second pass finds each in the cache.
+        self.strings().chunks(16 << 10).all(|piece| piece.is_ascii() && memchr::memchr(b'@', piece).is_none())
             && u32::try_from(self.strings().len()).is_ok()
     }
 
@@ -125,10 +125,11 @@ fn with_version(symbol: Symbol<'_>) -> Symbol<'_> {
 /// Nothing for a symbol that is of no use: undefined, unnamed, or the assembler's own.
 #[inline(always)]
 fn kind(symbol: &ElfSymbol<'_>) -> Option<SymbolKind> {
+    // To read a name is a cache miss, so it is done only for the kinds that an assembler makes up.
+    let may_be_made_up = symbol.kind != elf::STT_FUNC && symbol.binding == elf::STB_LOCAL;
     Some(match symbol.kind {
-        _ if !symbol.is_defined || matches!(symbol.name_onwards(), [] | [0, ..] | [b'.', b'L', ..]) => {
-            return None;
-        }
+        _ if !symbol.is_defined || symbol.name_onwards().is_empty() => return None,
+        _ if may_be_made_up && matches!(symbol.name_onwards(), [0, ..] | [b'.', b'L', ..]) => return None,
         elf::STT_FUNC if symbol.in_code => SymbolKind::Function,
         elf::STT_GNU_IFUNC if symbol.in_code => SymbolKind::Indirect,
         elf::STT_NOTYPE if symbol.in_code => SymbolKind::Label,

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use elsa::sync::FrozenMap;
 use rustc_hash::FxHashMap;
 
 use super::from_elf::Listed;
@@ -33,6 +34,8 @@ pub(crate) struct SymbolTable<'a> {
     /// Without it, every chunk is there from the start.
     source: Option<Listed<'a>>,
     lookups: AtomicUsize,
+    /// The results of the searches that are made until there is an index. One spec repeats its name.
+    searched: FrozenMap<String, Box<[u32]>>,
     by_last_component: OnceLock<FxHashMap<String, Vec<u32>>>,
     by_source_name: OnceLock<FxHashMap<&'a str, Vec<u32>>>,
 }
@@ -88,14 +91,14 @@ impl<'a> SymbolTable<'a> {
         }
     }
 
-    /// The symbols whose name starts so, and goes on in a way that `may_follow` accepts.
-    fn starting_with(&self, start: &str, may_follow: impl Fn(Option<&u8>) -> bool) -> Vec<&Symbol<'a>> {
+    /// The positions of the symbols whose name starts so, and goes on in a way that `may_follow` accepts.
+    fn starting_with(&self, start: &str, may_follow: impl Fn(Option<&u8>) -> bool) -> Vec<u32> {
         let Some(strings) = self.source.as_ref().map(Listed::strings) else {
-            return self
-                .all()
-                .filter(|symbol| {
-                    may_follow(symbol.name.as_bytes().get(start.len())) && symbol.name.starts_with(start)
-                })
+            let fits = |name: &str| may_follow(name.as_bytes().get(start.len())) && name.starts_with(start);
+            return (0..)
+                .zip(self.all())
+                .filter(|(_, symbol)| fits(symbol.name))
+                .map(|(position, _)| position)
                 .collect();
         };
         // A name may be the tail of another, so any occurrence counts, and two may overlap.
@@ -104,13 +107,10 @@ impl<'a> SymbolTable<'a> {
         let hits = std::iter::successors(next(0), |&at| next(at + 1))
             .filter(|at| may_follow(strings.get(at + start.len()).filter(|&&byte| byte != 0)));
         let hits: Vec<_> = hits.map(|at| at as u32).collect();
-        let (Some(&first), Some(&last)) = (hits.first(), hits.last()) else { return Vec::new() };
         let mut found = Vec::new();
-        for (base, keys) in [(0, &self.code), (self.code.len(), &self.data)] {
-            let is_hit = |(_, key): &(usize, &Key)| {
-                key.name.wrapping_sub(first) <= last - first && hits.binary_search(&key.name).is_ok()
-            };
-            found.extend(keys.iter().enumerate().filter(is_hit).map(|(index, _)| self.get(base + index)));
+        if !hits.is_empty() {
+            let matching = self.keys().enumerate().filter(|(_, key)| hits.binary_search(&key.name).is_ok());
+            matching.for_each(|(position, _)| found.push(position as u32));
         }
         found
     }
@@ -125,8 +125,9 @@ impl<'a> SymbolTable<'a> {
     /// The code symbols of C++ and Rust that a name may mean.
     pub(crate) fn mangled_like(&self, name: &str) -> Vec<&Symbol<'a>> {
         if !self.deserves_index() {
-            let mut mangled =
-                [self.starting_with("_Z", |_| true), self.starting_with("_R", |_| true)].concat();
+            let mut mangled = self.at_positions(Some(
+                &[self.starting_with("_Z", |_| true), self.starting_with("_R", |_| true)].concat(),
+            ));
             mangled.retain(|symbol| symbol.is_code());
             return mangled;
         }
@@ -138,18 +139,21 @@ impl<'a> SymbolTable<'a> {
             }
             index
         });
-        self.at_positions(index.get(&key(name)))
+        self.at_positions(index.get(&key(name)).map(Vec::as_slice))
     }
 
-    fn at_positions(&self, positions: Option<&Vec<u32>>) -> Vec<&Symbol<'a>> {
+    fn at_positions(&self, positions: Option<&[u32]>) -> Vec<&Symbol<'a>> {
         positions.into_iter().flatten().map(|&position| self.get(position as usize)).collect()
     }
 
     /// The symbols that have the same name in the source: a function, its clones and its pieces.
     pub(crate) fn family(&self, name: &str) -> Vec<&Symbol<'a>> {
         let name = source_name(name);
-        if !self.deserves_index() {
-            let mut family = self.starting_with(name, |next| matches!(next, None | Some(b'.')));
+        let searched = self.by_source_name.get().is_none().then(|| self.searched.get(name)).flatten();
+        if searched.is_some() || !self.deserves_index() {
+            let search = || self.starting_with(name, |next| matches!(next, None | Some(b'.'))).into();
+            let mut family = self
+                .at_positions(Some(searched.unwrap_or_else(|| self.searched.insert(name.into(), search()))));
             family.retain(|symbol| source_name(symbol.name) == name);
             return family;
         }
@@ -163,7 +167,7 @@ impl<'a> SymbolTable<'a> {
             }
             index
         });
-        self.at_positions(index.get(name))
+        self.at_positions(index.get(name).map(Vec::as_slice))
     }
 
     pub(crate) fn named(&self, name: &str) -> Vec<&Symbol<'a>> {
