@@ -122,6 +122,8 @@ pub struct Facts {
     pub bpftrace_omits: &'static str,
     /// The section that holds the stubs for lazy binding, where that is not the linkage table.
     pub lazy_binding_section: Option<&'static str>,
+    /// The dynamic tag that points into those stubs, which finds them in a stripped file.
+    pub lazy_binding_tag: Option<u64>,
     /// The other architectures whose programs its kernel runs.
     pub also_runs: &'static [&'static str],
     /// The registers that unwinding and fetch arguments use.

@@ -10,6 +10,7 @@ mod naming;
 mod placement;
 mod raw;
 mod scope;
+mod whole_scope;
 
 pub(crate) use frame::move_past_prologue;
 pub use scope::VisibleVariable;

@@ -8,7 +8,7 @@ use crate::finding::{Code, Finding};
 use crate::target::{Binary, Function, loops_to};
 
 const NO_BOUNDS: Verdict =
-    Verdict::Unknown("no symbol or unwind entry shows where this function starts; install the debug file");
+    Verdict::unknown("no symbol or unwind entry shows where this function starts; install the debug file");
 
 /// The filler after the last function before an address, if filler is all that it is.
 pub(super) fn gap_around<'a>(binary: &Binary<'a>, address: LinkAddress) -> Option<Function<'a>> {
@@ -46,7 +46,7 @@ impl Subject<'_, '_> {
             _ if !self.is_in_code() => None,
             (None, _) => Some(ONLY_SYMBOLS),
             (Some(_), None) => Some(NO_BOUNDS),
-            (Some(_), Some(_)) => Some(Verdict::Unknown("the function is too large to decode")),
+            (Some(_), Some(_)) => Some(Verdict::unknown("the function is too large to decode")),
         }
     }
 
@@ -58,7 +58,7 @@ impl Subject<'_, '_> {
 pub(super) fn inside_function(subject: &Subject<'_, '_>) -> Option<Verdict> {
     match subject.named {
         Some(_) if subject.binary.addresses_are_hidden && !subject.is_at_symbol() => {
-            Some(Verdict::Unknown("the list hides its addresses; read it as root"))
+            Some(Verdict::unknown("the list hides its addresses; read it as root"))
         }
         Some(function) if function.range.contains(&subject.address) => Some(Verdict::Passed),
         Some(function) => {

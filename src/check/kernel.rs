@@ -9,7 +9,7 @@ use crate::kernel::{KernelTables, Patch};
 use crate::target::Role;
 
 const NO_TABLE: Verdict =
-    Verdict::Unknown("the image does not show where that table is; name the debug vmlinux");
+    Verdict::unknown("the image does not show where that table is; name the debug vmlinux");
 
 impl Subject<'_, '_> {
     fn tables(&self) -> Option<&KernelTables> {

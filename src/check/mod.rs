@@ -6,6 +6,7 @@ mod excerpt;
 mod kernel;
 mod returns;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 pub(crate) use build::check_build;
@@ -27,19 +28,23 @@ pub enum Verdict {
     /// The site passed.
     Passed,
     /// The check could not be made, for this reason.
-    Unknown(&'static str),
+    Unknown(Cow<'static, str>),
     /// The site is refused.
     Failed(Finding),
 }
 
 impl Verdict {
+    const fn unknown(why: &'static str) -> Self {
+        Self::Unknown(Cow::Borrowed(why))
+    }
+
     fn refuse(code: Code, message: impl Into<String>) -> Option<Self> {
         Some(Self::Failed(Finding::error(code, message)))
     }
 }
 
 const ONLY_SYMBOLS: Verdict =
-    Verdict::Unknown("a symbol list has neither code nor tables; name the vmlinux or the boot image");
+    Verdict::unknown("a symbol list has neither code nor tables; name the vmlinux or the boot image");
 
 /// A check gives nothing where it does not apply.
 type Check = fn(&Subject<'_, '_>) -> Option<Verdict>;
@@ -153,7 +158,7 @@ impl<'t, 'a> Checker<'t, 'a> {
     /// Every check that fails, and one warning for each reason that kept checks from being made.
     pub(crate) fn findings(&mut self, site: &Site<'a>, trigger: Trigger) -> Vec<Finding> {
         let mut findings = Vec::new();
-        let mut unknown: Vec<(&str, Vec<&str>)> = Vec::new();
+        let mut unknown: Vec<(_, Vec<&str>)> = Vec::new();
         let subject = self.subject(site, trigger);
         findings.extend(site.is_function_entry().then(|| code::loop_entry(&subject)).flatten());
         for (title, verdict) in subject.verdicts() {

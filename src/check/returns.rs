@@ -64,7 +64,7 @@ pub(super) fn at_entry(subject: &Subject<'_, '_>) -> Option<Verdict> {
     match binary.rule_at(settled) {
         Some(rule) if rule.is_entry_state(binary.facts()) => Some(Verdict::Passed),
         Some(rule) => refuse(&format!("is not entered by a call: {}", rule.describe(binary.facts()))),
-        None => Some(Verdict::Unknown(
+        None => Some(Verdict::unknown(
             "no unwind table shows that this code is entered by a call; name the debug file, or use %exit",
         )),
     }
@@ -110,7 +110,7 @@ pub(super) fn is_harmless(subject: &Subject<'_, '_>) -> Option<Verdict> {
         return Verdict::refuse(Code::NotEntry, message);
     }
     if names().any(is_mangled) || subject.binary.uses_exceptions() {
-        return Some(Verdict::Unknown(
+        return Some(Verdict::unknown(
             "an exception or a panic that passes a return probe aborts the program; %exit is safe",
         ));
     }

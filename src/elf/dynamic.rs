@@ -16,6 +16,8 @@ pub(crate) struct Dynamic<'a> {
     /// `DT_RUNPATH` or `DT_RPATH`, split into directories.
     pub(crate) search_path: Vec<&'a str>,
     pub(crate) slots: Vec<Slot<'a>>,
+    /// An address among the stubs for lazy binding.
+    pub(crate) lazy_binder: Option<LinkAddress>,
 }
 
 pub(crate) struct DynamicSymbol<'a> {
@@ -46,10 +48,10 @@ impl<'a> Elf<'a> {
         let info = &parsed.dynamic.as_ref()?.info;
         let strings = self.data.get(info.strtab..)?;
         let strings = strings.get(..info.strsz).unwrap_or(strings);
-        let tag = |wanted| {
-            let entry = parsed.dynamic.as_ref()?.dyns.iter().find(|entry| entry.d_tag == wanted)?;
-            self.bytes_from(LinkAddress(entry.d_val))
+        let address = |wanted| {
+            Some(LinkAddress(parsed.dynamic.as_ref()?.dyns.iter().find(|entry| entry.d_tag == wanted)?.d_val))
         };
+        let tag = |wanted| self.bytes_from(address(wanted)?);
         let version_numbers = tag(goblin::elf::dynamic::DT_VERSYM).unwrap_or_default();
         let versions = self.version_names(tag(goblin::elf::dynamic::DT_VERDEF).unwrap_or_default(), strings);
         let symbols = parsed.dynsyms.iter().enumerate().filter_map(|(index, symbol)| {
@@ -87,6 +89,7 @@ impl<'a> Elf<'a> {
         Some(Dynamic {
             symbols: symbols.collect(),
             slots: slots.collect(),
+            lazy_binder: self.arch.facts().lazy_binding_tag.and_then(address),
             search_path: parsed
                 .runpaths
                 .iter()

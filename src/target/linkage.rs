@@ -121,6 +121,10 @@ impl<'a> Binary<'a> {
                 return Some(Stub { target: None, start: section.address });
             }
             _ => {
+                let binder = elf.dynamic().lazy_binder.and_then(|inside| self.function_at(inside));
+                if let Some(binder) = binder.filter(|binder| binder.range.contains(&address)) {
+                    return Some(Stub { target: None, start: binder.range.start });
+                }
                 let back = offset.min(LOOK_BACK);
                 let base = address.shifted(-(back as i64));
                 let stub = self.arch.call_stub_around(elf.bytes_from(base)?, back as usize)?;

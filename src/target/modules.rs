@@ -125,8 +125,17 @@ impl<'a> Target<'a> {
         };
         let listed = || {
             let (table, are_hidden) = self.module_symbols()?;
-            let symbols: Vec<_> =
+            let mut symbols: Vec<_> =
                 table.all().filter(|symbol| symbol.module() == Some(name)).copied().collect();
+            // Its last function ends before the next module's first, at the latest.
+            if let Some(last) =
+                symbols.iter_mut().rfind(|symbol| symbol.is_code()).filter(|last| last.size == 0)
+            {
+                last.size = table
+                    .next_after(last.address)
+                    .and_then(|next| next.since(last.address).try_into().ok())
+                    .unwrap_or(0);
+            }
             let role = Role::Module(symbols.first()?.module()?);
             Some(Binary::from_symbols(
                 &main.locator,

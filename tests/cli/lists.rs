@@ -131,3 +131,14 @@ fn a_list_that_cannot_be_trusted_is_refused() {
     probeaddr(&["f", &scratch.write("arm", "ffff800080000000 T __arm64_sys_read\n")]).fails(2, &["aarch64"]);
     probeaddr(&["--from", &scratch.write("empty", "# nothing\n"), X86]).fails(2, &["holds no spec"]);
 }
+
+#[test]
+fn a_modules_last_function_ends_before_the_next_module() {
+    let scratch = Scratch::new();
+    let list = scratch.write(
+        "kallsyms",
+        "ffffffff81000000 T _text\nffffffffc0000000 t last\t[one]\nffffffffc0001000 t first\t[two]\n",
+    );
+    probeaddr(&["last+0x1000", &list]).fails(1, &["[outside-function]"]);
+    assert_eq!(probeaddr(&["last+0x10", &list]).ok().lines(), ["p:probe/last_0x10 one:last+16"]);
+}

@@ -130,3 +130,13 @@ fn a_member_is_never_taken_for_the_global_of_its_name() {
             .contains(&format!("count=@+{global:#x}:s64"))
     );
 }
+
+#[test]
+#[ignore = "needs what tests/run installs"]
+fn the_stubs_for_lazy_binding_are_known_without_symbols() {
+    let (scratch, arch) = (Scratch::new(), Arch::Ppc64le);
+    let program = arch.gcc(&scratch, "sample.c", "sample", &[]);
+    let binder = oracle::symbol(&program, "__glink_PLTresolve").address;
+    run(arch.tool("strip"), &[&program]).ok();
+    probeaddr(&[&format!("{binder:#x}"), &program]).fails(1, &["PLT stub", "[not-code]"]);
+}

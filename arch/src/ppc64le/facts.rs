@@ -87,6 +87,7 @@ pub(super) static FACTS: Facts = Facts {
     return_address_readers: &[],
     bpftrace_omits: "gp",
     lazy_binding_section: Some(".glink"),
+    lazy_binding_tag: Some(0x7000_0000),
     also_runs: &[],
     registers: REGISTERS,
     other_tracefs_registers: OTHER_TRACEFS_REGISTERS,

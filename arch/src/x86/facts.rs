@@ -30,6 +30,7 @@ pub(super) static X86_64: Facts = Facts {
     return_address_readers: &[".get_pc_thunk."],
     bpftrace_omits: "",
     lazy_binding_section: None,
+    lazy_binding_tag: None,
     also_runs: &["i386"],
     registers: &[
         register(0, "ax", 0, &["rax", "eax", "ax", "al"]),
@@ -98,6 +99,7 @@ pub(super) static I386: Facts = Facts {
     return_address_readers: &[".get_pc_thunk."],
     bpftrace_omits: "",
     lazy_binding_section: None,
+    lazy_binding_tag: None,
     also_runs: &[],
     registers: &[
         register(0, "ax", 0, &["eax", "ax", "al"]),
