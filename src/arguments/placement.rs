@@ -46,12 +46,21 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             }
             (Whereabouts::Here(location) | Whereabouts::Throughout(location), _) => Ok(certain(location)),
             (Whereabouts::Symbol(symbol), _) => self.by_symbol(symbol).map(certain),
-            // A caller need not pass a parameter that is never used.
+            // A caller need not pass a parameter that is never read.
             (Whereabouts::Absent(why, live), facts) => {
-                let is_passed = why == COMPUTED
-                    || (!live.is_empty() && facts.as_ref().is_some_and(|facts| facts.gets_unread_parameters));
-                let passed = passed_in.filter(|_| is_passed && self.is_at_entry()).and_then(Result::ok);
-                passed.map(certain).ok_or_else(|| format!("{why}{}", self.where_live(&live)))
+                let is_used = why == COMPUTED || !live.is_empty();
+                let is_passed =
+                    why == COMPUTED || facts.as_ref().is_some_and(|facts| facts.gets_unread_parameters);
+                match passed_in.filter(|_| is_used && self.is_at_entry()).and_then(Result::ok) {
+                    Some(passed) if is_passed => Ok(certain(passed)),
+                    // LLVM tells nothing of a parameter on the stack until it is loaded, read or not.
+                    Some(passed @ Location::Memory(_)) => {
+                        let doubt =
+                            "a parameter on the stack is meaningless if the function overwrites it unread";
+                        Ok((passed, Some(Finding::unverified(doubt))))
+                    }
+                    _ => Err(format!("{why}{}", self.where_live(&live))),
+                }
             }
         };
         let doubt = settled.as_ref().ok().and_then(|(_, doubt)| doubt.clone());

@@ -27,15 +27,19 @@ impl ListEntry<'_> {
 }
 
 impl<'a> Die<'_, 'a> {
-    /// A pair of numbers for each entry of the list.
+    /// A pair of numbers for each entry of the location list, which follows right after them.
     fn view_list(&self) -> Option<Reader<'a>> {
         let Value::SecOffset(offset) = self.value(gimli::DW_AT_GNU_locviews)? else { return None };
-        let section = match self.unit.id.home {
-            _ if self.unit.skeleton.is_some() => self.unit.split_locations,
-            Home::Main => self.dwarf.location_sections[usize::from(self.unit.inner.encoding().version >= 5)],
+        let list = self.unit.gimli().attr_locations_offset(self.value(gimli::DW_AT_location)?).ok()??;
+        let (section, base) = match self.unit.id.home {
+            // Here the offset counts from the end of the section's header.
+            _ if self.unit.skeleton.is_some() => (self.unit.split_locations, self.unit.inner.loclists_base.0),
+            Home::Main => {
+                (self.dwarf.location_sections[usize::from(self.unit.inner.encoding().version >= 5)], 0)
+            }
             Home::Supplement | Home::Types => return None,
         };
-        section.get(offset..).map(reader)
+        section.get(offset.checked_add(base)?..list.0).map(reader)
     }
 
     pub(super) fn location_list(&self, attribute: gimli::DwAt) -> Vec<ListEntry<'a>> {
@@ -47,6 +51,10 @@ impl<'a> Die<'_, 'a> {
         while let Ok(Some(mut raw)) = list.next_raw() {
             let has_range = !matches!(raw, Raw::BaseAddress { .. } | Raw::BaseAddressx { .. });
             let views = has_range.then(|| next_view().zip(next_view())).flatten();
+            // In DWARF 4's split units, GCC writes the length `a - (a - 1)` without its brackets.
+            if let Raw::StartxLength { length: length @ 0xffff_ffff, .. } = &mut raw {
+                *length = 1;
+            }
             let widened = match &mut raw {
                 Raw::AddressOrOffsetPair { end, .. }
                 | Raw::OffsetPair { end, .. }
@@ -62,6 +70,10 @@ impl<'a> Die<'_, 'a> {
                 let range = LinkAddress(entry.range.begin)..LinkAddress(entry.range.end - added);
                 entries.push(ListEntry { range, views, expression: entry.data });
             }
+        }
+        // Views that are not as many as the entries were not laid out as expected, and mean nothing.
+        if view_list.is_some_and(|rest| !rest.slice().is_empty()) {
+            entries.iter_mut().for_each(|entry| entry.views = None);
         }
         entries
     }

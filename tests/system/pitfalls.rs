@@ -140,3 +140,26 @@ fn the_stubs_for_lazy_binding_are_known_without_symbols() {
     run(arch.tool("strip"), &[&program]).ok();
     probeaddr(&[&format!("{binder:#x}"), &program]).fails(1, &["PLT stub", "[not-code]"]);
 }
+
+#[test]
+#[ignore = "needs what tests/run installs"]
+fn variables_before_a_statement_are_the_same_in_every_shape_of_dwarf() {
+    let scratch = Scratch::new();
+    for arch in Arch::ALL {
+        let fields = |flags: &[&str]| {
+            let program = arch.gcc(&scratch, "pitfalls.c", "pitfalls", flags);
+            let specs = ["swap:3 a b", "swap:4 a b", "swap:5 a b", "swap:6 a b"];
+            let lines = probeaddr(&[&["--unchecked"], &specs[..], &[&program]].concat()).ok();
+            lines
+                .lines()
+                .iter()
+                .map(|line| line.splitn(3, ' ').last().unwrap().to_owned())
+                .collect::<Vec<_>>()
+        };
+        let plain = fields(&[]);
+        assert!(plain[0] != plain[2] && plain[2] != plain[3], "{plain:?}");
+        for flags in [&["-gdwarf-4"][..], &["-gsplit-dwarf"], &["-gsplit-dwarf", "-gdwarf-4"]] {
+            assert_eq!(fields(flags), plain, "{arch:?} {flags:?}");
+        }
+    }
+}
