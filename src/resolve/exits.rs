@@ -1,5 +1,7 @@
 //! `func%exit`: every instruction that leaves a function.
 
+use std::cell::OnceCell;
+
 use probeaddr_arch::{Content, Flow, Instruction};
 
 use super::functions::display_name;
@@ -64,15 +66,20 @@ impl<'a> Resolver<'_, 'a> {
         let is_cold = function.symbol.is_some_and(|symbol| symbol.piece() == Piece::Cold);
         let mut parts = if is_cold { vec![function] } else { binary.parts_of(&function) };
         let mut sites = Vec::new();
-        let mut next = 0;
+        let (mut next, mut hidden_entries) = (0, OnceCell::new());
         while let Some(part) = parts.get(next).cloned().filter(|_| next < NESTING) {
             next += 1;
             let scanned = binary.code_of(&part).map_or_else(Vec::new, |code| binary.arch.scan(code));
             for (index, instruction) in scanned.iter().enumerate() {
                 let address = part.range.start.plus(instruction.offset.into());
-                match effect(&binary, &parts, &part, &scanned, index) {
+                let has_hidden_entries =
+                    || *hidden_entries.get_or_init(|| binary.graph(&parts).has_hidden_entries());
+                match effect(&binary, &parts, &part, &scanned, index, has_hidden_entries) {
                     Effect::Stays => {}
-                    Effect::Enters(cold) => parts.push(cold),
+                    Effect::Enters(cold) => {
+                        parts.push(cold);
+                        hidden_entries = OnceCell::new();
+                    }
                     Effect::Leaves { conditional, is_certain } => {
                         let mut site = Site::in_function(
                             &binary,
@@ -121,6 +128,7 @@ fn effect<'a>(
     part: &Function<'a>,
     scanned: &[Instruction],
     index: usize,
+    has_hidden_entries: impl Fn() -> bool,
 ) -> Effect<'a> {
     let (start, instruction) = (part.range.start, &scanned[index]);
     let has_no_frame = || {
@@ -134,7 +142,7 @@ fn effect<'a>(
                 // A computed `goto` looks the same, but leaves code behind that nothing else reaches.
                 let may_be_goto = !binary.is_kernel_code()
                     && scanned.iter().all(|each| each.flow != Flow::Switch)
-                    && binary.graph(parts).has_hidden_entries();
+                    && has_hidden_entries();
                 Effect::Leaves { conditional, is_certain: known.is_some() && !may_be_goto }
             }
         },
@@ -144,7 +152,7 @@ fn effect<'a>(
                 ..start.plus(instruction.end().into());
             let leads_inside =
                 |case| case != parts[0].range.start && parts.iter().any(|part| part.range.contains(&case));
-            match (binary.first_in_indexed_table(&lead_up), binary.graph(parts).has_hidden_entries()) {
+            match (binary.first_in_indexed_table(&lead_up), has_hidden_entries()) {
                 (Some(case), _) if leads_inside(case) => Effect::Stays,
                 (None, true) => Effect::Stays,
                 (first, has_cases) => {

@@ -56,25 +56,22 @@ pub(crate) fn matching_symbols<'a>(binary: &Binary<'a>, name: &str) -> Vec<Symbo
         }));
         found.sort_by_key(|symbol| symbol.address);
     }
-    if found.is_empty() && binary.has_go_code() {
+    if found.is_empty() && binary.has_go_code() && !name.replace("[...]", "").contains('[') {
         let wanted = without_type_arguments(name);
         let is_instance =
             |symbol: &&Symbol<'_>| symbol.name.contains('[') && without_type_arguments(symbol.name) == wanted;
-        found.extend(table.code().filter(is_instance).filter(|_| !name.replace("[...]", "").contains('[')));
+        found.extend(table.code().filter(is_instance));
     }
     found
 }
 
 /// Go gives a function a wrapper for its other calling convention. To probe both would count a call twice.
-fn drop_wrappers(binary: &Binary<'_>, symbols: &mut Vec<Symbol<'_>>) {
-    let is_wrapper = |symbol: &Symbol<'_>| {
+fn drop_wrappers<'a>(binary: &Binary<'a>, symbols: &mut Vec<Symbol<'a>>) {
+    let is_wrapper = |symbol: &Symbol<'a>| {
         let twin =
             symbol.name.strip_suffix(".abi0").map_or_else(|| format!("{}.abi0", symbol.name), String::from);
         let Some(twin) = symbols.iter().find(|other| other.name == twin) else { return false };
-        let code = binary
-            .elf
-            .as_ref()
-            .and_then(|elf| elf.bytes_in(&(symbol.address..symbol.address.plus(symbol.size.into()))));
+        let code = binary.code_of(&binary.function_of(symbol));
         binary.arch.scan(code.unwrap_or_default()).iter().any(|each| {
             let target =
                 if let Flow::Jump { target, .. } = each.flow { Some(target) } else { each.refers_to };
