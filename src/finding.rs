@@ -68,7 +68,7 @@ codes! {
     Notrace "notrace" "The function has no ftrace site, so the kernel refuses probe events in it.",
     Blacklisted "blacklisted" "The place is on the kernel's kprobe blacklist.",
     InitText "init-text" "The kernel frees that code after boot.",
-    PatchedSite "patched-site" "The kernel patches that place: a jump label, static call, BUG or alternative.",
+    PatchedSite "patched-site" "The kernel patches that place: a jump label, static call, BUG, kCFI check or alternative.",
     GoReturn "go-return" "A return probe would crash a Go program.",
     Ifunc "ifunc" "Only the resolver of an indirect function is known.",
     Variable "variable" "An argument cannot be fetched there. As a warning: it is left out, or its type does not fit.",

@@ -10,8 +10,8 @@ use probeaddr_arch::Width;
 use crate::spec::ProbeSpec;
 use crate::types::Types;
 use crate::{
-    Destination, Detail, Options, Store, Target, TargetOptions, kernel, list_functions, list_lines, plan,
-    unwind,
+    Destination, Detail, LinkAddress, Options, Store, Target, TargetOptions, kernel, list_functions,
+    list_lines, plan, unwind,
 };
 
 /// Runs the target of this name on some bytes, and says whether there is such a target.
@@ -83,9 +83,10 @@ fn specs(bytes: &[u8]) {
 
 fn kernel_constants(bytes: &[u8]) {
     for width in [Width::Bits32, Width::Bits64] {
-        kernel::decode_kallsyms(bytes, width, None);
+        let code = [LinkAddress(0)..LinkAddress(u64::MAX)];
+        kernel::decode_kallsyms(bytes, &kernel::Surroundings { width, start: LinkAddress(0), code: &code });
     }
-    let Some(btf) = kernel::Btf::parse(bytes, None, Width::Bits64) else { return };
+    let Ok(btf) = kernel::Btf::parse(bytes, None, Width::Bits64) else { return };
     btf.signatures("f");
     for id in (0..16).map(crate::types::TypeId) {
         _ = (btf.name(Some(id)), btf.size(Some(id)), btf.flat_members(id));
@@ -104,7 +105,7 @@ fn instructions(code: &[u8]) {
         _ = (
             arch.references(code),
             arch.call_stub_around(code, code.len() / 2),
-            arch.entry_window(code, None),
+            arch.entry_window(code, None, &|_| None),
             arch.frame_was_popped(code),
         );
         _ = (arch.return_address_was_copied(code, 8), arch.sdt_operand(&String::from_utf8_lossy(code)));

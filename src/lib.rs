@@ -28,6 +28,7 @@ mod finding;
 mod glob;
 mod limits;
 mod store;
+mod table;
 mod text;
 mod types;
 
@@ -74,5 +75,7 @@ pub use plan::{
 pub use resolve::{Entry, EntryChoice};
 pub use spec::read_spec_list;
 pub use store::Store;
-pub use target::{Architecture, Target, TargetOptions};
+pub use target::{
+    Architecture, FeatureInfo, ForKernel, KernelInfo, Support, TableInfo, TableState, Target, TargetOptions,
+};
 pub use text::printable;

@@ -1,5 +1,7 @@
 //! The table that describes an architecture.
 
+use crate::{FeatureRule, OrcLayout};
+
 /// A register, by its DWARF number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Register(pub u16);
@@ -68,6 +70,19 @@ pub struct CallingConvention {
     pub first_stack_slot: u8,
 }
 
+/// A table of code that the kernel may replace at boot by instructions of other lengths.
+#[derive(Clone, Copy, Debug)]
+pub struct AlternativesTable {
+    /// Its name in messages.
+    pub name: &'static str,
+    /// The section that holds it. Each entry starts with the code's address.
+    pub section: &'static str,
+    /// The kernel function that reads it. A kernel without that has no such table.
+    pub reader: &'static str,
+    /// For each known layout, an entry's size and the position of the byte that gives the code's length.
+    pub layouts: &'static [(usize, usize)],
+}
+
 /// What sets this architecture's Linux kernel apart.
 #[derive(Clone, Copy, Debug)]
 pub struct KernelTraits {
@@ -82,17 +97,18 @@ pub struct KernelTraits {
     pub assumed_local_entry: Option<u8>,
     /// The prefixes of a system call's entry function, the likeliest first.
     pub syscall_prefixes: &'static [&'static str],
-    /// The function that each traceable function calls first, until the kernel patches that out.
-    pub profiler: &'static str,
     /// Whether every supported kernel version has `$argN`.
     pub has_argument_fetch: bool,
-    /// Whether it replaces instructions at boot by ones of other lengths.
-    pub has_alternatives: bool,
-    /// The option that makes it reload every register after an interrupt, and the version that
-    /// brought it. Without it, an instruction can have [`Hazard::ResultIsLost`](crate::Hazard).
-    pub reloads_registers_with: Option<(&'static str, (u32, u32))>,
-    /// The registers that ORC's numbers 1 to 7 stand for. Empty without ORC.
-    pub orc_registers: &'static [Option<Register>],
+    /// The functions that take no kretprobe: `kretprobe_blacklist`.
+    pub kretprobe_blacklist: &'static [&'static str],
+    /// Its tables of alternatives.
+    pub alternatives: &'static [AlternativesTable],
+    /// How many bytes before and from a `.kcfi_traps` site belong to the check of an indirect call.
+    pub kcfi_check: (u8, u8),
+    /// Its layouts of ORC, the newest first. Empty without ORC.
+    pub orc_layouts: &'static [OrcLayout],
+    /// The features that only this architecture's kernels have, or that they show in their own way.
+    pub features: &'static [FeatureRule],
     /// The calling convention inside the kernel.
     pub convention: CallingConvention,
 }

@@ -103,6 +103,10 @@ pub enum Hazard {
     Mistaken,
     /// A kernel that does not reload every register after an interrupt drops its result.
     ResultIsLost,
+    /// It is the prefixed NOP that only a kernel with [`UprobeNop10`](crate::Feature) takes.
+    Nop10,
+    /// It is a NOP that some kernels turn into a call, in a function that uses the red zone.
+    CallInRedZone,
 }
 
 impl Hazard {
@@ -113,7 +117,8 @@ impl Hazard {
             Self::SystemCall => "is a system call",
             Self::Privileged => "changes the processor's mode or does I/O",
             Self::Locked => "has a lock prefix",
-            Self::SegmentPrefix => "has a segment prefix",
+            Self::SegmentPrefix | Self::Nop10 => "has a segment prefix",
+            Self::CallInRedZone => "is a 5-byte NOP in a function that uses the red zone",
             Self::DisturbsStepping => "interferes with single-stepping",
             Self::UnusualBranch => "is a far or 16-bit branch",
             Self::BranchThroughMemory => "branches through a pointer in memory",

@@ -5,15 +5,20 @@
 
 mod disassemble;
 mod facts;
+mod features;
 mod instruction;
+mod orc;
 mod ppc64le;
 mod x86;
 
 pub use disassemble::Disassembler;
 pub use facts::{
-    CallingConvention, Facts, KernelTraits, Register, RegisterInfo, Relocation, ReturnAddress, Width,
+    AlternativesTable, CallingConvention, Facts, KernelTraits, Register, RegisterInfo, Relocation,
+    ReturnAddress, Width,
 };
+pub use features::{Feature, FeatureRule, KernelVersion, Sign};
 pub use instruction::{Content, Flow, Hazard, Instruction};
+pub use orc::{OrcEntry, OrcLayout, OrcValue};
 
 /// Every supported architecture.
 pub static ALL: [&dyn Arch; 3] = [&ppc64le::Ppc64le, &x86::X86_64, &x86::I386];
@@ -46,6 +51,8 @@ pub enum LocalEntry {
 pub struct EntryWindow {
     /// The last offset at which the kernel takes a return probe.
     pub last: u32,
+    /// The last at which it may, given what is unknown of its features.
+    pub last_possible: u32,
     /// The offset at which the kernel plants a probe that names the function with no offset.
     pub landing: u32,
     /// Whether the kernel moves a probe on the first byte even if it is spelt `other+N`.
@@ -110,8 +117,14 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
     /// Splits one function into instructions and embedded data. The result covers every byte.
     fn scan(&self, code: &[u8]) -> Vec<Instruction>;
 
-    /// The entry window of a kernel function. `ftrace_site` is the offset of its ftrace call.
-    fn entry_window(&self, code: &[u8], ftrace_site: Option<u32>) -> EntryWindow;
+    /// The entry window of a kernel function. `ftrace_site` is the offset of its ftrace call, and
+    /// `has` tells the kernel's features, as far as they are known.
+    fn entry_window(
+        &self,
+        code: &[u8],
+        ftrace_site: Option<u32>,
+        has: &dyn Fn(Feature) -> Option<bool>,
+    ) -> EntryWindow;
 
     /// How many bytes at a function's start are a landing pad that changes no state.
     fn landing_pad(&self, _code: &[u8]) -> u32 {

@@ -29,7 +29,11 @@ impl<'a> Fetcher<'_, 'a> {
 
     fn rule(&self) -> Result<UnwindRule<'a>, Reason> {
         let by_convention = || self.is_at_entry().then(|| UnwindRule::at_entry(self.binary.facts()));
-        self.binary.rule_at(self.site.address).cloned().or_else(by_convention).ok_or_else(|| NO_RULE.into())
+        self.binary
+            .rule_at(self.site.address)
+            .cloned()
+            .or_else(by_convention)
+            .ok_or_else(|| self.binary.orc_problem().unwrap_or_else(|| NO_RULE.into()))
     }
 
     fn cfa(&self) -> Result<Sum, Reason> {

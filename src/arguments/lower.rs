@@ -5,7 +5,7 @@ use probeaddr_arch::{Relocation, Width};
 use super::{Fetcher, Reason};
 use crate::address::{FileOffset, LinkAddress};
 use crate::dwarf::{Base, COMPUTED, Location, Sum};
-use crate::fetch::{Fetch, MAX_DEREFERENCES};
+use crate::fetch::Fetch;
 use crate::finding::Finding;
 use crate::symbols::Symbol;
 use crate::target::{Binary, Role};
@@ -17,15 +17,11 @@ impl<'a> Fetcher<'_, 'a> {
             Location::Memory(address) => self.memory(address, false),
             Location::Pieces(_) => Err("it is in several pieces".into()),
         }?;
-        match fetch.root() {
-            (_, depth) if depth > MAX_DEREFERENCES => {
-                Err(format!("the kernel follows at most {MAX_DEREFERENCES} pointers"))
-            }
-            (root, depth) if depth + usize::from(root.reads_memory()) > 1 => {
-                self.check_pointer_width().map(|()| fetch)
-            }
-            _ => Ok(fetch),
+        let (root, depth) = fetch.root();
+        if depth + usize::from(root.reads_memory()) > 1 {
+            self.check_pointer_width()?;
         }
+        Ok(fetch)
     }
 
     /// A 64-bit kernel reads every pointer in a chain as eight bytes, even in a 32-bit program.
@@ -34,9 +30,9 @@ impl<'a> Fetcher<'_, 'a> {
         if self.binary.facts().width == Width::Bits64 || self.binary.is_kernel_code() {
             return Ok(());
         }
-        match self.target.running.as_ref().and_then(|running| running.arch()) {
-            Some(host) if host.facts().width == Width::Bits64 => return Err(PROBLEM.into()),
-            Some(_) => {}
+        match self.target.profile.width() {
+            Some(Width::Bits64) => return Err(PROBLEM.into()),
+            Some(Width::Bits32) => {}
             None => self.findings.push(Finding::unverified(format!("{PROBLEM}, so this needs a 32-bit one"))),
         }
         Ok(())
@@ -129,6 +125,7 @@ impl<'a> Fetcher<'_, 'a> {
     }
 
     pub(super) fn kernel_data(&mut self, binary: &Binary<'a>, address: LinkAddress) -> Result<Fetch, Reason> {
+        const NOT_UNIQUE: &str = "it has no name that is unique in the kernel";
         match binary.elf.as_ref().and_then(|elf| elf.section_at(address)).map(|section| section.name) {
             Some(".data..percpu") => {
                 return Err("it is per-CPU, and a probe cannot find this CPU's copy".into());
@@ -136,7 +133,7 @@ impl<'a> Fetcher<'_, 'a> {
             Some(name) if name.starts_with(".init") => return Err("the kernel has freed it".into()),
             _ => {}
         }
-        let lists_data = self.target.config().map(|config| config.has("KALLSYMS_ALL"));
+        let lists_data = self.target.profile.config().map(|config| config.has("KALLSYMS_ALL"));
         let symbol =
             data_symbols(binary, address).find(|symbol| self.target.is_unique(binary, symbol)).copied();
         let from = |name: &str, start: LinkAddress| Fetch::AtSymbol(name.into(), address.since(start) as i64);
@@ -151,14 +148,21 @@ impl<'a> Fetcher<'_, 'a> {
                 binary.symbols().address_of("_text").ok_or("the kernel has no _text to count from")?,
             )),
             _ if lists_data == Some(false) => Err("this kernel lists no data symbols of modules".into()),
-            (_, Some(symbol)) if self.target.main.role != Role::Kernel => {
-                self.findings.push(Finding::unverified(format!("the kernel looks @{} up by name, and takes its own first if it has one; name the vmlinux too", symbol.name)));
-                Ok(from(symbol.name, symbol.address))
-            }
-            (_, Some(symbol)) if self.target.main.symbols().named(symbol.name).is_empty() => {
-                Ok(from(symbol.name, symbol.address))
-            }
-            _ => Err("it has no name that is unique in the kernel".into()),
+            (_, Some(symbol)) => match &self.target.profile.kernel {
+                Some(kernel) if kernel.symbols().named(symbol.name).is_empty() => {
+                    Ok(from(symbol.name, symbol.address))
+                }
+                Some(_) => Err(NOT_UNIQUE.into()),
+                None => {
+                    let doubt = format!(
+                        "the kernel looks @{} up by name, and takes its own first if it has one; give --for-kernel FILE",
+                        symbol.name
+                    );
+                    self.findings.push(Finding::unverified(doubt));
+                    Ok(from(symbol.name, symbol.address))
+                }
+            },
+            (_, None) => Err(NOT_UNIQUE.into()),
         }
     }
 }

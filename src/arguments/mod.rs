@@ -3,6 +3,7 @@
 mod access;
 mod convention;
 mod frame;
+mod limits;
 mod lookup;
 mod lower;
 mod markers;
@@ -59,7 +60,8 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                 Err(finding) => self.findings.push(finding),
             }
         }
-        let fields = naming::settle(fields, &mut self.findings);
+        let fields =
+            naming::settle(fields, &self.target.profile, self.binary.facts().width, &mut self.findings);
         self.findings.dedup();
         (fields, self.findings)
     }
@@ -95,6 +97,11 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         let fetch = fetch.map_err(|why| {
             Finding::error(Code::Variable, format!("$caller cannot be fetched here: {why}"))
         })?;
+        if let Some(problem) = self.binary.orc_problem() {
+            self.findings.push(Finding::unverified(format!(
+                "$caller is taken from the calling convention: {problem}"
+            )));
+        }
         Ok(Field::new("caller".into(), fetch, self.word_cast(cast).unwrap_or(self.word(Notation::Hex))))
     }
 

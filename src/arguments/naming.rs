@@ -1,12 +1,14 @@
 //! Gives fields names that the kernel takes, and keeps them within its limits.
 
-use crate::fetch::Field;
+use probeaddr_arch::{Feature, Width};
+
+use super::limits::{self, MAX_NAME};
+use crate::fetch::{Fetch, Field};
 use crate::finding::{Code, Finding};
+use crate::target::KernelProfile;
 use crate::text::legal_name;
 
-const MAX_FIELDS: usize = 128;
-const MAX_NAME: usize = 32;
-const MAX_EXPRESSION: usize = 63;
+/// `reserved_field_names` in kernel/trace/trace_probe.c.
 const RESERVED: &[&str] = &[
     "common_type",
     "common_flags",
@@ -26,7 +28,12 @@ pub(super) struct Named {
     pub(super) is_optional: bool,
 }
 
-pub(super) fn settle(fields: Vec<Named>, findings: &mut Vec<Finding>) -> Vec<Field> {
+pub(super) fn settle(
+    fields: Vec<Named>,
+    kernel: &KernelProfile<'_>,
+    width: Width,
+    findings: &mut Vec<Finding>,
+) -> Vec<Field> {
     let chosen: Vec<_> =
         fields.iter().filter(|each| each.is_chosen).filter_map(|each| each.field.name.clone()).collect();
     let mut settled: Vec<Field> = Vec::new();
@@ -44,15 +51,16 @@ pub(super) fn settle(fields: Vec<Named>, findings: &mut Vec<Finding>) -> Vec<Fie
                 .unwrap_or(stem.clone());
         }
         let name = field.name_at(settled.len());
-        let problem = if settled.len() == MAX_FIELDS {
-            format!("the kernel takes at most {MAX_FIELDS} arguments")
-        } else if field.expression().len() > MAX_EXPRESSION {
-            format!(
-                "`{}` is longer than the kernel's limit of {MAX_EXPRESSION} characters",
-                field.expression()
-            )
-        } else if name.len() > MAX_NAME {
-            format!("the name {name} is longer than the kernel's limit of {MAX_NAME} characters")
+        // traceprobe_expand_meta_args() would give an unnamed `$argN` the parameter's name and type,
+        // and refuses one past the last parameter.
+        if field.name.is_none()
+            && matches!(field.fetch, Fetch::Parameter(_))
+            && kernel.has(Feature::BtfArgs) != Some(false)
+        {
+            field.name = Some(name.clone());
+        }
+        let problem = if let Some(problem) = limits::broken_by(&field, &name, &settled, kernel, width) {
+            problem
         } else if taken.contains(&name) {
             format!(
                 "the name {name} is {}; choose another",

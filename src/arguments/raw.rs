@@ -1,5 +1,7 @@
 //! The kernel's own fetch arguments, checked against what this kind of probe accepts.
 
+use probeaddr_arch::Feature;
+
 use super::{Fetcher, Reason};
 use crate::fetch::{Fetch, FetchType, Field};
 use crate::finding::{Code, Finding};
@@ -82,7 +84,10 @@ impl Fetcher<'_, '_> {
 
     /// How the kernel can find `@name`, where the files at hand tell.
     fn kernel_symbol(&mut self, name: &str, offset: i64) -> Result<Option<Fetch>, Reason> {
-        let (module, kernel) = (self.binary.module().is_some(), &*self.target.main);
+        let (module, kernel) = (
+            self.binary.module().is_some(),
+            &**self.target.profile.kernel.as_ref().unwrap_or(&self.target.main),
+        );
         let home = if module && self.binary.symbols().named(name).is_empty() { kernel } else { self.binary };
         let doubt = match home.symbols().named(name)[..] {
             [] if module => "it is not in the files at hand",
@@ -153,7 +158,7 @@ impl Fetcher<'_, '_> {
             }
             _ => {}
         }
-        let needed = match element {
+        let (feature, since) = match element {
             FetchType::Symbol | FetchType::SymbolString | FetchType::PathName { .. }
                 if !self.binary.is_kernel_code() =>
             {
@@ -162,22 +167,20 @@ impl Fetcher<'_, '_> {
                     self.word(crate::fetch::Notation::Hex)
                 ));
             }
-            FetchType::Char => (6, 3),
-            FetchType::PathName { .. } => (6, 10),
+            FetchType::Char => (Feature::CharType, "6.3"),
+            FetchType::PathName { .. } => (Feature::DentryTypes, "6.10"),
+            FetchType::SymbolString => (Feature::SymstrType, "6.2, or a stable kernel with its backport"),
             _ => return Ok(()),
         };
-        let message = format!(":{element} needs Linux {}.{}", needed.0, needed.1);
-        match self.target.kernel_version() {
-            Some(version) if version < needed => {
-                return bad(format!(
-                    "{message}, and this is {}.{}; choose another type",
-                    version.0, version.1
-                ));
+        let (profile, message) = (&self.target.profile, format!(":{element} needs Linux {since}"));
+        match profile.has(feature) {
+            Some(true) => {}
+            Some(false) => {
+                return bad(format!("{message}, and {} lacks it; choose another type", profile.name()));
             }
-            Some(_) => {}
-            None => self
-                .findings
-                .push(Finding::unverified(format!("{message}, and the kernel's version is unknown"))),
+            None => {
+                self.findings.push(Finding::unverified(format!("{message}; give --for-kernel to be sure")))
+            }
         }
         Ok(())
     }

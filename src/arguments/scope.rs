@@ -53,11 +53,22 @@ impl<'s, 'a> Fetcher<'s, 'a> {
 
     /// The function's signature from BTF. Where several have its name, they must all agree.
     fn btf_signature(&self) -> Option<(&'s dyn Types<'a>, Signature<'a>)> {
-        let btf = self.target.btf(self.binary)?;
+        let btf = self.target.btf(self.binary).get()?;
         let symbol = self.site.holder()?.symbol?;
         let mut signatures = btf.signatures(source_name(symbol.name));
         let is_only_one = signatures.len() == 1 && self.binary.symbols().named(symbol.name).len() == 1;
         Some((btf as &dyn Types<'a>, signatures.pop().filter(|_| is_only_one)?))
+    }
+
+    /// Adds to the finding that there is no DWARF why BTF cannot stand in, if it is unreadable.
+    fn with_btf_problem(&self, no_dwarf: Finding) -> Finding {
+        match self.target.btf(self.binary).problem() {
+            Some(why) => Finding {
+                message: format!("the BTF table cannot be read, since {why}; and {}", no_dwarf.message),
+                ..no_dwarf
+            },
+            None => no_dwarf,
+        }
     }
 
     fn parameters_from_btf(&self) -> Option<Vec<Placed<'s, 'a>>> {
@@ -80,8 +91,9 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             self.binary.dwarf().map_err(Finding::clone).and_then(|dwarf| Ok((dwarf, self.functions(dwarf)?)));
         let (dwarf, functions) = match described {
             Ok(described) => described,
-            Err(why) if why.code == Code::Variable || self.target.btf(self.binary).is_none() => {
-                return Err(why);
+            Err(why) if why.code == Code::Variable => return Err(why),
+            Err(why) if self.target.btf(self.binary).get().is_none() => {
+                return Err(self.with_btf_problem(why));
             }
             Err(why) => {
                 let message =
@@ -178,7 +190,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                     .map(|facts| facts.signature)
                     .unwrap_or_default(),
             ),
-            Err(why) => self.btf_signature().ok_or_else(|| why.clone())?,
+            Err(why) => self.btf_signature().ok_or_else(|| self.with_btf_problem(why.clone()))?,
         };
         match types.underlying(signature.returns).1 {
             Type::Pointer(_) | Type::Integer { .. }

@@ -18,18 +18,19 @@ pub(crate) use walk::{Memory, Place, Registers, Walker};
 
 use crate::address::LinkAddress;
 use crate::elf::Elf;
+use crate::table::Table;
 
 /// The unwind tables of one binary.
 pub(crate) struct UnwindTables<'a> {
     arch: &'static dyn Arch,
     frames: Vec<FrameTable<'a>>,
-    orc: Option<OrcTable<'a>>,
+    pub(crate) orc: Table<OrcTable<'a>>,
     cache: FrozenMap<LinkAddress, Box<Option<UnwindRule<'a>>>>,
 }
 
 impl<'a> UnwindTables<'a> {
     /// `debug` is the file that holds `.debug_frame`, which may be `elf` itself.
-    pub(crate) fn new(elf: &Elf<'a>, debug: &Elf<'a>, orc: Option<OrcTable<'a>>) -> Self {
+    pub(crate) fn new(elf: &Elf<'a>, debug: &Elf<'a>, orc: Table<OrcTable<'a>>) -> Self {
         let frames =
             [FrameTable::eh_frame(elf), FrameTable::debug_frame(debug)].into_iter().flatten().collect();
         Self { arch: elf.arch, frames, orc, cache: FrozenMap::new() }
@@ -55,8 +56,12 @@ impl<'a> UnwindTables<'a> {
     ) -> Option<UnwindRule<'a>> {
         // ORC comes from the final code, so it is right where inline assembly moves the stack.
         // It tracks few registers, but only the stack and the return address matter in a kernel.
-        if let Some(rule) = self.orc.as_ref().and_then(|orc| orc.rule_at(self.arch.facts(), address)) {
+        if let Some(rule) = self.orc.get().and_then(|orc| orc.rule_at(self.arch.facts(), address)) {
             return Some(rule);
+        }
+        // DWARF knows nothing of that assembly, so it cannot stand in for ORC that is unreadable.
+        if self.orc.problem().is_some() {
+            return None;
         }
         let (rule, around) =
             self.frames.iter().find_map(|table| table.rule_at(self.arch.facts(), address))?;

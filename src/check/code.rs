@@ -1,10 +1,11 @@
 //! Checks on the bytes at a site.
 
-use probeaddr_arch::{Content, Hazard, Instruction, Reference};
+use probeaddr_arch::{Content, Feature, Hazard, Instruction, Reference};
 
 use super::{ONLY_SYMBOLS, Subject, Verdict};
 use crate::address::LinkAddress;
 use crate::finding::{Code, Finding};
+use crate::kernel::Patch;
 use crate::target::{Binary, Function, loops_to};
 
 const NO_BOUNDS: Verdict =
@@ -48,6 +49,19 @@ impl Subject<'_, '_> {
             (Some(_), None) => Some(NO_BOUNDS),
             (Some(_), Some(_)) => Some(Verdict::unknown("the function is too large to decode")),
         }
+    }
+
+    /// The kernel turns a call through `pv_ops` into a direct one at boot, before any kprobe sees it.
+    fn is_paravirt_call(&self, instruction: &Instruction) -> bool {
+        let code = self
+            .decoded
+            .and_then(|decoded| decoded.code.get(instruction.offset as usize..instruction.end() as usize));
+        let is_fixed = |slot: &Reference| !matches!(slot, Reference::FromTable(_));
+        self.binary
+            .kernel_tables()
+            .patches_at(self.address)
+            .any(|patch| patch == (Patch::Alternative, self.address))
+            && self.binary.arch.references(code.unwrap_or_default()).iter().any(is_fixed)
     }
 
     fn is_at_symbol(&self) -> bool {
@@ -142,51 +156,54 @@ pub(super) fn on_boundary(subject: &Subject<'_, '_>) -> Option<Verdict> {
 }
 
 pub(super) fn can_be_stepped(subject: &Subject<'_, '_>) -> Option<Verdict> {
+    const PAGE_SIZE: u64 = 4096;
     let Some(instruction) = subject.instruction() else { return subject.undecoded() };
-    let is_kernel = subject.binary.is_kernel_code();
-    let hazard = if is_kernel { instruction.kprobe_hazard } else { instruction.uprobe_hazard };
-    // The kernel turns a paravirtual call into a direct one at boot, before any probe sees it.
-    let is_replaced = || {
-        let code = subject
-            .decoded
-            .and_then(|decoded| decoded.code.get(instruction.offset as usize..instruction.end() as usize));
-        let is_fixed = |slot: &Reference| !matches!(slot, Reference::FromTable(_));
-        is_kernel
-            && subject
-                .binary
-                .kernel_tables()
-                .alternative_at(subject.address)
-                .is_some_and(|range| range.start == subject.address)
-            && subject.binary.arch.references(code.unwrap_or_default()).iter().any(is_fixed)
-    };
-    match hazard {
-        _ if !instruction.content.is_code() || subject.function().is_none() => None,
-        Some(Hazard::BranchThroughMemory) if is_replaced() => Some(Verdict::Passed),
-        Some(Hazard::ResultIsLost) if subject.target.reloads_all_registers() => Some(Verdict::Passed),
-        Some(hazard) => {
-            let (_, (major, minor)) =
-                subject.binary.facts().kernel.reloads_registers_with.unwrap_or_default();
-            let outcome = match hazard {
-                Hazard::ResultIsLost => &format!(
-                    "before Linux {major}.{minor} a uprobe on it corrupts the program (for a later kernel, use --add there or give --unchecked)"
-                ),
-                _ if is_kernel => "the kernel cannot put a kprobe on it",
-                Hazard::Mistaken | Hazard::DisturbsStepping | Hazard::SystemCall => {
-                    "a uprobe on it would fail or harm the program"
-                }
-                _ => "a uprobe on it would never fire",
-            };
-            Verdict::refuse(
-                Code::Instruction,
-                format!(
-                    "the instruction at {} {}, so {outcome}",
-                    subject.place(subject.address),
-                    hazard.reason()
-                ),
-            )
-        }
-        None => Some(Verdict::Passed),
+    if !instruction.content.is_code() || subject.function().is_none() {
+        return None;
     }
+    let is_kernel = subject.binary.is_kernel_code();
+    let Some(hazard) = (if is_kernel { instruction.kprobe_hazard } else { instruction.uprobe_hazard }) else {
+        return Some(Verdict::Passed);
+    };
+    let has = |feature| subject.target.profile.has(feature);
+    let is_in_one_page = subject.address.0 % PAGE_SIZE + u64::from(instruction.length) <= PAGE_SIZE;
+    let outcome = match hazard {
+        Hazard::BranchThroughMemory if subject.is_paravirt_call(instruction) => return Some(Verdict::Passed),
+        Hazard::ResultIsLost => match has(Feature::SanitizedRegisters) {
+            Some(true) => return Some(Verdict::Passed),
+            Some(false) => {
+                "a uprobe on it corrupts the program, since the kernel lacks CONFIG_INTERRUPT_SANITIZE_REGISTERS"
+            }
+            None => {
+                "before Linux 6.2 a uprobe on it corrupts the program (for a later kernel, give --for-kernel)"
+            }
+        },
+        Hazard::Nop10 if is_in_one_page => match has(Feature::UprobeNop10) {
+            Some(true) => return Some(Verdict::Passed),
+            _ => "before Linux 7.2 a uprobe on it would never fire (for a later kernel, give --for-kernel)",
+        },
+        Hazard::CallInRedZone
+            if has(Feature::OptimizedUprobes) == Some(false) || has(Feature::UprobeNop10) == Some(true) =>
+        {
+            return Some(Verdict::Passed);
+        }
+        Hazard::CallInRedZone => {
+            return Some(Verdict::unknown(
+                "Linux 6.18 to 7.1 may turn a uprobe on a 5-byte NOP into a call, which overwrites this function's red zone; \
+                 probe the next instruction, or give --for-kernel",
+            ));
+        }
+        _ if is_kernel => "the kernel cannot put a kprobe on it",
+        Hazard::Mistaken | Hazard::DisturbsStepping | Hazard::SystemCall => {
+            "a uprobe on it would fail or harm the program"
+        }
+        _ => "a uprobe on it would never fire",
+    };
+    let place = subject.place(subject.address);
+    Verdict::refuse(
+        Code::Instruction,
+        format!("the instruction at {place} {}, so {outcome}", hazard.reason()),
+    )
 }
 
 pub(super) fn outside_atomic_sequence(subject: &Subject<'_, '_>) -> Option<Verdict> {

@@ -6,6 +6,7 @@ use probeaddr_arch::{Content, Instruction};
 
 use crate::address::LinkAddress;
 use crate::resolve::Site;
+use crate::target::Target;
 
 /// One instruction near a site.
 #[derive(Clone, Debug)]
@@ -51,7 +52,12 @@ impl fmt::Display for Mark {
 
 /// `context` instructions on either side of a site. `is_by_name` says that the definition names
 /// the function with no offset.
-pub(crate) fn excerpt(site: &Site<'_>, is_by_name: bool, context: usize) -> Vec<ExcerptLine> {
+pub(crate) fn excerpt<'a>(
+    target: &Target<'a>,
+    site: &Site<'a>,
+    is_by_name: bool,
+    context: usize,
+) -> Vec<ExcerptLine> {
     let binary = &site.binary;
     let Some((function, code)) =
         site.function.as_ref().and_then(|function| Some((function, binary.code_of(function)?)))
@@ -61,9 +67,7 @@ pub(crate) fn excerpt(site: &Site<'_>, is_by_name: bool, context: usize) -> Vec<
     let start = function.range.start;
     let (scanned, offset) = (binary.arch.scan(code), site.address.since(start));
     let landing = binary.is_kernel_code().then(|| {
-        let ftrace_site =
-            binary.kernel_tables().ftrace_site_in(&function.range).map(|site| site.since(start) as u32);
-        let window = binary.arch.entry_window(code, ftrace_site);
+        let window = target.entry_window(binary, function);
         if offset == 0 && (is_by_name || window.moves_any_spelling) { window.landing.into() } else { offset }
     });
     let local = binary.common_entry(function).since(start);

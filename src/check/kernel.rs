@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
+use probeaddr_arch::Feature;
+
 use super::{ONLY_SYMBOLS, Subject, Verdict};
 use crate::address::LinkAddress;
 use crate::finding::Code;
 use crate::kernel::{KernelTables, Patch};
+use crate::table::Table;
 use crate::target::Role;
-
-const NO_TABLE: Verdict =
-    Verdict::unknown("the image does not show where that table is; name the debug vmlinux");
 
 impl Subject<'_, '_> {
     fn tables(&self) -> Option<&KernelTables> {
@@ -38,21 +38,13 @@ impl Subject<'_, '_> {
         self.spans().flat_map(|span| self.binary.symbols().at(span.start)).map(|symbol| symbol.name)
     }
 
-    /// Whether the function starts with the call that becomes its ftrace site, if that can be told.
-    fn calls_profiler(&self) -> Option<bool> {
-        let (profiler, elf) = (
-            self.binary.symbols().address_of(self.binary.facts().kernel.profiler)?,
-            self.binary.elf.as_ref()?,
-        );
-        Some(self.spans().any(|span| {
-            let code = elf.bytes_from(span.start).unwrap_or_default();
-            let first =
-                self.binary.arch.scan(&code[..code.len().min(span.end.since(span.start).min(20) as usize)]);
-            first
-                .iter()
-                .filter_map(|each| each.refers_to)
-                .any(|target| span.start.shifted(target.into()) == profiler)
-        }))
+    /// The verdict of a check whose table cannot be read.
+    fn without_table(&self, name: &str, why: &str) -> Option<Verdict> {
+        if self.binary.elf.is_none() {
+            return Some(ONLY_SYMBOLS);
+        }
+        let remedy = "name the debug vmlinux, or try a newer probeaddr";
+        Some(Verdict::Unknown(format!("the {name} table cannot be read, since {why}; {remedy}").into()))
     }
 
     fn function_name(&self) -> String {
@@ -69,8 +61,7 @@ pub(super) fn stays_in_memory(subject: &Subject<'_, '_>) -> Option<Verdict> {
         // A loaded module lists only what has stayed.
         (Role::Module(_), None, _) => return None,
         (_, _, Some(text)) => (text.contains(&subject.address), "after boot"),
-        (_, None, None) => return Some(ONLY_SYMBOLS),
-        (_, Some(_), None) => return Some(NO_TABLE),
+        (_, _, None) => return subject.without_table("symbol", "it lacks _stext or _etext"),
     };
     if is_resident {
         return Some(Verdict::Passed);
@@ -101,48 +92,55 @@ pub(super) fn not_blacklisted(subject: &Subject<'_, '_>) -> Option<Verdict> {
             ));
         }
     }
-    let live = || subject.target.running.as_ref().filter(|_| subject.target.is_live)?.blacklist();
-    let is_listed = match (&tables.blacklist, tables.blacklist.is_none().then(live).flatten()) {
-        (Some(listed), _) => subject.spans().any(|span| {
+    let live = || subject.target.live()?.blacklist();
+    let is_listed = match &tables.blacklist {
+        Table::Read(listed) => subject.spans().any(|span| {
             listed.get(listed.partition_point(|&at| at < span.start)).is_some_and(|at| span.contains(at))
         }),
-        (None, Some(listed)) if subject.binary.addresses_are_hidden || subject.binary.elf.is_some() => {
-            subject.names().any(|name| listed.iter().any(|entry| entry.1 == name))
+        Table::Absent if subject.binary.module().is_some() => false,
+        Table::Absent => {
+            return Some(Verdict::unknown(
+                "the kernel has no kprobe blacklist, so it seems to lack CONFIG_KPROBES",
+            ));
         }
-        (None, Some(listed)) => {
-            subject.spans().any(|span| listed.iter().any(|entry| entry.0.contains(&span.start)))
-        }
-        (None, None) => return Some(if subject.binary.elf.is_some() { NO_TABLE } else { ONLY_SYMBOLS }),
+        Table::Unreadable(why) => match live() {
+            Some(listed) if subject.binary.addresses_are_hidden || subject.binary.elf.is_some() => {
+                subject.names().any(|name| listed.iter().any(|entry| entry.1 == name))
+            }
+            Some(listed) => {
+                subject.spans().any(|span| listed.iter().any(|entry| entry.0.contains(&span.start)))
+            }
+            None => return subject.without_table("blacklist", why),
+        },
     };
     if is_listed { refuse("is on the kernel's kprobe blacklist") } else { Some(Verdict::Passed) }
 }
 
+/// Mirrors within_notrace_func() in kernel/trace/trace_kprobe.c.
 pub(super) fn is_traceable(subject: &Subject<'_, '_>) -> Option<Verdict> {
     let tables = subject.tables_for_resident_code()?;
-    let live = || subject.target.running.as_ref().filter(|_| subject.target.is_live)?.traceable();
-    let has_site = match (&tables.ftrace_sites, tables.ftrace_sites.is_none().then(live).flatten()) {
-        (Some(_), _) => subject.spans().any(|span| tables.ftrace_site_in(&span).is_some()),
-        (None, Some(names)) => subject.names().any(|name| names.contains(name)),
-        (None, None)
-            if subject.target.config().is_some_and(|config| {
-                !config.has("DYNAMIC_FTRACE") || config.has("KPROBE_EVENTS_ON_NOTRACE")
-            }) =>
-        {
-            true
-        }
-        (None, None) if subject.binary.elf.is_none() => return Some(ONLY_SYMBOLS),
-        (None, None) => match subject.calls_profiler() {
-            Some(calls_it) => calls_it,
-            None => return Some(NO_TABLE),
+    let has_site = match &tables.ftrace_sites {
+        Table::Read(_) => Ok(subject.spans().any(|span| tables.ftrace_site_in(&span).is_some())),
+        // A kernel without CONFIG_DYNAMIC_FTRACE has no sites, and makes no such check.
+        Table::Absent => Ok(subject.binary.role == Role::Kernel),
+        Table::Unreadable(why) => match subject.target.live().and_then(|running| running.traceable()) {
+            Some(names) => Ok(subject.names().any(|name| names.contains(name))),
+            None => Err(why),
         },
     };
-    if has_site {
+    if has_site == Ok(true) {
         return Some(Verdict::Passed);
     }
-    let doubt = match subject.target.config() {
-        Some(config) if config.has("KPROBE_EVENTS_ON_NOTRACE") => return Some(Verdict::Passed),
-        Some(_) => "",
-        None => " (unless it has CONFIG_KPROBE_EVENTS_ON_NOTRACE; its configuration was not found)",
+    let doubt = match (subject.target.profile.has(Feature::NotraceCheck), has_site) {
+        (Some(false), _) => return Some(Verdict::Passed),
+        (_, Err(why)) => return subject.without_table("ftrace-sites", why),
+        (None, _) if tables.ftrace_sites == Table::Absent => {
+            return Some(Verdict::unknown(
+                "the module has no ftrace-sites table; give --for-kernel FILE to show whether that matters",
+            ));
+        }
+        (None, _) => " (unless it has CONFIG_KPROBE_EVENTS_ON_NOTRACE; its configuration was not found)",
+        (Some(true), _) => "",
     };
     let message = format!(
         "{} has no ftrace site, so the kernel refuses probe events in it{doubt}; probe a caller",
@@ -151,18 +149,24 @@ pub(super) fn is_traceable(subject: &Subject<'_, '_>) -> Option<Verdict> {
     Verdict::refuse(Code::Notrace, message)
 }
 
+/// Mirrors check_kprobe_address_safe(). The kernel decodes its live code, which an alternative changes.
 pub(super) fn not_patched(subject: &Subject<'_, '_>) -> Option<Verdict> {
     let tables = subject.tables_for_resident_code()?;
-    let what = match (tables.patch_at(subject.address), tables.alternative_at(subject.address)) {
-        (Some(Patch::JumpLabel), _) => "a jump label, which the kernel rewrites",
-        (Some(Patch::StaticCall), _) => "a static call, which the kernel rewrites",
-        (Some(Patch::Bug), _) => "the trap of a BUG or a WARN, which the kernel looks up by its address",
-        (None, Some(range)) if range.start != subject.address => {
-            "inside code that the kernel may replace at boot by other instructions"
-        }
-        _ if subject.binary.elf.is_none() => return Some(ONLY_SYMBOLS),
-        _ if tables.patched.is_empty() && subject.binary.role == Role::Kernel => return Some(NO_TABLE),
-        _ => return Some(Verdict::Passed),
-    };
-    Verdict::refuse(Code::PatchedSite, format!("{} is {what}", subject.place(subject.address)))
+    for (patch, start) in tables.patches_at(subject.address) {
+        let what = match patch {
+            Patch::JumpLabel => "a jump label, which the kernel rewrites",
+            Patch::StaticCall => "a static call, which the kernel rewrites",
+            Patch::Bug => "the trap of a BUG or a WARN, which the kernel looks up by its address",
+            Patch::KcfiCheck => {
+                "in the kCFI check of an indirect call, which the kernel decodes and FineIBT rewrites"
+            }
+            Patch::Alternative if start == subject.address => continue,
+            Patch::Alternative => "inside code that the kernel may replace at boot by other instructions",
+        };
+        return Verdict::refuse(Code::PatchedSite, format!("{} is {what}", subject.place(subject.address)));
+    }
+    match tables.patched.iter().find_map(|table| Some((table.name, table.ranges.problem()?))) {
+        Some((name, why)) => subject.without_table(name, why),
+        None => Some(Verdict::Passed),
+    }
 }

@@ -132,6 +132,14 @@ impl<'a> Elf<'a> {
         self.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD)
     }
 
+    /// Every stretch of executable bytes.
+    pub(crate) fn code_ranges(&self) -> Vec<Range<LinkAddress>> {
+        if self.sections.is_empty() {
+            return self.loads().filter(|segment| segment.is_executable).map(Segment::range).collect();
+        }
+        self.sections.iter().filter(|section| section.is_executable()).map(Section::range).collect()
+    }
+
     /// The stretch of executable bytes that holds an address.
     pub(crate) fn code_range_at(&self, address: LinkAddress) -> Option<Range<LinkAddress>> {
         if self.sections.is_empty() {

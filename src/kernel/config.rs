@@ -1,7 +1,9 @@
 //! A kernel's build configuration.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::Path;
+
+use probeaddr_arch::KernelVersion;
 
 use crate::compress::Compression;
 use crate::store::read_regular;
@@ -9,33 +11,60 @@ use crate::store::read_regular;
 pub(crate) struct Config {
     /// The options that are `y`, without `CONFIG_`.
     enabled: HashSet<String>,
+    /// From the comment that starts the file: `# Linux/x86 6.1.0 Kernel Configuration`.
+    pub(crate) version: Option<KernelVersion>,
+    /// Where it came from, in words.
+    pub(crate) origin: String,
 }
 
 impl Config {
-    /// The first of the files that is a kernel's configuration.
-    pub(crate) fn read_first(paths: impl IntoIterator<Item = PathBuf>) -> Option<Self> {
-        paths.into_iter().find_map(|path| Self::parse(&read_regular(&path).ok()?))
+    pub(crate) fn read(path: &Path) -> Option<Self> {
+        Self::parse(&read_regular(path).ok()?, path.display().to_string())
     }
 
     /// The copy that `CONFIG_IKCONFIG` puts among a kernel's constants.
     pub(crate) fn embedded(constants: &[u8]) -> Option<Self> {
         const MARK: &[u8] = b"IKCFG_ST";
-        Self::parse(&constants[memchr::memmem::find(constants, MARK)? + MARK.len()..])
+        let start = memchr::memmem::find(constants, MARK)? + MARK.len();
+        Self::parse(&constants[start..], "the image's own config".into())
     }
 
-    fn parse(bytes: &[u8]) -> Option<Self> {
-        let expanded =
-            Compression::detect(bytes).map(|compression| compression.expand(bytes, None)).transpose().ok()?;
-        let text = String::from_utf8(expanded.unwrap_or_else(|| bytes.into())).ok()?;
-        let enabled: HashSet<_> = text
-            .lines()
-            .filter_map(|line| Some(line.strip_prefix("CONFIG_")?.strip_suffix("=y")?.into()))
-            .collect();
-        (!enabled.is_empty()).then_some(Self { enabled })
+    fn parse(bytes: &[u8], origin: String) -> Option<Self> {
+        let expanded = match Compression::detect(bytes) {
+            Some(compression) => &compression.expand(bytes, None).ok()?,
+            None => bytes,
+        };
+        let text = String::from_utf8_lossy(expanded);
+        let option = |line: &str| Some(line.strip_prefix("CONFIG_")?.strip_suffix("=y")?.into());
+        let enabled: HashSet<_> = text.lines().filter_map(option).collect();
+        let version =
+            |line: &str| KernelVersion::of_release(line.strip_prefix("# Linux/")?.split(' ').nth(1)?);
+        (!enabled.is_empty()).then(|| Self {
+            enabled,
+            version: text.lines().take(5).find_map(version),
+            origin,
+        })
     }
 
     /// Whether `CONFIG_<option>` is `y`.
     pub(crate) fn has(&self, option: &str) -> bool {
         self.enabled.contains(option)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn options_survive_a_byte_that_is_not_utf_8() {
+        let text =
+            b"#\n# Linux/x86 6.1.7 Kernel Configuration\r\nCONFIG_A=y\r\nCONFIG_NAME=\"\xe9\"\nCONFIG_B=m\n";
+        let config = Config::parse(text, String::new()).unwrap();
+        assert_eq!(
+            (config.has("A"), config.has("B"), config.version),
+            (true, false, Some(KernelVersion(6, 1)))
+        );
+        assert!(Config::parse(b"all: vmlinux\n", String::new()).is_none());
     }
 }

@@ -35,12 +35,16 @@ pub(crate) fn module_info<'a>(elf: &Elf<'a>, key: &str) -> Option<&'a str> {
         .map(|value| elf.store.text(value))
 }
 
+/// A kernel's `.rodata`, or in an image that has no section headers, all of it.
+pub(crate) fn constants<'a>(elf: &Elf<'a>) -> &'a [u8] {
+    elf.section_data(".rodata").ok().filter(|bytes| !bytes.is_empty()).unwrap_or(elf.data)
+}
+
 /// What `uname -r` prints for a kernel, or for the kernel that a module was built for.
 pub(crate) fn release<'a>(elf: &Elf<'a>) -> Option<&'a str> {
     const BANNER: &[u8] = b"Linux version ";
     let banner = || {
-        let constants =
-            elf.section_data(".rodata").ok().filter(|bytes| !bytes.is_empty()).unwrap_or(elf.data);
+        let constants = constants(elf);
         let mut after = memchr::memmem::find_iter(constants, BANNER)
             .filter_map(|at| string_at(constants, at + BANNER.len()));
         after.find(|text| text.first().is_some_and(u8::is_ascii_digit)).map(|text| elf.store.text(text))

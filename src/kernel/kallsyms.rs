@@ -5,7 +5,12 @@
 //! ```text
 //! up to Linux 6.3:  offsets base count names markers [order] tokens token-index
 //! from Linux 6.4:                count names markers tokens token-index offsets base order
+//! from Linux 7.0:                count names markers tokens token-index offsets order
 //! ```
+//!
+//! They mirror `write_src()` in scripts/kallsyms.c, and `kallsyms_sym_address()`.
+
+use std::ops::Range;
 
 use memchr::memmem;
 use probeaddr_arch::Width;
@@ -20,10 +25,24 @@ const NAMES_PER_MARKER: usize = 256;
 /// Far more than any kernel's names and markers take up.
 const MAX_TABLE_SIZE: usize = 32 << 20;
 
+/// What is known of the image that holds the table.
+pub(crate) struct Surroundings<'s> {
+    pub(crate) width: Width,
+    /// The address of the first of the bytes that are searched.
+    pub(crate) start: LinkAddress,
+    /// The image's code, which starts with `_text`.
+    pub(crate) code: &'s [Range<LinkAddress>],
+}
+
 pub(crate) fn embedded_symbols<'a>(elf: &Elf<'a>) -> Option<Vec<Symbol<'a>>> {
-    let bytes = elf.section_data(".rodata").ok().filter(|bytes| !bytes.is_empty()).unwrap_or(elf.data);
-    let (names, addresses) =
-        decode_kallsyms(bytes, elf.width(), elf.section(".text").map(|section| section.address))?;
+    let code = elf.code_ranges();
+    let holders: Vec<_> = match elf.section(".rodata") {
+        Some(section) => vec![section.address],
+        None => elf.loads().map(|segment| segment.address).collect(),
+    };
+    let (names, addresses) = holders.into_iter().find_map(|start| {
+        decode_kallsyms(elf.bytes_from(start)?, &Surroundings { width: elf.width(), start, code: &code })
+    })?;
     let symbols = elf.store.keep_text(names).split('\n').zip(addresses).filter_map(|(entry, address)| {
         let mut symbol = Symbol::from_letter(entry.get(1..)?, address, *entry.as_bytes().first()?);
         // Data in the init sections is listed as text on some architectures.
@@ -36,20 +55,21 @@ pub(crate) fn embedded_symbols<'a>(elf: &Elf<'a>) -> Option<Vec<Symbol<'a>>> {
 }
 
 /// The names, each after its type letter and on a line of its own, and their addresses.
-pub(crate) fn decode_kallsyms(
-    bytes: &[u8],
-    width: Width,
-    text: Option<LinkAddress>,
-) -> Option<(String, Vec<LinkAddress>)> {
+pub(crate) fn decode_kallsyms(bytes: &[u8], around: &Surroundings<'_>) -> Option<(String, Vec<LinkAddress>)> {
     // A character that is in use is its own token, so the ten digits are always in a row.
     let digits: Vec<u8> = (b'0'..=b'9').flat_map(|digit| [digit, 0]).collect();
-    memmem::find_iter(bytes, &digits).take(16).find_map(|at| Image { bytes, width, text }.decode(at))
+    let mut alignments = vec![around.width.bytes().into(), 4];
+    alignments.dedup();
+    memmem::find_iter(bytes, &digits)
+        .take(16)
+        .find_map(|at| alignments.iter().find_map(|&alignment| Image { bytes, around, alignment }.decode(at)))
 }
 
 struct Image<'a> {
     bytes: &'a [u8],
-    width: Width,
-    text: Option<LinkAddress>,
+    around: &'a Surroundings<'a>,
+    /// Every array starts at a multiple of this: a word, or from Linux 7.0, four bytes.
+    alignment: usize,
 }
 
 struct Tokens<'a> {
@@ -60,22 +80,17 @@ struct Tokens<'a> {
 }
 
 impl<'a> Image<'a> {
-    fn word_size(&self) -> usize {
-        self.width.bytes().into()
-    }
-
-    /// Every array starts at a multiple of the word size.
     fn aligned(&self, at: usize) -> usize {
-        at.next_multiple_of(self.word_size())
+        at.next_multiple_of(self.alignment)
     }
 
     fn decode(&self, zero_token: usize) -> Option<(String, Vec<LinkAddress>)> {
         let tokens = self.tokens(zero_token)?;
         let earliest = tokens.start.saturating_sub(MAX_TABLE_SIZE);
-        let mut candidates = (self.aligned(earliest)..tokens.start).step_by(self.word_size()).rev();
+        let mut candidates = (self.aligned(earliest)..tokens.start).step_by(self.alignment).rev();
         let (count_at, count) = candidates.find_map(|at| Some((at, self.count_at(at, tokens.start)?)))?;
         let mut names = Vec::new();
-        let mut at = count_at + self.word_size();
+        let mut at = count_at + self.alignment;
         for _ in 0..count {
             let (codes, next) = self.name_at(at)?;
             codes.iter().for_each(|&code| names.extend_from_slice(tokens.texts[usize::from(code)]));
@@ -85,10 +100,11 @@ impl<'a> Image<'a> {
             names.push(b'\n');
             at = next;
         }
-        let before = count_at.checked_sub(self.word_size() + self.aligned(4 * count));
+        let before = count_at.checked_sub(self.alignment + self.aligned(4 * count));
         let mut places = [Some(self.aligned(tokens.end)), before].into_iter().flatten();
-        let addresses = places.find_map(|offsets| self.addresses(offsets, count))?;
-        Some((String::from_utf8(names).ok()?, addresses))
+        let names = String::from_utf8(names).ok()?;
+        let addresses = places.find_map(|offsets| self.addresses(offsets, count, &names))?;
+        Some((names, addresses))
     }
 
     fn tokens(&self, zero_token: usize) -> Option<Tokens<'a>> {
@@ -96,6 +112,8 @@ impl<'a> Image<'a> {
             (b'0'..=u8::MAX).try_fold(zero_token, |at, _| Some(at + string_at(self.bytes, at)?.len() + 1))?;
         let index = self.aligned(end);
         let offset = |code: usize| u16_at(self.bytes, index + 2 * code).map(usize::from);
+        // Padding can pass for the start of the index, but no token is empty.
+        offset(1).filter(|&second| second > 0)?;
         let start = zero_token.checked_sub(offset(b'0'.into())?)?;
         let texts: Vec<_> =
             (0..256).map(|code| string_at(self.bytes, start + offset(code)?)).collect::<Option<_>>()?;
@@ -120,8 +138,8 @@ impl<'a> Image<'a> {
     /// The number at `at`, if as many names follow it, and then markers that agree with them.
     fn count_at(&self, at: usize, limit: usize) -> Option<usize> {
         const MAX_NAME: usize = 512;
-        let count = usize::try_from(word_at(self.bytes, at, self.width)?).ok()?;
-        let start = at + self.word_size();
+        let count = u32_at(self.bytes, at)? as usize;
+        let start = at + self.alignment;
         if count <= NAMES_PER_MARKER || count > limit.checked_sub(start)? / 3 {
             return None;
         }
@@ -137,20 +155,48 @@ impl<'a> Image<'a> {
         (agree && markers < limit).then_some(count)
     }
 
-    fn addresses(&self, offsets: usize, count: usize) -> Option<Vec<LinkAddress>> {
-        // On ppc64le the base is left for the kernel to relocate at boot.
-        let stored = word_at(self.bytes, self.aligned(offsets + 4 * count), self.width).map(LinkAddress);
-        let base = stored.filter(|base| base.0 != 0).or(self.text)?;
+    /// The addresses, by the first encoding that makes sense of the array at `offsets`.
+    fn addresses(&self, offsets: usize, count: usize, names: &str) -> Option<Vec<LinkAddress>> {
+        let Surroundings { width, start, code } = *self.around;
         let values: Vec<i32> =
             (0..count).map(|index| i32_at(self.bytes, offsets + 4 * index)).collect::<Option<_>>()?;
-        // Where per-CPU symbols are absolute, they are the positive values, and the rest count down.
-        let counts_down = values[count / 2] < 0;
-        let address = |&value: &i32| match value {
-            _ if !counts_down => base.plus((value as u32).into()),
-            0.. => LinkAddress(value as u64),
-            _ => base.shifted(-1 - i64::from(value)),
+        // A relocatable ppc64le kernel may leave the base to be filled in at boot.
+        let base = match word_at(self.bytes, self.aligned(offsets + 4 * count), width) {
+            Some(stored @ 1..) => LinkAddress(stored),
+            _ => code.iter().map(|range| range.start).min()?,
         };
-        let addresses: Vec<_> = values.iter().map(address).collect();
-        (addresses.is_sorted() && addresses.first() != addresses.last()).then_some(addresses)
+        let encodings: [&dyn Fn(usize, i32) -> LinkAddress; 4] = [
+            &|_, value| base.plus((value as u32).into()),
+            // CONFIG_KALLSYMS_ABSOLUTE_PERCPU: per-CPU symbols are positive, and the rest count down.
+            &|_, value| {
+                if value >= 0 { LinkAddress(value as u64) } else { base.shifted(-1 - i64::from(value)) }
+            },
+            // From Linux 7.0, each counts from its own slot, or in a 32-bit kernel may be the address.
+            &|index, value| start.plus((offsets + 4 * index) as u64).shifted(value.into()),
+            &|_, value| LinkAddress((value as u32).into()),
+        ];
+        let decode = |encoding: &dyn Fn(usize, i32) -> LinkAddress| -> Vec<_> {
+            values
+                .iter()
+                .enumerate()
+                .map(|(index, &value)| LinkAddress(width.truncate(encoding(index, value).0)))
+                .collect()
+        };
+        encodings
+            .into_iter()
+            .map(decode)
+            .find(|addresses| addresses.is_sorted() && fits_code(names, addresses, code))
     }
+}
+
+/// Whether the kernel's text starts where the table says, and nearly every function is in code.
+fn fits_code(names: &str, addresses: &[LinkAddress], code: &[Range<LinkAddress>]) -> bool {
+    let symbols = || names.split('\n').zip(addresses);
+    let text = symbols().find(|(name, _)| matches!(name.get(1..), Some("_text" | "_stext")));
+    let functions = symbols().step_by(NAMES_PER_MARKER).filter(|(name, _)| name.starts_with(['t', 'T']));
+    let (inside, outside): (Vec<_>, Vec<_>) =
+        functions.partition(|(_, address)| code.iter().any(|range| range.contains(address)));
+    text.is_some_and(|(_, &text)| code.iter().any(|range| range.start == text))
+        && inside.len() > 4 * outside.len()
+        && addresses.first() != addresses.last()
 }

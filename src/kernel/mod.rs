@@ -2,6 +2,8 @@
 
 mod btf;
 mod config;
+mod features;
+mod finder;
 mod image;
 mod kallsyms;
 mod running;
@@ -9,9 +11,11 @@ mod tables;
 
 pub(crate) use btf::Btf;
 pub(crate) use config::Config;
-pub(crate) use image::{is_boot_image, module_info, release, unpack_boot_image};
-#[cfg(any(test, fuzzing))]
-pub(crate) use kallsyms::decode_kallsyms;
+pub(crate) use features::{NEWEST_TESTED, OLDEST_TESTED, README_START, feature_rules};
+pub(crate) use finder::ONLY_SYMBOLS;
+pub(crate) use image::{constants, is_boot_image, module_info, release, unpack_boot_image};
 pub(crate) use kallsyms::embedded_symbols;
+#[cfg(any(test, fuzzing))]
+pub(crate) use kallsyms::{Surroundings, decode_kallsyms};
 pub(crate) use running::Running;
 pub(crate) use tables::{KernelTables, Patch};

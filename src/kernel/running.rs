@@ -82,6 +82,26 @@ impl<'a> Running<'a> {
         self.symbols.get_or_init(|| self.read_symbols()).as_ref().ok()
     }
 
+    /// Tracefs's `README`, which shows what the kernel was built with.
+    pub(crate) fn readme(&self) -> Option<&'a str> {
+        self.tracefs.iter().find_map(|directory| self.text(&directory.join("README")).ok())
+    }
+
+    /// The BTF of `vmlinux` or of a loaded module.
+    pub(crate) fn btf(&self, name: &str) -> Option<&'a [u8]> {
+        self.store.load(&Path::new("/sys/kernel/btf").join(name)).ok()
+    }
+
+    /// Where its configuration may be.
+    pub(crate) fn config_paths(&self) -> [PathBuf; 3] {
+        let release = &self.release;
+        [
+            "/proc/config.gz".into(),
+            format!("/boot/config-{release}").into(),
+            format!("/lib/modules/{release}/config").into(),
+        ]
+    }
+
     /// The names of the functions that have an ftrace site, if the kernel shows them.
     pub(crate) fn traceable(&self) -> Option<&FxHashSet<&'a str>> {
         let read = || {

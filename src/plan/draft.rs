@@ -67,7 +67,7 @@ impl<'a> Draft<'a> {
             place => place.map_err(|finding| findings.push(finding)).ok(),
         };
         if place.as_ref().is_some_and(|place| !place.is_by_name()) {
-            findings.extend(site.missed_calls(trigger));
+            findings.extend(site.missed_calls(target, trigger));
         }
         let (fields, about_fields) = Fetcher::new(target, &site, trigger).fields(&spec.arguments);
         findings.extend(about_fields);
@@ -194,7 +194,7 @@ impl<'a> Draft<'a> {
             source,
             reason: (options.detail != Detail::Plain).then(|| self.reason(holder.map(|symbol| symbol.name))),
             excerpt: if is_explained || self.shows_code {
-                excerpt(site, is_by_name, if is_explained { 4 } else { 2 })
+                excerpt(target, site, is_by_name, if is_explained { 4 } else { 2 })
             } else {
                 Vec::new()
             },

@@ -6,13 +6,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use probeaddr_arch::{Hazard, LocalEntry};
+use probeaddr_arch::{Feature, Hazard, LocalEntry};
 
 use super::{Resolver, Route, Site};
 use crate::address::LinkAddress;
 use crate::finding::{Code, Finding};
 use crate::spec::Trigger;
-use crate::target::{Binary, Function};
+use crate::target::{Binary, Function, Target};
 
 /// Which of a function's entries a probe is at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +78,7 @@ impl<'a> Resolver<'_, 'a> {
                 && function.symbol.is_some_and(|symbol| self.target.is_unique(binary, &symbol))
         };
         let mut findings = Vec::new();
-        let (offset, entry) = match binary.local_entry(&function) {
+        let (offset, entry) = match self.target.local_entry(binary, &function) {
             Some(LocalEntry::Reserved) => {
                 let message = format!(
                     "the st_other of {} has a reserved value, so its local entry is unknown; give an offset",
@@ -120,7 +120,7 @@ impl<'a> Resolver<'_, 'a> {
         entry: LinkAddress,
     ) -> Option<LinkAddress> {
         const STACK_CHECK: u64 = 32;
-        if self.target.reloads_all_registers() || !binary.is_go_code(entry) {
+        if !binary.is_go_code(entry) || self.target.profile.has(Feature::SanitizedRegisters) == Some(true) {
             return None;
         }
         let scanned = binary
@@ -147,13 +147,13 @@ impl<'a> Resolver<'_, 'a> {
     }
 }
 
-impl Site<'_> {
+impl<'a> Site<'a> {
     /// Whether the kernel is welcome to move the probe from the symbol to the entry that it finds.
-    pub(crate) fn lets_kernel_move_it(&self, trigger: Trigger) -> bool {
+    pub(crate) fn lets_kernel_move_it(&self, target: &Target<'a>, trigger: Trigger) -> bool {
         let has_one_entry = || {
             self.function
                 .as_ref()
-                .is_some_and(|function| self.binary.local_entry(function) == Some(LocalEntry::None))
+                .is_some_and(|function| target.local_entry(&self.binary, function) == Some(LocalEntry::None))
         };
         match self.entry {
             Some(Entry::Kernel) => true,
@@ -163,9 +163,9 @@ impl Site<'_> {
     }
 
     /// The warning for a probe that stays where it is, if that is before the local entry.
-    pub(crate) fn missed_calls(&self, trigger: Trigger) -> Option<Finding> {
+    pub(crate) fn missed_calls(&self, target: &Target<'a>, trigger: Trigger) -> Option<Finding> {
         let function = self.holder()?;
-        let (local, certainty) = match self.binary.local_entry(&function) {
+        let (local, certainty) = match target.local_entry(&self.binary, &function) {
             Some(LocalEntry::At(offset)) => (offset, "is"),
             None => (self.binary.facts().kernel.assumed_local_entry?, "is most likely"),
             Some(_) => return None,

@@ -75,6 +75,18 @@ impl<'a> SymbolTable<'a> {
         (0..self.code.len()).map(|position| self.get(position))
     }
 
+    /// About `count` code symbols that pass a test, from all over the table.
+    pub(crate) fn sample(
+        &self,
+        count: usize,
+        passes: impl Fn(&Symbol<'a>) -> bool,
+    ) -> impl Iterator<Item = &Symbol<'a>> {
+        let (total, step) = (self.code.len(), self.code.len() / count + 1);
+        (0..total).step_by(step).filter_map(move |first| {
+            (first..total.min(first + step)).map(|position| self.get(position)).find(|symbol| passes(symbol))
+        })
+    }
+
     pub(crate) fn all(&self) -> impl Iterator<Item = &Symbol<'a>> {
         (0..self.code.len() + self.data.len()).map(|position| self.get(position))
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use probeaddr_arch::{Arch, Facts};
+use probeaddr_arch::{Arch, Facts, KernelVersion};
 
 use crate::address::LinkAddress;
 use crate::cfi::{OrcTable, UnwindRule, UnwindTables};
@@ -12,7 +12,8 @@ use crate::elf::Elf;
 use crate::finding::{Code, Finding};
 use crate::kernel::{self, KernelTables};
 use crate::locate::{self, DebugSearch, Locator};
-use crate::symbols::{GoTable, SymbolTable};
+use crate::symbols::{GoTable, Piece, Symbol, SymbolKind, SymbolTable};
+use crate::table::Table;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role<'a> {
@@ -88,6 +89,11 @@ impl<'a> Binary<'a> {
         *self.release.get_or_init(|| kernel::release(self.elf.as_ref().filter(|_| self.is_kernel_code())?))
     }
 
+    /// The content of a section, if it has any.
+    pub(super) fn section_bytes(&self, name: &str) -> Option<&'a [u8]> {
+        self.elf.as_ref()?.section_data(name).ok().filter(|bytes| !bytes.is_empty())
+    }
+
     pub(crate) fn debug_search(&self) -> &DebugSearch<'a> {
         self.debug.get_or_init(|| {
             let Some(elf) = self.elf.as_ref().filter(|elf| !elf.has_dwarf() || !elf.has_symtab()) else {
@@ -122,6 +128,19 @@ impl<'a> Binary<'a> {
             }
             (_, full) => SymbolTable::from_elf(full, None),
         })
+    }
+
+    /// How many symbols the kernel's own table has. A symbol list stands for that table.
+    pub(crate) fn kallsyms(&self) -> Table<usize> {
+        match (self.role, &self.elf) {
+            (Role::Kernel, Some(elf)) => match kernel::embedded_symbols(elf) {
+                Some(symbols) => Table::Read(symbols.len()),
+                None if self.symbols().address_of("kallsyms_lookup").is_none() => Table::Absent,
+                None => Table::Unreadable("it is damaged, or has a layout that this version does not know"),
+            },
+            (_, None) => Table::Read(self.symbols().all().count()),
+            _ => Table::Absent,
+        }
     }
 
     /// Whether its symbols include the local ones.
@@ -207,9 +226,38 @@ impl<'a> Binary<'a> {
             // Most programs have all in `.eh_frame`, which spares the search for a debug file.
             let is_covered = elf.section(".eh_frame").is_some_and(|section| section.size > 1024);
             let debug = if is_covered { None } else { self.file_with(|elf| has(elf, ".debug_frame")) };
-            Some(UnwindTables::new(elf, debug.unwrap_or(elf), OrcTable::read(elf)))
+            Some(UnwindTables::new(elf, debug.unwrap_or(elf), self.read_orc(elf)))
         };
         self.unwind.get_or_init(read).as_ref()
+    }
+
+    fn read_orc(&self, elf: &Elf<'a>) -> Table<OrcTable<'a>> {
+        const SAMPLES: usize = 16;
+        if !self.is_kernel_code() || self.facts().kernel.orc_layouts.is_empty() {
+            return Table::Absent;
+        }
+        let is_called =
+            |symbol: &Symbol<'_>| symbol.kind == SymbolKind::Function && symbol.piece() == Piece::Whole;
+        let entries: Vec<_> =
+            self.symbols().sample(SAMPLES, is_called).map(|symbol| symbol.address).collect();
+        match OrcTable::read(elf, self.release().and_then(KernelVersion::of_release), &entries) {
+            // Only a kernel with CONFIG_UNWINDER_ORC has this function.
+            Table::Absent
+                if self.role == Role::Kernel && self.symbols().address_of("unwind_init").is_some() =>
+            {
+                Table::Unreadable("the image does not show where it is")
+            }
+            table => table,
+        }
+    }
+
+    pub(crate) fn orc(&self) -> Option<&Table<OrcTable<'a>>> {
+        Some(&self.unwind_tables()?.orc)
+    }
+
+    /// What to say where there is no unwind rule because the ORC table is unreadable.
+    pub(crate) fn orc_problem(&self) -> Option<String> {
+        Some(format!("the ORC table cannot be read, since {}", self.orc()?.problem()?))
     }
 
     pub(crate) fn rule_at(&self, address: LinkAddress) -> Option<&UnwindRule<'a>> {

@@ -34,6 +34,15 @@ impl<'a> Binary<'a> {
         self.arch.references(code).into_iter().filter_map(resolve).collect()
     }
 
+    /// Whether one function has a direct call of another. Nothing, if either is missing.
+    pub(crate) fn calls(&self, caller: &str, callee: &str) -> Option<bool> {
+        let function = |name| Some(self.function_of(self.symbols().named(name).first()?));
+        let (caller, callee) = (function(caller)?, function(callee)?);
+        let scanned = self.arch.scan(self.code_of(&caller)?);
+        let mut targets = scanned.iter().filter_map(|instruction| instruction.refers_to);
+        Some(targets.any(|target| callee.range.contains(&caller.range.start.shifted(target.into()))))
+    }
+
     /// What a pointer in the file's data will hold once it is loaded.
     fn pointer_at(&self, address: LinkAddress) -> Option<LinkAddress> {
         let elf = self.elf.as_ref()?;

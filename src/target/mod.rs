@@ -2,28 +2,38 @@
 
 mod architecture;
 mod binary;
+mod for_kernel;
 mod function;
 mod graph;
+mod kernel_info;
 mod linkage;
 mod modules;
 mod open;
+mod profile;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 pub use architecture::Architecture;
 pub(crate) use binary::{Binary, Role};
 use elsa::sync::FrozenMap;
+pub use for_kernel::ForKernel;
 pub(crate) use function::Function;
 pub(crate) use graph::loops_to;
+pub use kernel_info::{FeatureInfo, KernelInfo, TableInfo, TableState};
 pub(crate) use open::Content;
+pub(crate) use profile::KernelProfile;
+pub use profile::Support;
+
+use probeaddr_arch::{EntryWindow, Feature, LocalEntry};
 
 use crate::error::{Error, Result};
 use crate::finding::Finding;
-use crate::kernel::{Btf, Config, Running};
+use crate::kernel::{Btf, Running};
 use crate::locate::{self, Locator, Search};
 use crate::store::Store;
 use crate::symbols::{SymbolList, SymbolTable};
+use crate::table::Table;
 
 /// How to open a [`Target`].
 #[derive(Clone, Debug, Default)]
@@ -37,21 +47,23 @@ pub struct TargetOptions {
     pub for_this_machine: bool,
     /// Where tracefs is, if not in its usual place.
     pub tracefs: Option<PathBuf>,
+    /// The kernel that will run the probes. Without it, an answer for a program holds on every supported kernel.
+    pub for_kernel: Option<ForKernel>,
 }
 
 /// A kernel, a module, a program, a library or a symbol list, opened for probing.
 pub struct Target<'a> {
     store: &'a Store,
     pub(crate) main: Arc<Binary<'a>>,
-    pub(crate) running: Option<Running<'a>>,
+    pub(crate) running: Option<Arc<Running<'a>>>,
+    pub(crate) profile: KernelProfile<'a>,
     /// Whether the target is whatever runs, as against a file that the user named.
     pub(crate) is_live: bool,
     /// The modules' symbols, if the target is a symbol list.
     listed_modules: Option<SymbolTable<'a>>,
     modules: FrozenMap<String, Box<Result<Arc<Binary<'a>>, Finding>>>,
-    config: OnceLock<Option<Config>>,
     /// By module; the kernel's own is under the empty name.
-    btf: FrozenMap<String, Box<Option<Btf<'a>>>>,
+    btf: FrozenMap<String, Box<Table<Btf<'a>>>>,
 }
 
 impl<'a> Target<'a> {
@@ -94,7 +106,7 @@ impl<'a> Target<'a> {
             None if target.main.role == Role::Kernel && target.main.symbols().code().len() == 0 => {
                 Err(Error::file(
                     shown,
-                    "is a kernel with no symbols and no kallsyms table; name its debug vmlinux or System.map",
+                    "is a kernel with no symbols, and its kallsyms table is missing, damaged or of an unknown layout; name its debug vmlinux or System.map",
                 ))
             }
             None => Ok(target),
@@ -149,14 +161,17 @@ impl<'a> Target<'a> {
             Some(path) => binary.with_debug_file(store, path)?,
             None => binary,
         };
+        let main = Arc::new(binary);
+        let running =
+            options.for_this_machine.then(|| Arc::new(Running::new(store, options.tracefs.as_deref())));
         Ok(Self {
             store,
-            main: Arc::new(binary),
-            running: options.for_this_machine.then(|| Running::new(store, options.tracefs.as_deref())),
+            profile: for_kernel::profile(store, &main, options.for_kernel.as_ref(), running.as_ref())?,
+            main,
+            running,
             is_live: false,
             listed_modules: None,
             modules: FrozenMap::new(),
-            config: OnceLock::new(),
             btf: FrozenMap::new(),
         })
     }
@@ -201,65 +216,66 @@ impl<'a> Target<'a> {
         &self.main.path
     }
 
-    fn release(&self) -> Option<&str> {
-        let runs_here = self.is_live || self.main.role == Role::Program;
-        self.main.release().or_else(|| Some(self.running.as_ref().filter(|_| runs_here)?.release.as_str()))
+    /// The running kernel, if that is the target.
+    pub(crate) fn live(&self) -> Option<&Running<'a>> {
+        self.running.as_deref().filter(|_| self.is_live)
     }
 
-    /// The first two numbers of the kernel's version, if it is known.
-    pub(crate) fn kernel_version(&self) -> Option<(u32, u32)> {
-        let mut numbers = self.release()?.split(['.', '-']).map(|number| number.parse().ok());
-        numbers.next()?.zip(numbers.next()?)
+    /// A function's local entry. A symbol list does not show it, but a PC-relative kernel has none.
+    pub(crate) fn local_entry(&self, binary: &Binary<'a>, function: &Function<'a>) -> Option<LocalEntry> {
+        let is_pc_relative = || self.profile.has(Feature::PcRelative) == Some(true);
+        binary.local_entry(function).or_else(|| is_pc_relative().then_some(LocalEntry::None))
     }
 
-    /// Whether the probes go to a kernel that is known to reload every register after an interrupt.
-    pub(crate) fn reloads_all_registers(&self) -> bool {
-        self.main.facts().kernel.reloads_registers_with.is_none_or(|(option, version)| {
-            let by_version = || self.kernel_version() >= Some(version);
-            self.running.is_some() && self.config().map_or_else(by_version, |config| config.has(option))
-        })
-    }
-
-    /// The kernel's configuration, if it can be found.
-    pub(crate) fn config(&self) -> Option<&Config> {
-        let find = || {
-            let mut paths = self.release().map_or_else(Vec::new, |release| {
-                locate::config_paths(&self.main.locator, &self.main.path, release)
-            });
-            paths.extend(self.is_live.then(|| "/proc/config.gz".into()));
-            Config::read_first(paths)
-                .or_else(|| Config::embedded(self.main.elf.as_ref()?.section_data(".rodata").ok()?))
+    /// Where the kernel takes one of its functions to be entered.
+    pub(crate) fn entry_window(&self, binary: &Binary<'a>, function: &Function<'a>) -> EntryWindow {
+        let tables = binary.kernel_tables();
+        let site = tables.ftrace_site_in(&function.range).map(|site| site.since(function.range.start) as u32);
+        let has = |feature| match feature {
+            // It is no use to know that the entry ends at a site, where the site is unknown.
+            Feature::EntryEndsAtFtraceSite if tables.ftrace_sites.problem().is_some() => None,
+            _ => self.profile.has(feature),
         };
-        self.config.get_or_init(find).as_ref()
+        binary.arch.entry_window(binary.code_of(function).unwrap_or_default(), site, &has)
     }
 
     /// The BTF of the kernel or of one of its modules.
-    pub(crate) fn btf(&self, binary: &Binary<'a>) -> Option<&Btf<'a>> {
-        let read = || {
-            let exported = |name: &str| {
-                self.store
-                    .load(&Path::new("/sys/kernel/btf").join(name))
-                    .ok()
-                    .filter(|_| self.running.is_some())
-            };
-            let own = binary
-                .elf
-                .as_ref()
-                .and_then(|elf| elf.section_data(".BTF").ok())
-                .filter(|bytes| !bytes.is_empty());
-            let width = binary.facts().width;
-            match binary.role {
-                Role::Program => None,
-                Role::Kernel => Btf::parse(own.or_else(|| exported("vmlinux"))?, None, width),
-                Role::Module(name) if self.main.role == Role::Kernel => {
-                    Btf::parse(own.or_else(|| exported(name))?, Some(self.btf(&self.main)?), width)
-                }
-                Role::Module(name) => {
-                    Btf::parse(exported(name)?, Some(&Btf::parse(exported("vmlinux")?, None, width)?), width)
-                }
+    pub(crate) fn btf(&self, binary: &Binary<'a>) -> &Table<Btf<'a>> {
+        match binary.role {
+            Role::Program => &Table::Absent,
+            Role::Kernel => self.kernel_btf(),
+            Role::Module(name) => self.cached_btf(name, || self.module_btf(binary, name)),
+        }
+    }
+
+    fn cached_btf(&self, key: &str, read: impl FnOnce() -> Table<Btf<'a>>) -> &Table<Btf<'a>> {
+        self.btf.get(key).unwrap_or_else(|| self.btf.insert(key.into(), Box::new(read())))
+    }
+
+    fn kernel_btf(&self) -> &Table<Btf<'a>> {
+        self.cached_btf("", || {
+            let in_image = self.profile.kernel.as_ref().and_then(|kernel| kernel.section_bytes(".BTF"));
+            match in_image.or_else(|| self.running.as_ref()?.btf("vmlinux")) {
+                Some(bytes) => Btf::parse(bytes, None, self.main.facts().width).into(),
+                None => Table::Absent,
             }
-        };
-        let key = binary.module().unwrap_or_default();
-        self.btf.get(key).unwrap_or_else(|| self.btf.insert(key.into(), Box::new(read()))).as_ref()
+        })
+    }
+
+    fn module_btf(&self, module: &Binary<'a>, name: &str) -> Table<Btf<'a>> {
+        let (width, own) = (module.facts().width, module.section_bytes(".BTF"));
+        if let (Some(own), Some(distilled_base)) = (own, module.section_bytes(".BTF.base")) {
+            return Btf::parse_distilled(own, distilled_base, self.kernel_btf().get(), width).into();
+        }
+        match (own.or_else(|| self.running.as_ref()?.btf(name)), self.kernel_btf()) {
+            (None, _) => Table::Absent,
+            (Some(bytes), Table::Read(base)) => Btf::parse(bytes, Some(base), width).into(),
+            (Some(_), Table::Absent) => {
+                Table::Unreadable("it extends the kernel's, which is not at hand; give --for-kernel FILE")
+            }
+            (Some(_), Table::Unreadable(_)) => {
+                Table::Unreadable("it extends the kernel's, which is unreadable")
+            }
+        }
     }
 }

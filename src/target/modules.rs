@@ -111,9 +111,9 @@ impl<'a> Target<'a> {
     }
 
     fn open_module(&self, name: &str) -> Result<Arc<Binary<'a>>, Finding> {
-        let (main, running) = (&self.main, self.running.as_ref().filter(|_| self.is_live));
+        let (main, running) = (&self.main, self.live());
         let loaded_id = running.and_then(|running| running.build_id(Some(name)));
-        let release = self.release();
+        let release = self.profile.release.as_deref();
         let paths = release
             .into_iter()
             .flat_map(|release| locate::module_paths(&main.locator, &main.path, release, name));

@@ -7,6 +7,7 @@ mod bad_input;
 mod damage;
 mod documents;
 mod entry_rule;
+mod for_kernel;
 mod formats;
 mod grammar;
 mod lists;

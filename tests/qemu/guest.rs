@@ -47,10 +47,9 @@ impl Guest {
                 &scratch.write("initramfs", files.finish()),
             ])
             .args(["-append", &format!("console={console} quiet panic=-1 no_timer_check cryptomgr.notests")])
-            .args(
-                "-accel tcg -m 2G -vga none -nic none -display none -monitor none -serial stdio -no-reboot"
-                    .split(' '),
-            )
+            // With a thread for each processor, QEMU 7.2 can run code that the kernel has patched already.
+            .args(["-smp", &kernel.cpus.to_string(), "-accel", "tcg,thread=single"])
+            .args("-m 2G -vga none -nic none -display none -monitor none -serial stdio -no-reboot".split(' '))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()

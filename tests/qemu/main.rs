@@ -3,10 +3,13 @@
 /// Makes one test of a function for each kernel, or for those that are named.
 macro_rules! matrix {
     ($test:ident) => {
-        matrix!($test: ppc64le_6_1 PPC64LE_6_1, ppc64le_6_12 PPC64LE_6_12, x86_64_6_1 X86_64_6_1, x86_64_6_12 X86_64_6_12, i386_6_1 I386_6_1);
+        matrix!($test, where the tool runs: i386_6_1 I386_6_1);
     };
-    ($test:ident, where the tool runs) => {
-        matrix!($test: ppc64le_6_1 PPC64LE_6_1, ppc64le_6_12 PPC64LE_6_12, x86_64_6_1 X86_64_6_1, x86_64_6_12 X86_64_6_12);
+    ($test:ident, where the tool runs $(: $name:ident $kernel:ident)?) => {
+        matrix!($test:
+            ppc64le_6_1 PPC64LE_6_1, ppc64le_6_12 PPC64LE_6_12, ppc64le_7_2 PPC64LE_7_2,
+            x86_64_5_10 X86_64_5_10, x86_64_6_1 X86_64_6_1, x86_64_6_12 X86_64_6_12, x86_64_7_3 X86_64_7_3
+            $(, $name $kernel)?);
     };
     ($test:ident: $($name:ident $kernel:ident),*) => {
         mod $test {
@@ -29,6 +32,7 @@ mod console;
 mod firing;
 mod guest;
 mod initramfs;
+mod kernel_profile;
 mod life_cycle;
 mod safety;
 mod unwinding;

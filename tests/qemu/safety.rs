@@ -9,7 +9,10 @@ use crate::initramfs::Initramfs;
 use crate::support::toolchain::{Arch, Compiler, Kernel, PPC64LE_6_1};
 use crate::support::{Random, Scratch, codes, hex, oracle, record, records};
 
-const POINTS: usize = 2000;
+/// CI samples fewer points than a full run, which sets `PROBEADDR_FULL`.
+fn point_count() -> usize {
+    if crate::support::is_full_run() { 2000 } else { 600 }
+}
 
 /// Entries, returns, arbitrary bytes, and instructions as objdump finds them.
 fn random_points(kernel: Kernel) -> Vec<String> {
@@ -28,52 +31,85 @@ fn random_points(kernel: Kernel) -> Vec<String> {
     let point = |index: usize| {
         let function = random.pick(&functions);
         let place = match index % 10 {
-            0..=2 => function.name.clone(),
+            0 | 1 => function.name.clone(),
+            2 => format!("{}+{}%return", function.name, 4 * random.below(6)),
             3 => format!("{}%return", function.name),
             4 | 5 => format!("{}+{}", function.name, random.below(function.size as usize)),
             _ => format!("{:#x}", random.pick(&instructions).address),
         };
         format!("point{index}={place}")
     };
-    (0..POINTS).map(point).collect()
+    (0..point_count()).map(point).collect()
 }
 
 matrix!(verdicts_agree_with_the_kernel);
 fn verdicts_agree_with_the_kernel(kernel: Kernel) {
-    let (specs, vmlinux) = (random_points(kernel), kernel.vmlinux());
-    let checked = records(&vmlinux, &["--no-inlines"], &specs);
-    let forced = records(&vmlinux, &["--no-inlines", "--unchecked"], &specs);
-    let points: Vec<(&Value, &str)> = checked
-        .iter()
-        .zip(&forced)
-        .filter_map(|(checked, forced)| Some((checked, forced["definition"].as_str()?)))
-        .collect();
-    assert!(points.len() > POINTS * 99 / 100);
+    let (specs, scratch) = (random_points(kernel), Scratch::new());
+    let mut guest = Guest::boot(kernel, Initramfs::new(kernel.arch));
+    // Away from its package, the boot image has no configuration or debug file to lean on.
+    for file in [kernel.vmlinux(), scratch.copy(&kernel.boot_image(), "boot-image")] {
+        let checked = records(&file, &["--no-inlines"], &specs);
+        let forced = records(&file, &["--no-inlines", "--unchecked"], &specs);
+        let points: Vec<(&Value, &str)> = checked
+            .iter()
+            .zip(&forced)
+            .filter_map(|(checked, forced)| Some((checked, forced["definition"].as_str()?)))
+            .collect();
+        assert!(points.len() > specs.len() * 97 / 100, "{file}: {}", points.len());
+        let answers = kernel_accepts(&mut guest, &points.iter().map(|point| point.1).collect::<Vec<_>>());
 
-    let mut files = Initramfs::new(kernel.arch);
-    files.write("/lines", points.iter().map(|(_, line)| format!("{line}\n")).collect::<String>());
-    let answers = Guest::boot(kernel, files)
-        .sh(r#"while read -r line; do echo "$line" >>$T/kprobe_events 2>/dev/null; echo $?; done </lines"#);
-    assert_eq!(answers.lines().len(), points.len());
-
-    let (mut accepted, mut needless) = (0, BTreeMap::<_, usize>::new());
-    let mut wrongly_accepted = Vec::new();
-    for ((record, _), answer) in points.iter().zip(answers.lines()) {
-        let is_harmful =
-            codes(record).iter().any(|code| ["not-code", "atomic-sequence", "not-entry"].contains(code));
-        match (record["ok"] == true, answer == "0") {
-            (true, true) => accepted += 1,
-            (true, false) => wrongly_accepted.push(record.to_string()),
-            (false, true) if !is_harmful => *needless.entry(codes(record)[0]).or_default() += 1,
-            (false, _) => {}
+        let (mut accepted, mut unverified, mut harmful) = (0, Vec::new(), BTreeMap::<_, usize>::new());
+        let (mut wrongly_accepted, mut wrongly_refused) = (Vec::new(), Vec::new());
+        for ((record, _), is_accepted) in points.iter().zip(answers) {
+            match (record["ok"] == true, is_accepted, harm(record)) {
+                (true, true, _) => accepted += 1,
+                (true, false, _) => wrongly_accepted.push(record.to_string()),
+                (false, true, Some(harm)) => *harmful.entry(harm).or_default() += 1,
+                (false, true, None) => wrongly_refused.push(record.to_string()),
+                (false, false, _) => {}
+            }
+            if record["ok"] == true && codes(record).contains(&"unverified") {
+                unverified.push(record.to_string());
+            }
         }
+        println!(
+            "{kernel:?} {file}: {} points, {accepted} accepted, {} unverified, {} wrongly refused, harmful: {harmful:?}",
+            points.len(),
+            unverified.len(),
+            wrongly_refused.len()
+        );
+        assert!(wrongly_accepted.is_empty() && accepted > specs.len() / 4, "{wrongly_accepted:#?}");
+        assert!(wrongly_refused.len() < specs.len() / 100, "{wrongly_refused:#?}");
+        assert!(unverified.len() < specs.len() / 20, "{unverified:#?}");
     }
-    println!(
-        "{kernel:?}: {} points, {accepted} accepted, refused by the tool alone: {needless:?}",
-        points.len()
-    );
-    assert!(wrongly_accepted.is_empty(), "{wrongly_accepted:#?}");
-    assert!(accepted > POINTS / 4 && needless.values().sum::<usize>() <= POINTS / 100, "{needless:?}");
+}
+
+fn kernel_accepts(guest: &mut Guest, lines: &[&str]) -> Vec<bool> {
+    let mut answers = Vec::new();
+    for some in lines.chunks(100) {
+        let script: String = some
+            .iter()
+            .map(|line| format!("echo '{line}' >>$T/kprobe_events 2>/dev/null; echo $?\n"))
+            .collect();
+        answers.extend(guest.sh(&script).lines().iter().map(|&status| status == "0"));
+    }
+    guest.sh(": >$T/kprobe_events").ok();
+    assert_eq!(answers.len(), lines.len());
+    answers
+}
+
+/// Why a probe that the kernel takes is rightly refused: it would never fire, or would do harm.
+fn harm(record: &Value) -> Option<&'static str> {
+    let findings = record["findings"].to_string();
+    let harms = [
+        "\"not-code\"",
+        "\"atomic-sequence\"",
+        "\"outside-function\"",
+        "is in a cold part",
+        "has saved its return address",
+        "is not entered by a call",
+    ];
+    harms.into_iter().find(|harm| findings.contains(harm))
 }
 
 matrix!(a_probe_on_every_instruction_harms_nothing);

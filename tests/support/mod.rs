@@ -15,6 +15,11 @@ use serde_json::Value;
 
 pub const PROBEADDR: &str = env!("CARGO_BIN_EXE_probeaddr");
 
+/// Whether the sampled tests are to take all of their cases, which CI has no time for.
+pub fn is_full_run() -> bool {
+    std::env::var_os("PROBEADDR_FULL").is_some()
+}
+
 /// What a command did.
 #[derive(Debug)]
 pub struct Run {

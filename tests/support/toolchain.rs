@@ -130,13 +130,20 @@ impl Arch {
 pub struct Kernel {
     pub arch: Arch,
     pub series: &'static str,
+    /// How many processors its guest has.
+    pub cpus: u8,
 }
 
-pub const PPC64LE_6_1: Kernel = Kernel { arch: Arch::Ppc64le, series: "6.1" };
-pub const PPC64LE_6_12: Kernel = Kernel { arch: Arch::Ppc64le, series: "6.12" };
-pub const X86_64_6_1: Kernel = Kernel { arch: Arch::X86_64, series: "6.1" };
-pub const X86_64_6_12: Kernel = Kernel { arch: Arch::X86_64, series: "6.12" };
-pub const I386_6_1: Kernel = Kernel { arch: Arch::I386, series: "6.1" };
+pub const PPC64LE_6_1: Kernel = Kernel { arch: Arch::Ppc64le, series: "6.1", cpus: 1 };
+pub const PPC64LE_6_12: Kernel = Kernel { arch: Arch::Ppc64le, series: "6.12", cpus: 1 };
+pub const PPC64LE_7_2: Kernel = Kernel { arch: Arch::Ppc64le, series: "7.2", cpus: 1 };
+pub const X86_64_5_10: Kernel = Kernel { arch: Arch::X86_64, series: "5.10", cpus: 1 };
+pub const X86_64_6_1: Kernel = Kernel { arch: Arch::X86_64, series: "6.1", cpus: 1 };
+pub const X86_64_6_12: Kernel = Kernel { arch: Arch::X86_64, series: "6.12", cpus: 1 };
+pub const X86_64_7_3: Kernel = Kernel { arch: Arch::X86_64, series: "7.3", cpus: 2 };
+pub const I386_6_1: Kernel = Kernel { arch: Arch::I386, series: "6.1", cpus: 1 };
+pub const KERNELS: [Kernel; 8] =
+    [PPC64LE_6_1, PPC64LE_6_12, PPC64LE_7_2, X86_64_5_10, X86_64_6_1, X86_64_6_12, X86_64_7_3, I386_6_1];
 
 impl Kernel {
     /// The directory that its packages are unpacked in.

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use crate::support::toolchain::{Arch, I386_6_1, PPC64LE_6_1, PPC64LE_6_12, X86_64_6_1, X86_64_6_12};
+use crate::support::toolchain::{
+    Arch, I386_6_1, KERNELS, PPC64LE_6_1, PPC64LE_6_12, X86_64_6_1, X86_64_6_12,
+};
 use crate::support::{Random, Scratch, address, codes, hex, oracle, probeaddr, record, records, run};
 
 #[test]
@@ -201,7 +203,7 @@ fn listed(file: &str) -> HashSet<(String, u64)> {
 #[ignore = "needs what tests/run installs"]
 fn a_stripped_image_has_the_address_of_every_function() {
     let scratch = Scratch::new();
-    for kernel in [X86_64_6_1, X86_64_6_12, I386_6_1, PPC64LE_6_1, PPC64LE_6_12] {
+    for kernel in KERNELS {
         let mut image = kernel.boot_image();
         if kernel.arch == Arch::Ppc64le {
             run(kernel.arch.tool("strip"), &["-o", &scratch.path("stripped"), &image]).ok();

@@ -6,6 +6,7 @@ mod support;
 mod debug_files;
 mod hardening;
 mod kernel_dwarf;
+mod kernel_tables;
 mod kernels;
 mod pitfalls;
 mod programs;

@@ -1,6 +1,10 @@
 //! The table for ppc64le.
 
-use crate::{CallingConvention, Facts, KernelTraits, Register, RegisterInfo, ReturnAddress, Width};
+use crate::Sign::{Calls, Config, Function, NoLocalEntry, NotBefore, Since};
+use crate::{
+    CallingConvention, Facts, Feature, FeatureRule, KernelTraits, KernelVersion as Version, Register,
+    RegisterInfo, ReturnAddress, Width,
+};
 
 const LINK: Register = Register(65);
 /// The column that the vdso's signal frames keep the interrupted address in.
@@ -75,6 +79,30 @@ const CONVENTION: CallingConvention = CallingConvention {
     first_stack_slot: 96,
 };
 
+const FEATURES: &[FeatureRule] = &[
+    (
+        Feature::EntryEndsAtFtraceSite,
+        &[
+            Calls("arch_adjust_kprobe_addr", "ftrace_location"),
+            Since(Version(7, 2)),
+            NotBefore(Version(6, 13)),
+        ],
+    ),
+    (
+        Feature::FtraceOutOfLine,
+        &[Function("ftrace_ool_stub_text"), Config(&["PPC_FTRACE_OUT_OF_LINE"]), NotBefore(Version(6, 13))],
+    ),
+    (
+        Feature::PcRelative,
+        &[NoLocalEntry("start_kernel"), Config(&["PPC_KERNEL_PCREL"]), NotBefore(Version(6, 4))],
+    ),
+    // The option is on by default for pSeries and PowerNV.
+    (
+        Feature::SanitizedRegisters,
+        &[Config(&["INTERRUPT_SANITIZE_REGISTERS"]), Since(Version(6, 2)), NotBefore(Version(6, 2))],
+    ),
+];
+
 pub(super) static FACTS: Facts = Facts {
     name: "ppc64le",
     aliases: &["ppc64el", "powerpc64le"],
@@ -107,11 +135,12 @@ pub(super) static FACTS: Facts = Facts {
         forbidden_ranges: &[("_stext", "__head_end")],
         assumed_local_entry: Some(8),
         syscall_prefixes: &["sys_", "__se_sys_"],
-        profiler: "_mcount",
         has_argument_fetch: false,
-        has_alternatives: false,
-        reloads_registers_with: Some(("INTERRUPT_SANITIZE_REGISTERS", (6, 2))),
-        orc_registers: &[],
+        kretprobe_blacklist: &[],
+        alternatives: &[],
+        kcfi_check: (0, 0),
+        orc_layouts: &[],
+        features: FEATURES,
         convention: CONVENTION,
     },
 };

@@ -8,8 +8,8 @@ mod writes;
 use capstone::prelude::*;
 
 use crate::{
-    Arch, Disassembler, EntryWindow, Facts, Flow, Instruction, LocalEntry, Operand, PrologueAhead, Reference,
-    Register, Relocation, Width, parse_integer,
+    Arch, Disassembler, EntryWindow, Facts, Feature, Flow, Instruction, LocalEntry, Operand, PrologueAhead,
+    Reference, Register, Relocation, Width, parse_integer,
 };
 
 #[derive(Debug)]
@@ -53,11 +53,31 @@ impl Arch for Ppc64le {
         scan::scan(code)
     }
 
-    fn entry_window(&self, code: &[u8], ftrace_site: Option<u32>) -> EntryWindow {
-        const LAST: u32 = 16;
+    /// Mirrors arch_kprobe_on_func_entry() for the window, and kprobe_lookup_name() for the landing.
+    fn entry_window(
+        &self,
+        code: &[u8],
+        ftrace_site: Option<u32>,
+        has: &dyn Fn(Feature) -> Option<bool>,
+    ) -> EntryWindow {
+        // Each pair is the least and the most that the last offset can be.
+        let depending_on = |feature, with: (u32, u32), without: (u32, u32)| match has(feature) {
+            Some(true) => with,
+            Some(false) => without,
+            None => (with.0.min(without.0), with.1.max(without.1)),
+        };
+        let by_site = match ftrace_site {
+            Some(site) => (site, site),
+            None => depending_on(Feature::PcRelative, (0, 0), (8, 8)),
+        };
+        let fixed = depending_on(Feature::KprobesOnFtrace, (16, 16), (8, 8));
+        let (last, last_possible) = depending_on(Feature::EntryEndsAtFtraceSite, by_site, fixed);
         let after_toc_setup = if self.local_entry_in_code(code) == LocalEntry::None { 0 } else { 8 };
-        let landing = ftrace_site.filter(|&site| site <= LAST).unwrap_or(after_toc_setup);
-        EntryWindow { last: LAST, landing, moves_any_spelling: false }
+        let landing = match ftrace_site {
+            Some(site @ ..=16) if has(Feature::KprobesOnFtrace) != Some(false) => site,
+            _ => after_toc_setup,
+        };
+        EntryWindow { last, last_possible, landing, moves_any_spelling: false }
     }
 
     fn frame_was_popped(&self, before: &[u8]) -> bool {
@@ -153,6 +173,24 @@ impl Arch for Ppc64le {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_entry_window_follows_the_kernels_features() {
+        let window = |site, ends_at_site, pc_relative| {
+            let has = |feature| match feature {
+                Feature::EntryEndsAtFtraceSite => ends_at_site,
+                Feature::PcRelative => pc_relative,
+                _ => Some(true),
+            };
+            let window = Ppc64le.entry_window(&[], site, &has);
+            (window.last, window.last_possible)
+        };
+        assert_eq!(window(Some(12), Some(false), None), (16, 16));
+        assert_eq!(window(Some(8), Some(true), None), (8, 8));
+        assert_eq!(window(Some(8), None, None), (8, 16));
+        assert_eq!(window(None, Some(true), Some(false)), (8, 8));
+        assert_eq!(window(None, Some(true), Some(true)), (0, 0));
+    }
 
     #[test]
     fn all_eight_st_other_codes_decode_as_the_abi_says() {

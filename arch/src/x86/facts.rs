@@ -1,6 +1,11 @@
 //! The tables for x86-64 and i386.
 
-use crate::{CallingConvention, Facts, KernelTraits, Register, RegisterInfo, ReturnAddress, Width};
+use super::{alternatives, orc};
+use crate::Sign::{Config, Function, NotBefore, Readme, Since};
+use crate::{
+    CallingConvention, Facts, Feature, FeatureRule, KernelTraits, KernelVersion as Version, Register,
+    RegisterInfo, ReturnAddress, Width,
+};
 
 const fn register(
     dwarf: u16,
@@ -12,6 +17,18 @@ const fn register(
 }
 
 const FORBIDDEN_RANGES: &[(&str, &str)] = &[("__entry_text_start", "__entry_text_end")];
+
+const ARG_N: FeatureRule = (Feature::ArgN, &[Readme("$arg<N>"), Since(Version(4, 20))]);
+
+const FEATURES_64: &[FeatureRule] = &[
+    ARG_N,
+    (Feature::Kcfi, &[Function("is_cfi_trap"), Config(&["CFI", "CFI_CLANG"]), NotBefore(Version(6, 1))]),
+    (
+        Feature::OptimizedUprobes,
+        &[Function("__x64_sys_uprobe"), Since(Version(6, 18)), NotBefore(Version(6, 18))],
+    ),
+    (Feature::UprobeNop10, &[Since(Version(7, 2)), NotBefore(Version(6, 18))]),
+];
 
 const CONVENTION_64: CallingConvention = CallingConvention {
     registers: &[Register(5), Register(4), Register(1), Register(2), Register(8), Register(9)],
@@ -69,20 +86,13 @@ pub(super) static X86_64: Facts = Facts {
         forbidden_ranges: FORBIDDEN_RANGES,
         assumed_local_entry: None,
         syscall_prefixes: &["__x64_sys_", "__do_sys_"],
-        profiler: "__fentry__",
         has_argument_fetch: true,
-        has_alternatives: true,
-        reloads_registers_with: None,
-        // The previous stack pointer, then dx, di, bp, sp, r10 and r13.
-        orc_registers: &[
-            None,
-            Some(Register(1)),
-            Some(Register(5)),
-            Some(Register(6)),
-            Some(Register(7)),
-            Some(Register(10)),
-            Some(Register(13)),
-        ],
+        kretprobe_blacklist: &["__switch_to"],
+        alternatives: alternatives::tables(Width::Bits64),
+        // `mov`, `add` and `je`, then `ud2`. can_probe() refuses the first two, and FineIBT rewrites all four.
+        kcfi_check: (12, 2),
+        orc_layouts: orc::LAYOUTS,
+        features: FEATURES_64,
         convention: CONVENTION_64,
     },
 };
@@ -130,11 +140,12 @@ pub(super) static I386: Facts = Facts {
         forbidden_ranges: FORBIDDEN_RANGES,
         assumed_local_entry: None,
         syscall_prefixes: &["__ia32_sys_", "__do_sys_"],
-        profiler: "__fentry__",
         has_argument_fetch: true,
-        has_alternatives: true,
-        reloads_registers_with: None,
-        orc_registers: &[],
+        kretprobe_blacklist: &["__switch_to"],
+        alternatives: alternatives::tables(Width::Bits32),
+        kcfi_check: (0, 0),
+        orc_layouts: &[],
+        features: &[ARG_N],
         // The kernel is built with -mregparm=3.
         convention: CallingConvention {
             registers: &[Register(0), Register(2), Register(1)],

@@ -85,6 +85,13 @@ impl<'a> Encoding<'a> {
         if self.has_prefix(|prefix| prefix == 0xf0) {
             return Some(Hazard::Locked);
         }
+        // The one exception to the rule on prefixes; see can_optimize().
+        if self.width == Width::Bits64
+            && self.prefixes == [0x66, 0x2e]
+            && self.body.starts_with(&[0x0f, 0x1f, 0x84])
+        {
+            return Some(Hazard::Nop10);
+        }
         if self.has_prefix(|prefix| matches!(prefix, 0x26 | 0x2e | 0x36 | 0x3e)) {
             return Some(Hazard::SegmentPrefix);
         }

@@ -1,13 +1,16 @@
 //! x86, in both widths.
 
+mod alternatives;
 mod facts;
 mod hazards;
+mod orc;
 mod scan;
 
 use capstone::prelude::*;
 
 use crate::{
-    Arch, Disassembler, EntryWindow, Facts, Instruction, Operand, Reference, Relocation, Width, parse_integer,
+    Arch, Disassembler, EntryWindow, Facts, Feature, Instruction, Operand, Reference, Relocation, Width,
+    parse_integer,
 };
 
 #[derive(Debug)]
@@ -28,9 +31,15 @@ impl Arch for X86 {
         scan::scan(code, self.0)
     }
 
-    fn entry_window(&self, code: &[u8], _ftrace_site: Option<u32>) -> EntryWindow {
+    /// Mirrors arch_adjust_kprobe_addr(). An endbr that IBT seals or FineIBT poisons still counts.
+    fn entry_window(
+        &self,
+        code: &[u8],
+        _ftrace_site: Option<u32>,
+        _has: &dyn Fn(Feature) -> Option<bool>,
+    ) -> EntryWindow {
         let landing = self.landing_pad(code);
-        EntryWindow { last: landing, landing, moves_any_spelling: true }
+        EntryWindow { last: landing, last_possible: landing, landing, moves_any_spelling: true }
     }
 
     fn landing_pad(&self, code: &[u8]) -> u32 {

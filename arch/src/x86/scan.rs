@@ -13,6 +13,7 @@ pub(super) fn scan(code: &[u8], width: Width) -> Vec<Instruction> {
     // The register that was last given a value in the way that a `switch` computes its target.
     let mut case_register = Register::None;
     let mut follows_syscall = false;
+    let mut reaches_below_frame = false;
     while decoder.can_decode() {
         let offset = decoder.position();
         decoder.set_ip(offset as u64);
@@ -45,11 +46,28 @@ pub(super) fn scan(code: &[u8], width: Width) -> Vec<Instruction> {
             syscall.uprobe_hazard = Some(Hazard::SystemCall);
         }
         follows_syscall = decoded.mnemonic() == Mnemonic::Syscall;
+        reaches_below_frame |= matches!(decoded.memory_base(), Register::RSP | Register::RBP)
+            && (decoded.memory_displacement64() as i64) < 0;
         case_register = next_case_register(&decoded, case_register);
         scanned.push(instruction);
     }
     mark_padding(&mut scanned, Vec::new(), 8);
+    if reaches_below_frame {
+        mark_nop5_in_leaf(&mut scanned, code);
+    }
     scanned
+}
+
+/// The first optimised uprobes replace this NOP by a bare call, which writes below the stack pointer.
+/// Only a leaf function keeps anything there.
+fn mark_nop5_in_leaf(scanned: &mut [Instruction], code: &[u8]) {
+    const NOP5: [u8; 5] = [0x0f, 0x1f, 0x44, 0, 0];
+    if scanned.iter().any(|each| each.flow == Flow::Call) {
+        return;
+    }
+    for each in scanned.iter_mut().filter(|each| code[each.offset as usize..].starts_with(&NOP5)) {
+        each.uprobe_hazard = Some(Hazard::CallInRedZone);
+    }
 }
 
 fn content(decoded: &Decoded, after_barrier: bool) -> Content {

@@ -71,8 +71,11 @@ pub struct Args {
     pub trace: bool,
     /// Print the call chains of a recording; - is standard input
     #[arg(long, group = "mode", value_name = "PERF_DATA", hide_short_help = true)]
-    #[arg(conflicts_with_all = ["module", "exec", "live", "from", "arch", "debug_file"])]
+    #[arg(conflicts_with_all = ["module", "exec", "live", "from", "arch", "debug_file", "for_kernel"])]
     pub unwind: Option<PathBuf>,
+    /// Show what is known of a kernel, and on what evidence; without FILE, the running one
+    #[arg(long, group = "mode", hide_short_help = true)]
+    pub kernel_info: bool,
     /// Print shell completions
     #[arg(long, group = "mode", value_name = "SHELL", hide_short_help = true)]
     pub completions: Option<clap_complete::Shell>,
@@ -98,6 +101,9 @@ pub struct Args {
     /// The architecture of a symbol list that does not show it: ppc64le, x86_64 or i386
     #[arg(long, hide_short_help = true)]
     pub arch: Option<Architecture>,
+    /// The kernel that will run the probes, where the target does not show it
+    #[arg(long, value_name = "RELEASE|FILE", hide_short_help = true, value_hint = ValueHint::AnyPath)]
+    pub for_kernel: Option<OsString>,
 
     /// The output format
     #[arg(long, hide_short_help = true)]
@@ -170,7 +176,7 @@ pub enum Format {
     Bpftrace,
     /// Lines for the kernel's boot configuration
     Bootconfig,
-    /// Text for people (the default for --explain, -F, -L, -V, --list and --trace)
+    /// Text for people (the default for --explain, -F, -L, -V, --list, --trace and --kernel-info)
     Text,
     /// Call chains as `perf script` lays them out (the default for --unwind)
     Script,

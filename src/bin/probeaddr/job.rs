@@ -65,6 +65,7 @@ impl<'a> Job<'a> {
         let mut options = TargetOptions::default();
         (options.search, options.architecture) = (search(args), args.arch);
         (options.for_this_machine, options.tracefs) = (args.add || args.trace, args.tracefs.clone());
+        options.for_kernel = args.for_kernel.as_deref().map(Into::into);
 
         let words = words(args);
         let is_loaded_module = |name: &Path| {
@@ -77,6 +78,7 @@ impl<'a> Job<'a> {
                 }
                 (Some(file), all) => (Target::open(store, file, &options)?, all),
                 (None, all) if args.live || all.is_empty() => (Target::running_kernel(store, &options)?, all),
+                (None, [file]) if args.kernel_info => (Target::open(store, file, &options)?, &[][..]),
                 // A lone positional is a spec for the running kernel, unless it is plainly a file.
                 (None, all @ [only]) if args.from.is_none() => {
                     let path = Path::new(only);
@@ -101,9 +103,13 @@ impl<'a> Job<'a> {
                 }
             };
         let specs = texts(args, spec_words)?;
-        if specs.is_empty() && !args.funcs {
+        if args.kernel_info && !specs.is_empty() {
+            return Err("--kernel-info takes one kernel's file, and no spec".to_owned().into());
+        }
+        if specs.is_empty() && !args.funcs && !args.kernel_info {
             return Err("give a spec, as in `probeaddr vfs_read vmlinux`; -h shows more".to_owned().into());
         }
+        target.warnings().iter().for_each(|warning| crate::report::warning(warning));
         Ok(Self { args, target, specs })
     }
 

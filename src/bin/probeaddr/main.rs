@@ -6,6 +6,7 @@ mod explain;
 mod install;
 mod job;
 mod json;
+mod kernel_info;
 mod listings;
 mod manual;
 mod report;
@@ -91,6 +92,7 @@ fn run(args: &Args, out: &mut impl Write) -> Outcome {
         let job = Box::leak(Box::new(job::Job::new(args, store)?));
         return match args {
             Args { explain: true, .. } => explain::run(job, out),
+            Args { kernel_info: true, .. } => kernel_info::run(job, out),
             Args { funcs: true, .. } => listings::functions(job, out),
             Args { line: true, .. } => listings::lines(job, out),
             Args { vars: true, .. } => listings::variables(job, out),

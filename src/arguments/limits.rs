@@ -1,0 +1,85 @@
+//! The kernel's limits on fetch arguments, from kernel/trace/trace_probe.h. Where the kernel is
+//! unknown, the tightest of any supported one holds.
+
+use probeaddr_arch::{Feature, Width};
+
+use crate::fetch::{FetchType, Field, MAX_DEREFERENCES};
+use crate::target::KernelProfile;
+
+/// `MAX_TRACE_ARGS`.
+const MAX_FIELDS: usize = 128;
+/// `MAX_ARG_NAME_LEN`.
+pub(super) const MAX_NAME: usize = 32;
+/// `MAX_ARGSTR_LEN`, before and from Linux 7.3.
+const MAX_EXPRESSION: usize = 63;
+const MAX_LONG_EXPRESSION: usize = 255;
+/// `TRACEPROBE_MAX_NESTED_LEVEL`, from Linux 7.3.
+const MAX_NESTING: usize = 8;
+/// `MAX_PROBE_EVENT_SIZE`.
+const MAX_EVENT_SIZE: usize = 3072;
+
+/// Why the kernel would refuse a field after some others, if it would.
+pub(super) fn broken_by(
+    field: &Field,
+    name: &str,
+    earlier: &[Field],
+    kernel: &KernelProfile<'_>,
+    width: Width,
+) -> Option<String> {
+    let hint =
+        |feature| if kernel.has(feature).is_none() { "; give --for-kernel if yours takes more" } else { "" };
+    let expression = field.expression();
+    let depth = field.fetch.root().1 + hidden_dereferences(field);
+    let longest = || {
+        if kernel.has(Feature::LongFetchArgs) == Some(true) { MAX_LONG_EXPRESSION } else { MAX_EXPRESSION }
+    };
+    if earlier.len() == MAX_FIELDS {
+        Some(format!("the kernel takes at most {MAX_FIELDS} arguments"))
+    } else if depth > MAX_NESTING && kernel.has(Feature::NestingLimit) != Some(false) {
+        Some(format!(
+            "from Linux 7.3 the kernel follows at most {MAX_NESTING} pointers in one argument{}",
+            hint(Feature::NestingLimit)
+        ))
+    } else if depth > MAX_DEREFERENCES {
+        Some(format!("the kernel follows at most {MAX_DEREFERENCES} pointers in one argument"))
+    } else if expression.len() > MAX_EXPRESSION && expression.len() > longest() {
+        Some(format!(
+            "`{expression}` is longer than the kernel's limit of {} characters{}",
+            longest(),
+            hint(Feature::LongFetchArgs)
+        ))
+    } else if name.len() > MAX_NAME {
+        Some(format!("the name {name} is longer than the kernel's limit of {MAX_NAME} characters"))
+    } else if earlier.iter().chain([field]).map(|each| stored_size(each.ty.as_ref(), width)).sum::<usize>()
+        > MAX_EVENT_SIZE
+    {
+        Some(format!(
+            "the arguments take more than the kernel's limit of {MAX_EVENT_SIZE} bytes; fetch fewer or shorter arrays"
+        ))
+    } else {
+        None
+    }
+}
+
+/// traceprobe_expand_dentry_args() rewrites `%pd` and `%pD` as dereferences.
+fn hidden_dereferences(field: &Field) -> usize {
+    match field.ty {
+        Some(FetchType::PathName { of_file }) => 2 + usize::from(of_file),
+        _ => 0,
+    }
+}
+
+/// The bytes that a field takes in the fixed part of a record. A string has its `__data_loc` there.
+fn stored_size(ty: Option<&FetchType>, width: Width) -> usize {
+    match ty {
+        None | Some(FetchType::Symbol) => width.bytes().into(),
+        Some(FetchType::Char) => 1,
+        Some(FetchType::Integer(_, bits) | FetchType::Bitfield { container: bits, .. }) => {
+            usize::from(bits / 8)
+        }
+        Some(
+            FetchType::String | FetchType::UserString | FetchType::SymbolString | FetchType::PathName { .. },
+        ) => 4,
+        Some(FetchType::Array(element, length)) => stored_size(Some(element), width) * usize::from(*length),
+    }
+}

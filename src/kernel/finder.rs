@@ -1,0 +1,192 @@
+//! Finds a kernel's tables of code addresses, and tests them for sense before they are believed.
+
+use std::ops::Range;
+
+use probeaddr_arch::{AlternativesTable, Instruction};
+use rustc_hash::FxHashMap;
+
+use super::tables::Sites;
+use crate::address::LinkAddress;
+use crate::bytes::{i32_at, word_at};
+use crate::elf::Elf;
+use crate::symbols::SymbolTable;
+use crate::table::Table;
+
+pub(crate) const ONLY_SYMBOLS: &str = "a symbol list has neither code nor tables";
+const UNKNOWN_LAYOUT: &str = "it is damaged, or has a layout that this version does not know";
+
+/// In a module a table is a section. In a vmlinux it lies between two symbols, or is a section too.
+pub(super) struct TableLocation<'s> {
+    pub(super) sections: &'s [&'static str],
+    /// What follows `__start_` and `__stop_` in those symbols.
+    pub(super) bounds: &'static str,
+    /// The kernel function that reads it. A kernel without that has no such table.
+    pub(super) reader: &'static str,
+}
+
+/// A table whose entries start with the address of an instruction, or with the distance to it.
+pub(super) struct SiteLayout {
+    pub(super) place: TableLocation<'static>,
+    /// The sizes that an entry has in some version or configuration.
+    pub(super) entry_sizes: &'static [usize],
+    /// Whether an instruction is of the kind that the table lists.
+    pub(super) is_expected: fn(&Instruction) -> bool,
+}
+
+pub(super) struct Finder<'e, 'a> {
+    elf: Option<&'e Elf<'a>>,
+    symbols: &'e SymbolTable<'a>,
+    bounds: FxHashMap<&'a str, LinkAddress>,
+    code: Vec<Range<LinkAddress>>,
+}
+
+/// A table's bytes, in the file that has them.
+#[derive(Clone, Copy)]
+struct Found<'e, 'a> {
+    elf: &'e Elf<'a>,
+    start: LinkAddress,
+    bytes: &'a [u8],
+}
+
+impl<'e, 'a> Finder<'e, 'a> {
+    pub(super) fn new(elf: Option<&'e Elf<'a>>, symbols: &'e SymbolTable<'a>) -> Self {
+        let bounds = symbols.markers().iter().map(|symbol| (symbol.name, symbol.address)).collect();
+        Self { elf, symbols, bounds, code: elf.map_or_else(Vec::new, Elf::code_ranges) }
+    }
+
+    pub(super) fn between(&self, start: &str, end: &str) -> Option<Range<LinkAddress>> {
+        Some(*self.bounds.get(start)?..*self.bounds.get(end)?)
+    }
+
+    fn find(&self, place: &TableLocation<'_>) -> Table<Found<'e, 'a>> {
+        let Some(elf) = self.elf else { return Table::Unreadable(ONLY_SYMBOLS) };
+        let by_symbols = match elf.is_relocatable {
+            true => None,
+            false => self.between(&format!("__start_{}", place.bounds), &format!("__stop_{}", place.bounds)),
+        };
+        let range =
+            by_symbols.or_else(|| Some(place.sections.iter().find_map(|name| elf.section(name))?.range()));
+        let is_needed = || !elf.is_relocatable && self.symbols.address_of(place.reader).is_some();
+        match range {
+            Some(range) if range.start != range.end => match elf.bytes_in(&range) {
+                Some(bytes) => Table::Read(Found { elf, start: range.start, bytes }),
+                None => Table::Unreadable("its bounds lie outside the file"),
+            },
+            _ if is_needed() => Table::Unreadable("the image does not show where it is"),
+            _ => Table::Absent,
+        }
+    }
+
+    /// An entry may name the end of a section, as that of an empty function does.
+    fn leads_into_code(&self, address: LinkAddress) -> bool {
+        self.code.iter().any(|range| (range.start..=range.end).contains(&address))
+    }
+
+    /// A table of plain addresses. The linker leaves a zero for each function that it discards.
+    pub(super) fn addresses(
+        &self,
+        place: &TableLocation<'_>,
+        is_expected: fn(&Instruction) -> bool,
+    ) -> Table<Sites> {
+        self.find(place).and_then(|found| {
+            let size = found.elf.width().bytes().into();
+            let mut sites: Sites = found.entries(size, false).map(|(site, _)| site).collect();
+            let listed = sites.len();
+            sites.retain(|site| site.0 != 0);
+            if sites.len() <= listed / 2 {
+                return Err("it is blank, as when the kernel fills it in at boot");
+            }
+            if found.bytes.len() % size != 0 || !sites.iter().all(|&site| self.leads_into_code(site)) {
+                return Err(UNKNOWN_LAYOUT);
+            }
+            found.sorted_if_sensible(sites, is_expected)
+        })
+    }
+
+    /// The first of some entry sizes by which every entry leads into code, and whether it does so by a distance.
+    fn layout(
+        &self,
+        found: Found<'e, 'a>,
+        sizes: impl Iterator<Item = usize>,
+    ) -> Result<(usize, bool), &'static str> {
+        // Linux 5.10 leaves off the padding of a table's last entry.
+        let lengths =
+            [found.bytes.len(), found.bytes.len().next_multiple_of(found.elf.width().bytes().into())];
+        let fits = |&(size, is_relative): &(usize, bool)| {
+            lengths.iter().any(|length| length.is_multiple_of(size))
+                && found.entries(size, is_relative).all(|(site, _)| self.leads_into_code(site))
+        };
+        sizes.flat_map(|size| [(size, true), (size, false)]).find(fits).ok_or(UNKNOWN_LAYOUT)
+    }
+
+    pub(super) fn sites(&self, layout: &SiteLayout) -> Table<Sites> {
+        self.find(&layout.place).and_then(|found| {
+            let (size, is_relative) = self.layout(found, layout.entry_sizes.iter().copied())?;
+            let sites = found.entries(size, is_relative).map(|(site, _)| site);
+            found.sorted_if_sensible(sites.collect(), layout.is_expected)
+        })
+    }
+
+    pub(super) fn alternatives(&self, table: &AlternativesTable) -> Table<Vec<Range<LinkAddress>>> {
+        let place = TableLocation { sections: &[table.section], bounds: table.section, reader: table.reader };
+        self.find(&place).and_then(|found| {
+            let (size, is_relative) = self.layout(found, table.layouts.iter().map(|layout| layout.0))?;
+            let &(_, length_at) =
+                table.layouts.iter().find(|layout| layout.0 == size).ok_or(UNKNOWN_LAYOUT)?;
+            let cover = |(start, entry): (LinkAddress, &[u8])| {
+                Some(start..start.plus((*entry.get(length_at)?).into()))
+            };
+            let mut ranges: Vec<_> =
+                found.entries(size, is_relative).map(cover).collect::<Option<_>>().ok_or(UNKNOWN_LAYOUT)?;
+            if !found.mostly(&ranges, |range| found.is_whole_instructions(range)) {
+                return Err(UNKNOWN_LAYOUT);
+            }
+            ranges.sort_by_key(|range| (range.start, range.end));
+            Ok(ranges)
+        })
+    }
+}
+
+impl<'e, 'a> Found<'e, 'a> {
+    /// Each entry, after the address that its first field gives.
+    fn entries(self, size: usize, is_relative: bool) -> impl Iterator<Item = (LinkAddress, &'a [u8])> {
+        let width = self.elf.width();
+        (0..).step_by(size).zip(self.bytes.chunks(size)).map(move |(at, entry)| {
+            let address = match is_relative {
+                true => self.start.plus(at).shifted(i32_at(entry, 0).unwrap_or(0).into()).0,
+                false => word_at(entry, 0, width).unwrap_or(0),
+            };
+            (LinkAddress(width.truncate(address)), entry)
+        })
+    }
+
+    /// Whether a good share of a sample passes a test. Not all need to: from Linux 6.19, the entry of a
+    /// WARN with a message is at no trap. A module has too few entries to tell, but has relocations.
+    fn mostly<T>(self, entries: &[T], passes: impl Fn(&T) -> bool) -> bool {
+        const SAMPLES: usize = 32;
+        let sample = entries.iter().step_by(entries.len() / SAMPLES + 1);
+        self.elf.is_relocatable || 3 * sample.clone().filter(|entry| passes(entry)).count() >= sample.len()
+    }
+
+    fn sorted_if_sensible(
+        self,
+        mut sites: Sites,
+        is_expected: fn(&Instruction) -> bool,
+    ) -> Result<Sites, &'static str> {
+        let longest = self.elf.arch.facts().longest_instruction.into();
+        let holds_it = |&site: &LinkAddress| {
+            let code = self.elf.bytes_from(site).unwrap_or_default();
+            self.elf.arch.scan(&code[..code.len().min(longest)]).first().is_some_and(is_expected)
+        };
+        if !self.mostly(&sites, holds_it) {
+            return Err("its entries lead to instructions of the wrong kind");
+        }
+        sites.sort_unstable();
+        Ok(sites)
+    }
+
+    fn is_whole_instructions(self, range: &Range<LinkAddress>) -> bool {
+        let scanned = self.elf.arch.scan(self.elf.bytes_in(range).unwrap_or_default());
+        !scanned.is_empty() && scanned.iter().all(|each| each.content != probeaddr_arch::Content::Data)
+    }
+}
