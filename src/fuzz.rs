@@ -7,8 +7,8 @@ use std::os::fd::AsRawFd;
 
 use probeaddr_arch::Width;
 
-use crate::spec::ProbeSpec;
-use crate::types::Types;
+use crate::formats::types::Types;
+use crate::probe::spec::ProbeSpec;
 use crate::{
     Destination, Detail, LinkAddress, Options, Store, Target, TargetOptions, kernel, list_functions,
     list_lines, plan, unwind,
@@ -86,9 +86,9 @@ fn kernel_constants(bytes: &[u8]) {
         let code = [LinkAddress(0)..LinkAddress(u64::MAX)];
         kernel::decode_kallsyms(bytes, &kernel::Surroundings { width, start: LinkAddress(0), code: &code });
     }
-    let Ok(btf) = kernel::Btf::parse(bytes, None, Width::Bits64) else { return };
+    let Ok(btf) = crate::formats::btf::Btf::parse(bytes, None, Width::Bits64) else { return };
     btf.signatures("f");
-    for id in (0..16).map(crate::types::TypeId) {
+    for id in (0..16).map(crate::formats::types::TypeId) {
         _ = (btf.name(Some(id)), btf.size(Some(id)), btf.flat_members(id));
     }
 }

@@ -19,63 +19,46 @@
 //! [`tracefs`] installs definitions, and [`unwind`] turns a `perf.data` file into call chains. The
 //! library never prints and never exits.
 
-// Each group imports only from itself and from those above it.
-mod address;
-mod bytes;
-mod compress;
-mod error;
-mod finding;
-mod glob;
-mod limits;
-mod store;
-mod table;
-mod text;
-mod types;
+// Each layer imports only from those above it. The last three never import each other.
+mod base;
 
-mod elf;
-mod fetch;
-mod perfdata;
-mod spec;
+mod lang;
 
-mod cfi;
-mod locate;
-mod symbols;
+mod event;
 
-mod dwarf;
+mod formats;
+
+mod debuginfo;
+
 mod kernel;
 
 mod target;
 
-mod resolve;
-
-mod arguments;
-mod check;
-
-mod emit;
-
-mod plan;
+mod probe;
 pub mod tracefs;
 pub mod unwind;
 
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 
-pub use address::{FileOffset, LinkAddress};
-pub use arguments::VisibleVariable;
-pub use check::{ExcerptLine, Mark, Verdict};
-pub use dwarf::SourceLine;
-pub use emit::{Definition, Destination, EventName, Kind};
-pub use error::{Error, ErrorKind, Result};
-pub use finding::{Code, Finding, Severity};
-pub use locate::Search;
-pub use plan::{
+pub use base::address::{FileOffset, LinkAddress};
+pub use base::architecture::Architecture;
+pub use base::error::{Error, ErrorKind, Result};
+pub use base::finding::{Code, Finding, Severity};
+#[doc(hidden)]
+pub use base::json;
+pub use base::remedy::Remedy;
+pub use base::store::Store;
+pub use base::text::printable;
+pub use debuginfo::dwarf::SourceLine;
+pub use debuginfo::locate::Search;
+pub use event::{Definition, Destination, EventName, Kind};
+pub use probe::arguments::VisibleVariable;
+pub use probe::check::{ExcerptLine, Mark, Verdict};
+pub use probe::plan::{
     Detail, Explanation, InlineFrame, ListedFunction, ListedLine, Listing, Options, Outcome, Probe,
     list_functions, list_lines, plan,
 };
-pub use resolve::{Entry, EntryChoice};
-pub use spec::read_spec_list;
-pub use store::Store;
-pub use target::{
-    Architecture, FeatureInfo, ForKernel, KernelInfo, Support, TableInfo, TableState, Target, TargetOptions,
-};
-pub use text::printable;
+pub use probe::resolve::{Entry, EntryChoice};
+pub use probe::spec::read_spec_list;
+pub use target::{FeatureInfo, ForKernel, KernelInfo, Support, TableInfo, TableState, Target, TargetOptions};

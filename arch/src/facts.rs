@@ -1,6 +1,6 @@
 //! The table that describes an architecture.
 
-use crate::{FeatureRule, OrcLayout};
+use crate::{FrameLayout, KernelTraits};
 
 /// A register, by its DWARF number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -46,21 +46,6 @@ pub struct RegisterInfo {
     pub assembly: &'static [&'static str],
 }
 
-/// Where the return address is at a function's first instruction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ReturnAddress {
-    /// On top of the stack.
-    Stack,
-    /// In a link register. Each frame starts with a pointer to its caller's frame, into which
-    /// the callee saves the register at `save_slot`.
-    Link {
-        /// The link register.
-        register: Register,
-        /// The offset of the saved value from the caller's stack pointer.
-        save_slot: u8,
-    },
-}
-
 /// How integers and pointers are passed.
 #[derive(Clone, Copy, Debug)]
 pub struct CallingConvention {
@@ -68,49 +53,6 @@ pub struct CallingConvention {
     pub registers: &'static [Register],
     /// The offset of the first parameter on the stack, from the canonical frame address.
     pub first_stack_slot: u8,
-}
-
-/// A table of code that the kernel may replace at boot by instructions of other lengths.
-#[derive(Clone, Copy, Debug)]
-pub struct AlternativesTable {
-    /// Its name in messages.
-    pub name: &'static str,
-    /// The section that holds it. Each entry starts with the code's address.
-    pub section: &'static str,
-    /// The kernel function that reads it. A kernel without that has no such table.
-    pub reader: &'static str,
-    /// For each known layout, an entry's size and the position of the byte that gives the code's length.
-    pub layouts: &'static [(usize, usize)],
-}
-
-/// What sets this architecture's Linux kernel apart.
-#[derive(Clone, Copy, Debug)]
-pub struct KernelTraits {
-    /// Symbols that only this architecture's kernel has. They identify a symbol list.
-    pub telltale_symbols: &'static [&'static str],
-    /// The first and last address at which its text is usually found.
-    pub text_addresses: (u64, u64),
-    /// Pairs of symbols that bound code which must not be probed, beside the generic ranges.
-    pub forbidden_ranges: &'static [(&'static str, &'static str)],
-    /// The local entry to assume where only a symbol list is at hand. Where there is one, the
-    /// kernel also moves a probe that names a function with no offset.
-    pub assumed_local_entry: Option<u8>,
-    /// The prefixes of a system call's entry function, the likeliest first.
-    pub syscall_prefixes: &'static [&'static str],
-    /// Whether every supported kernel version has `$argN`.
-    pub has_argument_fetch: bool,
-    /// The functions that take no kretprobe: `kretprobe_blacklist`.
-    pub kretprobe_blacklist: &'static [&'static str],
-    /// Its tables of alternatives.
-    pub alternatives: &'static [AlternativesTable],
-    /// How many bytes before and from a `.kcfi_traps` site belong to the check of an indirect call.
-    pub kcfi_check: (u8, u8),
-    /// Its layouts of ORC, the newest first. Empty without ORC.
-    pub orc_layouts: &'static [OrcLayout],
-    /// The features that only this architecture's kernels have, or that they show in their own way.
-    pub features: &'static [FeatureRule],
-    /// The calling convention inside the kernel.
-    pub convention: CallingConvention,
 }
 
 /// Everything about an architecture that fits in a table.
@@ -152,8 +94,8 @@ pub struct Facts {
     pub stack_pointer: Register,
     /// The frame pointer, in code that has one.
     pub frame_pointer: Register,
-    /// Where a call leaves the return address.
-    pub return_address: ReturnAddress,
+    /// How its stack frames are laid out.
+    pub frame: FrameLayout,
     /// The calling convention of programs.
     pub convention: CallingConvention,
     /// The parameters' registers in another convention that a function may ask for.
@@ -165,7 +107,7 @@ pub struct Facts {
     /// The size of an entry in the procedure linkage table, where its entries are code.
     pub plt_entry_size: Option<u8>,
     /// The section, and the offset in it, that position-independent code finds its data from.
-    pub table_base: (&'static str, u64),
+    pub got_base: (&'static str, u64),
     /// Facts about its kernel.
     pub kernel: KernelTraits,
 }
@@ -204,5 +146,5 @@ pub enum Relocation {
     /// The loader stores a function's address in the slot that a PLT stub jumps through.
     JumpSlot,
     /// The loader adds the load address to the addend.
-    Rebase,
+    LoadBias,
 }

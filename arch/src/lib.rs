@@ -1,23 +1,22 @@
 //! Facts about the architectures that probeaddr supports. This crate does no I/O and holds no policy.
-//!
-//! To add an architecture, write one module that implements [`Arch`] and add it to [`ALL`]. The
-//! documentation of [`Facts`] and [`Arch`] is the checklist.
 
 mod disassemble;
 mod facts;
 mod features;
+mod frame;
 mod instruction;
+mod kernel;
 mod orc;
 mod ppc64le;
+pub mod unsupported;
 mod x86;
 
 pub use disassemble::Disassembler;
-pub use facts::{
-    AlternativesTable, CallingConvention, Facts, KernelTraits, Register, RegisterInfo, Relocation,
-    ReturnAddress, Width,
-};
+pub use facts::{CallingConvention, Facts, Register, RegisterInfo, Relocation, Width};
 pub use features::{Feature, FeatureRule, KernelVersion, Sign};
+pub use frame::{BackChain, ChainHead, ChainRepair, FrameLayout, LinkState, PrologueAhead, ReturnAddress};
 pub use instruction::{Content, Flow, Hazard, Instruction};
+pub use kernel::{AlternativesTable, KernelTraits};
 pub use orc::{OrcEntry, OrcLayout, OrcValue};
 
 /// Every supported architecture.
@@ -59,17 +58,6 @@ pub struct EntryWindow {
     pub moves_any_spelling: bool,
 }
 
-/// The parts of a prologue that are about to run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct PrologueAhead {
-    /// The stack pointer is yet to be moved.
-    pub makes_frame: bool,
-    /// The frame pointer is yet to be set to it.
-    pub sets_frame_pointer: bool,
-    /// The return address may be yet to be stored, at this offset from the stack pointer.
-    pub saves_return_address_at: Option<i64>,
-}
-
 /// Where an SDT marker keeps one of its arguments.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Operand<'a> {
@@ -88,13 +76,28 @@ pub enum Operand<'a> {
 pub enum Reference {
     /// This far from the start of the code.
     FromCode(i64),
-    /// This far from the base of the file's table of pointers; see [`Facts::table_base`].
-    FromTable(i64),
+    /// This far from the base of the file's GOT or TOC; see [`Facts::got_base`].
+    FromGot(i64),
     /// This very address.
     Absolute(u64),
 }
 
 /// One architecture. Offsets count from the first byte of the code that is passed in.
+///
+/// # Porting
+///
+/// Make a folder with the files that the others have, in this order:
+///
+/// 1. `facts.rs`: the [`Facts`], with registers, the calling convention and the frame layout.
+/// 2. `scan.rs`: [`scan`](Self::scan), which finds instruction boundaries, control flow and data.
+/// 3. `hazards.rs`: what kprobes and uprobes cannot step, from the kernel's own decoder.
+/// 4. `entry.rs`: [`entry_window`](Self::entry_window), and any local entry or landing pad.
+/// 5. `kernel.rs`: the [`KernelTraits`], with the signs of its own features.
+/// 6. `linkage.rs` and `sdt.rs`: relocations, PLT stubs, GOT references and SDT operands.
+/// 7. `mod.rs`: this trait, by calls into those. A method with a default is needed only where its
+///    documentation describes the machine or its compilers.
+///
+/// Then add it to [`ALL`], and take it out of [`unsupported`].
 pub trait Arch: Send + Sync + std::fmt::Debug {
     /// The facts that fit in a table.
     fn facts(&self) -> &'static Facts;
@@ -126,7 +129,7 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
         has: &dyn Fn(Feature) -> Option<bool>,
     ) -> EntryWindow;
 
-    /// How many bytes at a function's start are a landing pad that changes no state.
+    /// How many bytes at a function's start are a landing pad, such as endbr, that changes no state.
     fn landing_pad(&self, _code: &[u8]) -> u32 {
         0
     }
@@ -144,9 +147,14 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
     }
 
     /// Whether the function will return through a copy of its return address that it made before
-    /// `offset`. Unwind tables omit the copy that is made for the call to the profiler.
+    /// `offset`. Unwind tables omit the copy that is made for the call of `_mcount`.
     fn return_address_was_copied(&self, _code: &[u8], _offset: u32) -> bool {
         false
+    }
+
+    /// Which entries of a chain that was recorded along the back chain are not to be believed.
+    fn repair_call_chain(&self, _head: &ChainHead<'_>) -> ChainRepair {
+        ChainRepair::default()
     }
 
     /// The addresses that a short function may refer to. It may list some that it does not.

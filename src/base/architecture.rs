@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use probeaddr_arch::Arch;
 
-use crate::error::Error;
-use crate::text;
+use crate::base::error::Error;
+use crate::base::text;
 
 /// A supported architecture. It parses from, and prints as, `ppc64le`, `x86_64` or `i386`.
 #[derive(Clone, Copy)]

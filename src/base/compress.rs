@@ -2,8 +2,8 @@
 
 use std::io::{self, Read};
 
-use crate::bytes::u32_at;
-use crate::limits::DECOMPRESSED_SIZE;
+use crate::base::bytes::u32_at;
+use crate::base::limits::DECOMPRESSED_SIZE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Compression {

@@ -1,8 +1,10 @@
 //! Failures that stop the work. A refused probe is not one of them: it is a [`Finding`](crate::Finding).
 
-use std::fmt;
-use std::io;
 use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use super::remedy::Remedy;
 
 /// The result of an operation that can fail as a whole.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -11,8 +13,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
-    message: String,
+    cause: String,
+    remedy: Option<Remedy>,
+    source: Option<Arc<io::Error>>,
 }
+
+// The source is only ever read, so no panic can leave it broken.
+impl std::panic::UnwindSafe for Error {}
+impl std::panic::RefUnwindSafe for Error {}
 
 /// What an [`Error`] is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,37 +40,80 @@ impl Error {
         self.kind
     }
 
-    pub(crate) fn input(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Input, message: message.into() }
+    /// The message without its [`remedy`](Self::remedy).
+    pub fn cause(&self) -> &str {
+        &self.cause
     }
 
-    pub(crate) fn tracefs(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Tracefs, message: message.into() }
+    /// The remedy, where that is another option or operation.
+    pub fn remedy(&self) -> Option<&Remedy> {
+        self.remedy.as_ref()
     }
 
-    pub(crate) fn no_such_event(message: String) -> Self {
-        Self { kind: ErrorKind::NoSuchEvent, message }
+    fn new(kind: ErrorKind, cause: String) -> Self {
+        Self { kind, cause, remedy: None, source: None }
+    }
+
+    pub(crate) fn input(cause: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Input, cause.into())
+    }
+
+    pub(crate) fn tracefs(cause: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Tracefs, cause.into())
+    }
+
+    pub(crate) fn no_such_event(cause: String) -> Self {
+        Self::new(ErrorKind::NoSuchEvent, cause)
     }
 
     pub(crate) fn file(path: &Path, problem: impl fmt::Display) -> Self {
-        Self::input(format!("{}: {problem}", path.display()))
+        Self::input(problem.to_string()).about(path)
     }
 
-    pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Self {
-        match error.kind() {
-            io::ErrorKind::NotFound => Self::file(path, "no such file; check the path"),
+    pub(crate) fn unreadable(path: &Path, error: io::Error) -> Self {
+        let problem = match error.kind() {
+            io::ErrorKind::NotFound => "no such file; check the path".into(),
             io::ErrorKind::PermissionDenied => {
-                Self::file(path, "permission denied; run as a user who may read it, such as root")
+                "permission denied; run as a user who may read it, such as root".into()
             }
-            _ => Self::file(path, format_args!("cannot be read: {error}")),
-        }
+            _ => format!("cannot be read: {error}"),
+        };
+        Self::file(path, problem).caused_by(error)
+    }
+
+    /// Puts a file's name before the cause.
+    #[must_use]
+    pub(crate) fn about(self, path: &Path) -> Self {
+        Self { cause: format!("{}: {}", path.display(), self.cause), ..self }
+    }
+
+    #[must_use]
+    pub(crate) fn and(self, clause: impl fmt::Display) -> Self {
+        Self { cause: format!("{}; {clause}", self.cause), ..self }
+    }
+
+    #[must_use]
+    pub(crate) fn with(self, remedy: impl Into<Option<Remedy>>) -> Self {
+        Self { remedy: remedy.into(), ..self }
+    }
+
+    #[must_use]
+    pub(crate) fn caused_by(self, source: io::Error) -> Self {
+        Self { source: Some(Arc::new(source)), ..self }
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        match &self.remedy {
+            Some(remedy) => write!(f, "{}; {remedy}", self.cause),
+            None => f.write_str(&self.cause),
+        }
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.source.as_deref()?)
+    }
+}

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::remedy::Remedy;
+
 /// One reason to refuse a probe, or to be careful with it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -12,6 +14,8 @@ pub struct Finding {
     pub code: Code,
     /// The cause and the remedy, in one line.
     pub message: String,
+    /// The remedy with which the message ends, where that is another option or operation.
+    pub remedy: Option<Remedy>,
 }
 
 /// Whether a [`Finding`] refuses the probe.
@@ -84,15 +88,36 @@ codes! {
 
 impl Finding {
     pub(crate) fn error(code: Code, message: impl Into<String>) -> Self {
-        Self { severity: Severity::Error, code, message: message.into() }
+        Self { severity: Severity::Error, code, message: message.into(), remedy: None }
     }
 
     pub(crate) fn warning(code: Code, message: impl Into<String>) -> Self {
-        Self { severity: Severity::Warning, code, message: message.into() }
+        Self { severity: Severity::Warning, code, message: message.into(), remedy: None }
     }
 
     pub(crate) fn unverified(message: impl Into<String>) -> Self {
         Self::warning(Code::Unverified, message)
+    }
+
+    #[must_use]
+    pub(crate) fn with(self, remedy: impl Into<Option<Remedy>>) -> Self {
+        match remedy.into() {
+            Some(remedy) => {
+                Self { message: format!("{}; {remedy}", self.cause()), remedy: Some(remedy), ..self }
+            }
+            None => self,
+        }
+    }
+
+    /// The same finding with another cause, and the same remedy.
+    #[must_use]
+    pub(crate) fn reworded(&self, cause: String) -> Self {
+        Self { message: cause, remedy: None, ..*self }.with(self.remedy.clone())
+    }
+
+    /// The message without its [`remedy`](Self::remedy).
+    pub fn cause(&self) -> &str {
+        self.remedy.as_ref().map_or(&self.message, |remedy| remedy.strip_from(&self.message))
     }
 
     /// Whether it refuses the probe.

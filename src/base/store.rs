@@ -1,5 +1,6 @@
 //! Owns the bytes that everything else borrows.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
@@ -8,8 +9,8 @@ use std::path::Path;
 use memmap2::Mmap;
 use rustix::fs::OFlags;
 
-use crate::error::{Error, Result};
-use crate::limits;
+use crate::base::error::{Error, Result};
+use crate::base::limits;
 
 /// Keeps mapped files and decompressed data alive for as long as anything refers to them.
 ///
@@ -32,6 +33,13 @@ impl Store {
 
     pub(crate) fn keep_text(&self, text: String) -> &str {
         str::from_utf8(self.keep(text.into_bytes())).unwrap_or_default()
+    }
+
+    pub(crate) fn keep_cow<'a>(&'a self, text: Cow<'a, str>) -> &'a str {
+        match text {
+            Cow::Borrowed(text) => text,
+            Cow::Owned(text) => self.keep_text(text),
+        }
     }
 
     /// The bytes as text, copied only if they are not UTF-8.
@@ -79,13 +87,13 @@ pub(crate) fn release_behind(mapping: &Mmap, released: &mut usize, position: usi
 /// Opens a file without waiting for a writer, should it be a FIFO.
 fn open(path: &Path) -> Result<File> {
     let opened = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path);
-    opened.map_err(|error| Error::unreadable(path, &error))
+    opened.map_err(|error| Error::unreadable(path, error))
 }
 
 /// Opens a regular file, and returns its size too.
 pub(crate) fn open_regular(path: &Path) -> Result<(File, u64)> {
     // Look first: merely to open a device can have effects.
-    let metadata = std::fs::metadata(path).map_err(|error| Error::unreadable(path, &error))?;
+    let metadata = std::fs::metadata(path).map_err(|error| Error::unreadable(path, error))?;
     if metadata.is_dir() {
         return Err(Error::file(path, "is a directory; name a file in it"));
     }
@@ -106,8 +114,7 @@ pub(crate) fn read_regular(path: &Path) -> Result<Vec<u8>> {
 /// Opens a file, or a pipe that has a writer.
 pub(crate) fn open_stream(path: &Path) -> Result<File> {
     let file = open(path)?;
-    rustix::fs::fcntl_setfl(&file, OFlags::empty())
-        .map_err(|error| Error::unreadable(path, &error.into()))?;
+    rustix::fs::fcntl_setfl(&file, OFlags::empty()).map_err(|error| Error::unreadable(path, error.into()))?;
     Ok(file)
 }
 
@@ -116,7 +123,7 @@ pub(crate) fn read_limited(reader: impl Read, path: &Path) -> Result<Vec<u8>> {
     reader
         .take(limits::TEXT_SIZE + 1)
         .read_to_end(&mut bytes)
-        .map_err(|error| Error::unreadable(path, &error))?;
+        .map_err(|error| Error::unreadable(path, error))?;
     if bytes.len() as u64 > limits::TEXT_SIZE {
         return Err(Error::file(
             path,

@@ -2,20 +2,9 @@
 
 use std::borrow::Cow;
 
-fn is_hostile(c: char) -> bool {
+/// Whether a terminal acts on a character, or it breaks or reorders a line.
+pub(super) fn is_hostile(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-}
-
-/// A JSON string. The characters that a terminal acts on are escaped too, though JSON allows most.
-pub(crate) fn json_string(text: &str) -> String {
-    let quoted = serde_json::Value::from(text).to_string();
-    if !quoted.contains(is_hostile) {
-        return quoted;
-    }
-    quoted
-        .chars()
-        .map(|c| if is_hostile(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() })
-        .collect()
 }
 
 /// Makes text safe to show: control characters, and those that reorder or break a line, become
@@ -39,20 +28,28 @@ pub(crate) fn decode(bytes: &[u8]) -> Cow<'_, str> {
 
 /// The trimmed lines that are neither blank nor comments, each with its number.
 pub(crate) fn content_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let separator = if text.contains('\n') { '\n' } else { '\r' };
     // A byte-order mark can be on any line of files that were concatenated.
-    let lines = text.split(separator).map(|line| line.trim_start_matches('\u{feff}').trim());
-    (1..).zip(lines).filter(|(_, line)| !line.is_empty() && !line.starts_with('#') && *line != "\x1a")
+    let lines = text
+        .lines()
+        .flat_map(|line| line.split('\r'))
+        .map(|line| line.trim_matches(['\u{feff}', '\x1a']).trim());
+    (1..).zip(lines).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }
 
-/// Whether a line was copied from a terminal along with its shell prompt.
+/// Whether a line was copied from a terminal along with its shell prompt. One that could be a spec,
+/// such as `operator%` or `name$`, is none.
 pub(crate) fn is_prompt(line: &str) -> bool {
     let mut words = line.split_whitespace().skip_while(|word| word.starts_with('(') && word.ends_with(')'));
     let (first, second) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-    let ends_prompt = |word: &str| word.ends_with(['$', '#', '%']);
-    ends_prompt(first)
-        || matches!(first, ">" | "PS" | "❯" | "➜")
-        || (first.contains('@') && ends_prompt(second) && (first.starts_with('[') || second != "#"))
+    match first.strip_suffix(['$', '#', '%']) {
+        Some(start) if start.ends_with("operator") || start.contains(';') => false,
+        Some(start) if is_identifier(start) => !second.is_empty() && !first.ends_with('$'),
+        Some(_) => true,
+        None if first.contains('@') => {
+            second.ends_with(['$', '#', '%']) && (first.starts_with('[') || second != "#")
+        }
+        None => matches!(first, ">" | "PS" | "❯" | "➜"),
+    }
 }
 
 /// Parses a number as C does: `0x` for hexadecimal, a leading zero for octal.
@@ -62,7 +59,7 @@ pub(crate) fn parse_number(text: &str) -> Option<u64> {
         [b'0', _, ..] => (&text[1..], 8),
         _ => (text, 10),
     };
-    u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))
+    if digits.starts_with('+') { None } else { u64::from_str_radix(digits, radix).ok() }
 }
 
 /// Parses a number that may have a sign.
@@ -134,4 +131,33 @@ pub(crate) fn count(number: usize, singular: &str, plural: &str) -> String {
 /// The clause that ends a refusal of another architecture.
 pub(crate) fn supported() -> String {
     format!("probeaddr supports {}", list(probeaddr_arch::ALL.map(|arch| arch.facts().name), "and"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn prompts_are_told_from_specs() {
+        for line in
+            ["$ cat specs", "me@box:~$", "[me@box tmp]$ cat a", "(venv) bash-5.2$ cat a", "box% cat a", "%"]
+        {
+            assert!(is_prompt(line), "{line}");
+        }
+        for line in
+            ["operator%", "T::operator% x", "name$", "name$ x", "f%", "f;*100%", "f@a.c # why", "f $retval"]
+        {
+            assert!(!is_prompt(line), "{line}");
+        }
+    }
+
+    #[test]
+    fn numbers_are_read_as_in_c() {
+        let texts = ["010", "0x10", "10", "0", "08", "0x", "+1", "0x+1", "18446744073709551616"];
+        assert_eq!(
+            texts.map(parse_number),
+            [Some(8), Some(16), Some(10), Some(0), None, None, None, None, None]
+        );
+        assert_eq!(["-0x8000000000000000", "0x8000000000000000"].map(parse_signed), [Some(i64::MIN), None]);
+    }
 }

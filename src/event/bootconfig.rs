@@ -1,7 +1,7 @@
 //! Definitions for the kernel's boot configuration, which sets up kprobes before init runs.
 
-use super::{Definition, Place};
-use crate::finding::{Code, Finding};
+use super::{AttachPoint, Definition};
+use crate::base::finding::{Code, Finding};
 
 /// The one group that the kernel puts them in.
 pub(crate) const GROUP: &str = "kprobes";
@@ -10,7 +10,7 @@ pub(crate) const GROUP: &str = "kprobes";
 const MAX_COMMAND: usize = 255;
 
 pub(super) fn line(definition: &Definition) -> Result<String, Finding> {
-    if !matches!(definition.place, Place::Kernel { .. }) {
+    if !matches!(definition.place, AttachPoint::Symbol { .. }) {
         return Err(Finding::error(
             Code::Unaddressable,
             "a boot configuration has kprobes only; use the tracefs format",

@@ -2,10 +2,9 @@
 
 use probeaddr_arch::Facts;
 
-use super::{Definition, Kind, Place};
-use crate::fetch::{Fetch, FetchType, Field, Notation};
-use crate::finding::{Code, Finding};
-use crate::text::{is_identifier, printable};
+use super::{AttachPoint, Definition, Fetch, FetchType, Field, Kind, Notation};
+use crate::base::finding::{Code, Finding};
+use crate::base::text::{is_identifier, printable};
 
 /// bpftrace's `printf` takes no more values than this.
 const VALUES_PER_CALL: usize = 6;
@@ -39,14 +38,14 @@ fn attach_point(definition: &Definition) -> Result<String, Finding> {
         Err(Finding::error(Code::Unaddressable, format!("bpftrace {why}; use the tracefs format")))
     };
     match &definition.place {
-        Place::Kernel { is_anchor: true, .. } => {
+        AttachPoint::Symbol { is_anchor: true, .. } => {
             refuse("names a kernel's code by its function, which would not reach this place")
         }
-        Place::Kernel { offset: 1.., .. } if definition.kind == Kind::Kretprobe => {
+        AttachPoint::Symbol { offset: 1.., .. } if definition.kind == Kind::Kretprobe => {
             refuse("takes no offset on a return probe")
         }
-        Place::Kernel { .. } => Ok(format!("{}:{}", definition.kind, definition.place)),
-        Place::User { path, address, semaphore, .. } => {
+        AttachPoint::Symbol { .. } => Ok(format!("{}:{}", definition.kind, definition.place)),
+        AttachPoint::File { path, address, semaphore, .. } => {
             let Some(path) = path
                 .to_str()
                 .filter(|path| printable(path) == *path && !path.contains(['"', '\\', '*', '$']))
@@ -76,7 +75,7 @@ impl Writer<'_> {
     /// The conversion for `printf`, and the expression.
     fn field(&self, field: &Field) -> Option<(&'static str, String)> {
         let word = 8 * self.facts.width.bytes();
-        if let Place::User { semaphore: Some(_), .. } = self.definition.place {
+        if let AttachPoint::File { semaphore: Some(_), .. } = self.definition.place {
             let number = field
                 .name
                 .as_ref()
@@ -158,10 +157,14 @@ impl Writer<'_> {
             (Fetch::AtSymbol(name, offset), _) if is_identifier(&name.replace('.', "_")) => {
                 (format!("kaddr(\"{name}\")"), *offset)
             }
-            (Fetch::AtFileOffset(data), Place::User { offset, .. }) if !self.definition.kind.is_return() => (
-                self.register(self.facts.tracefs_name(self.facts.program_counter)?),
-                data.since(*offset) as i64,
-            ),
+            (Fetch::AtFileOffset(data), AttachPoint::File { offset, .. })
+                if !self.definition.kind.is_return() =>
+            {
+                (
+                    self.register(self.facts.tracefs_name(self.facts.program_counter)?),
+                    data.since(*offset) as i64,
+                )
+            }
             _ => return None,
         };
         let is_user =

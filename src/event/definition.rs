@@ -1,68 +1,15 @@
 //! Definitions: checked sites, written as tracefs and other tools read them.
 
-mod bootconfig;
-mod bpftrace;
-mod names;
-mod place;
-
 use std::fmt;
 
-pub(crate) use bootconfig::GROUP as BOOT_GROUP;
-pub use names::EventName;
-pub(crate) use names::{EventNamer, default_group};
-pub(crate) use place::Place;
-
-use crate::fetch::Field;
-use crate::finding::{Code, Finding};
-use crate::target::Architecture;
+use super::{AttachPoint, EventName, Field, bootconfig, bpftrace};
+use crate::Remedy;
+use crate::base::architecture::Architecture;
+use crate::base::finding::{Code, Finding};
+use crate::event::Kind;
 
 /// The most bytes that tracefs takes before a newline.
 const MAX_LINE: usize = 4094;
-
-/// The four kinds of probe.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Kind {
-    /// On an instruction of the kernel.
-    Kprobe,
-    /// On the return of a kernel function.
-    Kretprobe,
-    /// On an instruction of a program or library.
-    Uprobe,
-    /// On the return of a function of a program or library.
-    Uretprobe,
-}
-
-impl Kind {
-    pub(crate) fn new(is_kernel: bool, is_return: bool) -> Self {
-        match (is_kernel, is_return) {
-            (true, false) => Self::Kprobe,
-            (true, true) => Self::Kretprobe,
-            (false, false) => Self::Uprobe,
-            (false, true) => Self::Uretprobe,
-        }
-    }
-
-    /// Whether it goes in `kprobe_events`, and not in `uprobe_events`.
-    pub fn is_kernel(self) -> bool {
-        matches!(self, Self::Kprobe | Self::Kretprobe)
-    }
-
-    pub(crate) fn is_return(self) -> bool {
-        matches!(self, Self::Kretprobe | Self::Uretprobe)
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Kprobe => "kprobe",
-            Self::Kretprobe => "kretprobe",
-            Self::Uprobe => "uprobe",
-            Self::Uretprobe => "uretprobe",
-        })
-    }
-}
 
 /// What definitions are made for. Each has places and values that it cannot express.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -85,7 +32,7 @@ pub struct Definition {
     pub(crate) arch: Architecture,
     pub(crate) kind: Kind,
     pub(crate) event: EventName,
-    pub(crate) place: Place,
+    pub(crate) place: AttachPoint,
     pub(crate) fields: Vec<Field>,
 }
 
@@ -106,12 +53,18 @@ impl Definition {
             Destination::Bpftrace => bpftrace::probe(self),
             Destination::Bootconfig => bootconfig::line(self),
             Destination::Tracefs if !self.place.is_spellable() => {
-                let message = "tracefs cannot spell a path with a space, a # or a control character; --add can, through /proc/self/fd, or name a link to the file";
-                Err(Finding::error(Code::Unaddressable, message))
+                let message = "tracefs cannot spell a path with a space, a # or a control character";
+                Err(Finding::error(Code::Unaddressable, message).with(Remedy::Install))
             }
-            Destination::Tracefs | Destination::Install => Some(self.to_string()).filter(|line| line.len() <= MAX_LINE).ok_or_else(|| {
-                Finding::error(Code::BadSpec, format!("the definition is longer than the kernel's limit of {MAX_LINE} bytes; fetch fewer arguments"))
-            }),
+            Destination::Tracefs | Destination::Install => match self.to_string() {
+                line if line.len() <= MAX_LINE => Ok(line),
+                _ => Err(Finding::error(
+                    Code::BadSpec,
+                    format!(
+                        "the definition is longer than the kernel's limit of {MAX_LINE} bytes; fetch fewer arguments"
+                    ),
+                )),
+            },
         }
     }
 }

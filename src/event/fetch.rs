@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::address::{FileOffset, RuntimeAddress};
-use crate::text::{parse_number, parse_signed};
+use crate::base::address::{FileOffset, RuntimeAddress};
+use crate::base::text::{parse_number, parse_signed};
 
 /// How the kernel gets a value when a probe fires.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,11 +4,11 @@ use std::fmt;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Kind;
-use crate::fetch::{FetchType, Field};
-use crate::resolve::{Route, Site};
-use crate::spec::MAX_EVENT_NAME;
-use crate::text::{is_identifier, is_identifier_char, legal_name};
+use super::{FetchType, Field, Kind};
+use crate::base::text::{is_identifier, is_identifier_char, legal_name};
+
+/// The longest name of an event or a group that the kernel takes.
+pub(crate) const MAX_EVENT_NAME: usize = 63;
 
 /// An event's group and name. It displays as `GROUP:EVENT`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,14 +33,10 @@ impl fmt::Display for EventName {
     }
 }
 
-pub(crate) fn default_group(site: &Site<'_>) -> String {
-    let group = match &site.route {
-        Route::Marker(marker) => format!("sdt_{}", marker.provider),
-        _ if site.binary.is_kernel_code() => return "probe".into(),
-        _ => format!("probe_{}", site.binary.file_name().split('.').next().unwrap_or_default()),
-    };
+/// A group's name as the kernel takes it.
+pub(crate) fn legal_group(group: &str) -> String {
     let legal: String = group.chars().map(|c| if is_identifier_char(c) { c } else { '_' }).collect();
-    if legal.len() > MAX_EVENT_NAME { hashed(&legal, &group) } else { legal }
+    if legal.len() > MAX_EVENT_NAME { hashed(&legal, group) } else { legal }
 }
 
 /// The name, cut to make room for `suffix`.
@@ -58,39 +54,53 @@ type Layout = (Kind, Vec<(String, Option<FetchType>)>);
 /// Names the events of one batch.
 #[derive(Default)]
 pub(crate) struct EventNamer {
-    /// For each group and legal name, the different wishes that lead to it.
-    wishes: FxHashMap<(String, String), FxHashSet<String>>,
+    /// For each group and legal name, the different requested names that lead to it.
+    requested_names: FxHashMap<(String, String), FxHashSet<String>>,
     layouts: FxHashMap<EventName, Layout>,
 }
 
 impl EventNamer {
-    /// Every wish is announced first, so that a name does not depend on the order of the specs.
-    pub(crate) fn announce(&mut self, group: &str, wish: &str) {
-        if !is_identifier(wish) {
-            self.wishes.entry((group.into(), legal_name(wish))).or_default().insert(wish.into());
+    /// Every requested name is announced first, so that a name does not depend on the order of the specs.
+    pub(crate) fn announce(&mut self, group: &str, requested_name: &str) {
+        if !is_identifier(requested_name) {
+            self.requested_names
+                .entry((group.into(), legal_name(requested_name)))
+                .or_default()
+                .insert(requested_name.into());
         }
     }
 
-    /// Notes that a wish which needs no change is made too. All others must be announced already.
-    pub(crate) fn reserve(&mut self, group: &str, wish: &str) {
-        if !self.wishes.is_empty() {
-            self.wishes
-                .entry((group.into(), wish.into()))
-                .and_modify(|wishes| _ = wishes.insert(wish.into()));
+    /// Notes that a requested name which needs no change is made too. All others must be announced already.
+    pub(crate) fn reserve(&mut self, group: &str, requested_name: &str) {
+        if !self.requested_names.is_empty() {
+            self.requested_names
+                .entry((group.into(), requested_name.into()))
+                .and_modify(|requested_names| _ = requested_names.insert(requested_name.into()));
         }
     }
 
-    pub(crate) fn name(&mut self, group: &str, wish: &str, kind: Kind, fields: &[Field]) -> EventName {
-        let legal = if is_identifier(wish) { wish.into() } else { legal_name(wish) };
+    pub(crate) fn name(
+        &mut self,
+        group: &str,
+        requested_name: &str,
+        kind: Kind,
+        fields: &[Field],
+    ) -> EventName {
+        let legal =
+            if is_identifier(requested_name) { requested_name.into() } else { legal_name(requested_name) };
         let collides = || {
-            legal != wish
-                && self.wishes.get(&(group.into(), legal.clone())).is_some_and(|wishes| wishes.len() > 1)
+            legal != requested_name
+                && self
+                    .requested_names
+                    .get(&(group.into(), legal.clone()))
+                    .is_some_and(|requested_names| requested_names.len() > 1)
         };
-        // Operators and destructors differ from their siblings only in what is dropped.
-        let is_lossy = wish.contains('~')
-            || wish.split("operator").skip(1).any(|rest| rest.starts_with(|c| "+-*/%^&|!=<>[(,".contains(c)));
-        let base =
-            if legal.len() > MAX_EVENT_NAME || is_lossy || collides() { hashed(&legal, wish) } else { legal };
+        let is_lossy = crate::lang::cpp::is_operator_or_destructor(requested_name);
+        let base = if legal.len() > MAX_EVENT_NAME || is_lossy || collides() {
+            hashed(&legal, requested_name)
+        } else {
+            legal
+        };
         let layout = (
             kind,
             fields

@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 use probeaddr_arch::Width;
 use rustc_hash::FxHashMap;
 
-use crate::bytes::{slice_at, string_at, u32_at};
-use crate::types::{Member, Signature, Type, TypeId, Types};
+use crate::base::bytes::{slice_at, string_at, u32_at};
+use crate::formats::types::{Member, Signature, Type, TypeId, Types};
 
 const INT: u32 = 1;
 const POINTER: u32 = 2;

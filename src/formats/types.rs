@@ -1,6 +1,6 @@
 //! C's types, whether DWARF or BTF describes them.
 
-use crate::limits::NESTING;
+use crate::base::limits::NESTING;
 
 /// Names a type to the [`Types`] that it came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use probeaddr_arch::KernelVersion;
 
-use crate::compress::Compression;
-use crate::store::read_regular;
+use crate::base::compress::Compression;
+use crate::base::store::read_regular;
 
 pub(crate) struct Config {
     /// The options that are `y`, without `CONFIG_`.

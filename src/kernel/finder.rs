@@ -5,12 +5,14 @@ use std::ops::Range;
 use probeaddr_arch::{AlternativesTable, Instruction};
 use rustc_hash::FxHashMap;
 
-use super::tables::Sites;
-use crate::address::LinkAddress;
-use crate::bytes::{i32_at, word_at};
-use crate::elf::Elf;
-use crate::symbols::SymbolTable;
-use crate::table::Table;
+use crate::base::address::LinkAddress;
+use crate::base::bytes::{i32_at, word_at};
+use crate::base::table::Table;
+use crate::formats::elf::Elf;
+use crate::formats::symbols::SymbolTable;
+
+/// Addresses in order.
+pub(crate) type Sites = Vec<LinkAddress>;
 
 pub(crate) const ONLY_SYMBOLS: &str = "a symbol list has neither code nor tables";
 const UNKNOWN_LAYOUT: &str = "it is damaged, or has a layout that this version does not know";
@@ -50,7 +52,7 @@ struct Found<'e, 'a> {
 
 impl<'e, 'a> Finder<'e, 'a> {
     pub(super) fn new(elf: Option<&'e Elf<'a>>, symbols: &'e SymbolTable<'a>) -> Self {
-        let bounds = symbols.markers().iter().map(|symbol| (symbol.name, symbol.address)).collect();
+        let bounds = symbols.linker_symbols().iter().map(|symbol| (symbol.name, symbol.address)).collect();
         Self { elf, symbols, bounds, code: elf.map_or_else(Vec::new, Elf::code_ranges) }
     }
 

@@ -1,8 +1,8 @@
 //! The containers that kernels come in, and what they say about themselves.
 
-use crate::bytes::{slice_at, string_at, u32_at};
-use crate::compress::Compression;
-use crate::elf::Elf;
+use crate::base::bytes::{slice_at, string_at, u32_at};
+use crate::base::compress::Compression;
+use crate::formats::elf::Elf;
 
 pub(crate) fn is_boot_image(bytes: &[u8]) -> bool {
     const SIGNATURE: usize = 0x202;

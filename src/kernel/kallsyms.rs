@@ -15,10 +15,10 @@ use std::ops::Range;
 use memchr::memmem;
 use probeaddr_arch::Width;
 
-use crate::address::LinkAddress;
-use crate::bytes::{i32_at, string_at, u16_at, u32_at, word_at};
-use crate::elf::Elf;
-use crate::symbols::{Symbol, SymbolKind};
+use crate::base::address::LinkAddress;
+use crate::base::bytes::{i32_at, string_at, u16_at, u32_at, word_at};
+use crate::formats::elf::Elf;
+use crate::formats::symbols::{Symbol, SymbolKind};
 
 /// Each marker gives the position of every 256th name.
 const NAMES_PER_MARKER: usize = 256;

@@ -1,6 +1,5 @@
-//! What is special to kernels: boot images, their own tables, their configuration and BTF.
+//! What is special to kernels: boot images, their own tables, their configuration and features.
 
-mod btf;
 mod config;
 mod features;
 mod finder;
@@ -9,7 +8,6 @@ mod kallsyms;
 mod running;
 mod tables;
 
-pub(crate) use btf::Btf;
 pub(crate) use config::Config;
 pub(crate) use features::{NEWEST_TESTED, OLDEST_TESTED, README_START, feature_rules};
 pub(crate) use finder::ONLY_SYMBOLS;

@@ -7,14 +7,14 @@ use std::sync::OnceLock;
 use probeaddr_arch::Arch;
 use rustc_hash::FxHashSet;
 
-use crate::address::LinkAddress;
-use crate::elf::build_id_in;
-use crate::error::{Error, Result};
-use crate::store::{Store, read_regular};
-use crate::symbols::SymbolList;
+use crate::base::address::LinkAddress;
+use crate::base::error::{Error, Result};
+use crate::base::store::{Store, read_regular};
+use crate::formats::elf::build_id_in;
+use crate::formats::symbols::SymbolList;
 
 /// The addresses and the name of a function on the blacklist.
-type Banned<'a> = (Range<LinkAddress>, &'a str);
+type BlacklistEntry<'a> = (Range<LinkAddress>, &'a str);
 
 pub(crate) struct Running<'a> {
     store: &'a Store,
@@ -24,7 +24,7 @@ pub(crate) struct Running<'a> {
     has_modules: OnceLock<bool>,
     symbols: OnceLock<Result<SymbolList<'a>>>,
     traceable: OnceLock<Option<FxHashSet<&'a str>>>,
-    blacklist: OnceLock<Option<Vec<Banned<'a>>>>,
+    blacklist: OnceLock<Option<Vec<BlacklistEntry<'a>>>>,
 }
 
 impl<'a> Running<'a> {
@@ -116,7 +116,7 @@ impl<'a> Running<'a> {
     }
 
     /// The functions that take no kprobes, if the kernel shows them. Hidden addresses read as zero.
-    pub(crate) fn blacklist(&self) -> Option<&[Banned<'a>]> {
+    pub(crate) fn blacklist(&self) -> Option<&[BlacklistEntry<'a>]> {
         let parse = |line: &'a str| {
             let mut words = line.split_whitespace();
             let (start, end) = words.next()?.split_once('-')?;

@@ -4,14 +4,11 @@ use std::ops::Range;
 
 use probeaddr_arch::{Content, Facts, Flow, Hazard, Instruction};
 
-use super::finder::{Finder, SiteLayout, TableLocation};
-use crate::address::LinkAddress;
-use crate::elf::Elf;
-use crate::symbols::SymbolTable;
-use crate::table::Table;
-
-/// Addresses in order.
-pub(crate) type Sites = Vec<LinkAddress>;
+use super::finder::{Finder, SiteLayout, Sites, TableLocation};
+use crate::base::address::LinkAddress;
+use crate::base::table::Table;
+use crate::formats::elf::Elf;
+use crate::formats::symbols::SymbolTable;
 
 /// A kind of instruction that the kernel rewrites or looks up by address, and so keeps kprobes off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +33,7 @@ pub(crate) struct KernelTables {
     /// The code that stays after boot. A module has no such range.
     pub(crate) text: Option<Range<LinkAddress>>,
     /// Code that takes no kprobes, and the name that it goes by.
-    pub(crate) forbidden: Vec<(Range<LinkAddress>, &'static str)>,
+    pub(crate) blacklisted_ranges: Vec<(Range<LinkAddress>, &'static str)>,
     /// The functions that `NOKPROBE_SYMBOL()` marks.
     pub(crate) blacklist: Table<Sites>,
     pub(crate) ftrace_sites: Table<Sites>,
@@ -44,7 +41,7 @@ pub(crate) struct KernelTables {
 }
 
 /// The ranges that populate_kprobe_blacklist() adds.
-const FORBIDDEN: &[(&str, &str)] = &[
+const BLACKLISTED_RANGES: &[(&str, &str)] = &[
     ("__kprobes_text_start", "__kprobes_text_end"),
     ("__noinstr_text_start", "__noinstr_text_end"),
     ("__entry_text_start", "__entry_text_end"),
@@ -112,15 +109,16 @@ impl KernelTables {
     /// Without `elf`, as for a symbol list, only the ranges are known.
     pub(crate) fn read<'a>(facts: &Facts, elf: Option<&Elf<'a>>, symbols: &SymbolTable<'a>) -> Self {
         let finder = Finder::new(elf, symbols);
-        let ranges = FORBIDDEN.iter().chain(facts.kernel.forbidden_ranges);
-        let mut forbidden: Vec<_> =
+        let ranges = BLACKLISTED_RANGES.iter().chain(facts.kernel.blacklisted_ranges);
+        let mut blacklisted_ranges: Vec<_> =
             ranges.filter_map(|&(start, end)| Some((finder.between(start, end)?, end))).collect();
         for name in [".kprobes.text", ".noinstr.text"] {
-            forbidden.extend(elf.and_then(|elf| elf.section(name)).map(|section| (section.range(), name)));
+            blacklisted_ranges
+                .extend(elf.and_then(|elf| elf.section(name)).map(|section| (section.range(), name)));
         }
         Self {
             text: finder.between("_stext", "_etext"),
-            forbidden,
+            blacklisted_ranges,
             blacklist: finder.addresses(&BLACKLIST, |_| true),
             ftrace_sites: finder.addresses(&FTRACE_SITES, |site| is_nop(site) || site.flow == Flow::Call),
             patched: patch_tables(facts, &finder),

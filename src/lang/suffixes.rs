@@ -6,7 +6,7 @@ pub(crate) enum Piece {
     /// The function, or a specialised copy that callers enter in its place.
     Whole,
     /// The rest of a function whose first lines were split off. It is called, by those lines.
-    Tail,
+    Part,
     /// Unlikely code, which the function jumps to with its frame built.
     Cold,
     /// The padding before a kernel function.
@@ -15,9 +15,10 @@ pub(crate) enum Piece {
 
 fn suffix_kind(word: &str) -> Option<Piece> {
     match word {
-        "isra" | "constprop" | "llvm" | "lto_priv" | "localalias" | "clone" | "specialized" | "__uniq"
-        | "argprom" | "argelim" | "abi0" => Some(Piece::Whole),
-        "part" => Some(Piece::Tail),
+        // GCC's clones; LLVM's; and Go's ABI0 wrapper.
+        "isra" | "constprop" | "lto_priv" | "localalias" | "clone" => Some(Piece::Whole),
+        "llvm" | "specialized" | "__uniq" | "argprom" | "argelim" | "abi0" => Some(Piece::Whole),
+        "part" => Some(Piece::Part),
         "cold" | "__part" => Some(Piece::Cold),
         _ => None,
     }
@@ -52,6 +53,11 @@ impl Piece {
     }
 }
 
+/// Whether a glob asks for the pieces that are no function's entry.
+pub(crate) fn names_a_piece(glob: &str) -> bool {
+    [".cold", ".part", "__pfx_"].iter().any(|piece| glob.contains(piece))
+}
+
 /// The name without what the compiler appended: `f` for `f.isra.0.cold`.
 pub(crate) fn source_name(name: &str) -> &str {
     split(name).0
@@ -67,7 +73,7 @@ mod tests {
             ("f.isra.0", "f", Piece::Whole),
             ("f.constprop.0.isra.0", "f", Piece::Whole),
             ("f.llvm.123456789", "f", Piece::Whole),
-            ("f.part.0.constprop.1", "f", Piece::Tail),
+            ("f.part.0.constprop.1", "f", Piece::Part),
             ("f.part.0.cold", "f", Piece::Cold),
             ("f.cold.12", "f", Piece::Cold),
             ("main.work", "main.work", Piece::Whole),

@@ -5,15 +5,19 @@ use std::sync::{Arc, OnceLock};
 
 use probeaddr_arch::{Arch, Facts, KernelVersion};
 
-use crate::address::LinkAddress;
-use crate::cfi::{OrcTable, UnwindRule, UnwindTables};
-use crate::dwarf::Dwarf;
-use crate::elf::Elf;
-use crate::finding::{Code, Finding};
-use crate::kernel::{self, KernelTables};
-use crate::locate::{self, DebugSearch, Locator};
-use crate::symbols::{GoTable, Piece, Symbol, SymbolKind, SymbolTable};
-use crate::table::Table;
+use crate::base::address::LinkAddress;
+use crate::base::finding::{Code, Finding};
+use crate::base::table::Table;
+use crate::debuginfo::dwarf::Dwarf;
+use crate::debuginfo::locate;
+use crate::debuginfo::locate::{DebugSearch, Locator};
+use crate::event::Mechanism;
+use crate::formats::cfi::{OrcTable, UnwindRule, UnwindTables};
+use crate::formats::elf::Elf;
+use crate::formats::symbols::{Pclntab, Symbol, SymbolKind, SymbolTable};
+use crate::kernel::KernelTables;
+use crate::lang::Piece;
+use crate::{Remedy, kernel};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role<'a> {
@@ -26,6 +30,7 @@ pub(crate) enum Role<'a> {
 pub(crate) struct Binary<'a> {
     pub(crate) arch: &'static dyn Arch,
     pub(crate) role: Role<'a>,
+    pub(crate) mechanism: Mechanism,
     /// The absolute path by which the host opens it.
     pub(crate) path: PathBuf,
     /// A symbol list has none.
@@ -35,7 +40,7 @@ pub(crate) struct Binary<'a> {
     pub(crate) locator: Arc<Locator>,
     pub(super) debug: OnceLock<DebugSearch<'a>>,
     pub(super) symbols: OnceLock<SymbolTable<'a>>,
-    go: OnceLock<Option<GoTable<'a>>>,
+    go: OnceLock<Option<Pclntab<'a>>>,
     unwind: OnceLock<Option<UnwindTables<'a>>>,
     dwarf: OnceLock<Result<Dwarf<'a>, Finding>>,
     tables: OnceLock<KernelTables>,
@@ -54,6 +59,7 @@ impl<'a> Binary<'a> {
         Self {
             arch,
             role,
+            mechanism: if role == Role::Program { Mechanism::Uprobe } else { Mechanism::Kprobe },
             path,
             elf,
             addresses_are_hidden: false,
@@ -73,10 +79,6 @@ impl<'a> Binary<'a> {
         self.arch.facts()
     }
 
-    pub(crate) fn is_kernel_code(&self) -> bool {
-        self.role != Role::Program
-    }
-
     pub(crate) fn module(&self) -> Option<&'a str> {
         if let Role::Module(name) = self.role { Some(name) } else { None }
     }
@@ -86,7 +88,10 @@ impl<'a> Binary<'a> {
     }
 
     pub(crate) fn release(&self) -> Option<&'a str> {
-        *self.release.get_or_init(|| kernel::release(self.elf.as_ref().filter(|_| self.is_kernel_code())?))
+        match (self.role, &self.elf) {
+            (Role::Kernel | Role::Module(_), Some(elf)) => *self.release.get_or_init(|| kernel::release(elf)),
+            _ => None,
+        }
     }
 
     /// The content of a section, if it has any.
@@ -152,19 +157,18 @@ impl<'a> Binary<'a> {
     pub(crate) fn uses_exceptions(&self) -> bool {
         *self.uses_exceptions.get_or_init(|| {
             let mut symbols = self.elf.iter().flat_map(|elf| &elf.dynamic().symbols);
-            symbols.any(|each| {
-                each.symbol.is_named("__gxx_personality_v0") || each.symbol.is_named("__cxa_throw")
-            })
+            symbols
+                .any(|each| crate::lang::cpp::EXCEPTION_SYMBOLS.iter().any(|name| each.symbol.is_named(name)))
         })
     }
 
-    fn go(&self) -> Option<&GoTable<'a>> {
+    fn go(&self) -> Option<&Pclntab<'a>> {
         self.go
             .get_or_init(|| {
                 self.elf
                     .as_ref()
-                    .filter(|elf| self.role == Role::Program && GoTable::is_go(elf))
-                    .map(GoTable::read)
+                    .filter(|elf| self.role == Role::Program && Pclntab::is_go(elf))
+                    .map(Pclntab::read)
             })
             .as_ref()
     }
@@ -199,15 +203,17 @@ impl<'a> Binary<'a> {
     }
 
     fn why_no_dwarf(&self) -> Finding {
-        let message = match &self.elf {
-            None => "a symbol list has no debug info; name the kernel's debug vmlinux".into(),
-            Some(_) => format!(
-                "{} has no debug info ({}); build it with -g, install its debug package, or give --debug-file",
-                self.file_name(),
-                self.debug_search().places()
-            ),
-        };
-        self.wrong_debug_file().unwrap_or_else(|| Finding::error(Code::NoDebugInfo, message))
+        if self.elf.is_none() {
+            return Finding::error(
+                Code::NoDebugInfo,
+                "a symbol list has no debug info; name the kernel's debug vmlinux",
+            );
+        }
+        let (file, places) = (self.file_name(), self.debug_search().places());
+        let cause =
+            format!("{file} has no debug info ({places}); build it with -g, or install its debug package");
+        self.wrong_debug_file()
+            .unwrap_or_else(|| Finding::error(Code::NoDebugInfo, cause).with(Remedy::NameDebugFile))
     }
 
     /// The finding for a debug file that was given or found, but is of another build.
@@ -233,7 +239,7 @@ impl<'a> Binary<'a> {
 
     fn read_orc(&self, elf: &Elf<'a>) -> Table<OrcTable<'a>> {
         const SAMPLES: usize = 16;
-        if !self.is_kernel_code() || self.facts().kernel.orc_layouts.is_empty() {
+        if self.role == Role::Program || self.facts().kernel.orc_layouts.is_empty() {
             return Table::Absent;
         }
         let is_called =

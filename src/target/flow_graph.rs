@@ -3,10 +3,10 @@
 use probeaddr_arch::{Content, Flow, Instruction};
 
 use super::{Binary, Function};
-use crate::address::LinkAddress;
-use crate::symbols::Piece;
+use crate::base::address::LinkAddress;
+use crate::lang::Piece;
 
-pub(crate) struct Graph {
+pub(crate) struct FlowGraph {
     /// The entry comes first.
     nodes: Vec<Node>,
     /// Each part's start, and the indexes of its nodes.
@@ -45,8 +45,8 @@ impl<'a> Binary<'a> {
         [main].into_iter().chain(cold).map(|symbol| self.function_of(symbol)).collect()
     }
 
-    pub(crate) fn graph(&self, parts: &[Function<'a>]) -> Graph {
-        let mut graph = Graph { nodes: Vec::new(), parts: Vec::new() };
+    pub(crate) fn graph(&self, parts: &[Function<'a>]) -> FlowGraph {
+        let mut graph = FlowGraph { nodes: Vec::new(), parts: Vec::new() };
         for part in parts {
             let (first, scanned) =
                 (graph.nodes.len(), self.arch.scan(self.code_of(part).unwrap_or_default()));
@@ -69,7 +69,7 @@ impl<'a> Binary<'a> {
     }
 }
 
-impl Graph {
+impl FlowGraph {
     fn index_at(&self, address: LinkAddress) -> Option<usize> {
         self.parts.iter().find_map(|(start, indexes)| {
             let offset = address.since(*start);
@@ -91,7 +91,7 @@ impl Graph {
     }
 
     /// The starts of the code that only an indirect jump, an exception or a patch can lead to.
-    fn hidden_entries(&self) -> Vec<usize> {
+    fn indirect_targets(&self) -> Vec<usize> {
         let direct = self.reached(&[0], |_| false);
         let is_code = |index: usize| self.nodes[index].instruction.content == Content::Code;
         let mut is_led_to = direct.clone();
@@ -106,8 +106,8 @@ impl Graph {
         (0..self.nodes.len()).filter(|&index| is_code(index) && !is_led_to[index]).collect()
     }
 
-    pub(crate) fn has_hidden_entries(&self) -> bool {
-        !self.hidden_entries().is_empty()
+    pub(crate) fn has_indirect_targets(&self) -> bool {
+        !self.indirect_targets().is_empty()
     }
 
     /// Of the statements of one line, those that a run of the line starts at. There are several where
@@ -125,7 +125,7 @@ impl Graph {
         let mut before = self.reached(&[0], |index| is_statement[index]);
         let is_early = |&index: &usize| before[index] && !is_statement[index];
         let with_cases =
-            [vec![0], if switches.is_empty() { Vec::new() } else { self.hidden_entries() }].concat();
+            [vec![0], if switches.is_empty() { Vec::new() } else { self.indirect_targets() }].concat();
         match switches.iter().filter(|index| is_early(index)).count() {
             0 => {}
             all if all == switches.len() => before = self.reached(&with_cases, |index| is_statement[index]),

@@ -8,10 +8,11 @@ use probeaddr_arch::KernelVersion;
 
 use super::profile::KernelProfile;
 use super::{Binary, Role, Target, TargetOptions};
-use crate::error::{Error, Result};
+use crate::Remedy;
+use crate::base::error::{Error, Result};
+use crate::base::store::Store;
+use crate::debuginfo::locate::Search;
 use crate::kernel::Running;
-use crate::locate::Search;
-use crate::store::Store;
 
 /// The kernel that will run the probes, where the target does not show it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -102,9 +103,7 @@ pub(super) fn profile<'a>(
     if let (Some(named), Some((release, source))) = (&named_release, &known)
         && !is_same_release(named, release)
     {
-        return Err(Error::input(format!(
-            "{source} Linux {release}, not {named}; drop --for-kernel, or name that kernel"
-        )));
+        return Err(Error::input(format!("{source} Linux {release}, not {named}")).with(Remedy::DropKernel));
     }
     let kernel = match main.role {
         Role::Kernel if main.elf.is_some() => Some(main.clone()),

@@ -5,9 +5,9 @@ use std::ops::Range;
 use probeaddr_arch::LocalEntry;
 
 use super::Binary;
-use crate::address::LinkAddress;
-use crate::limits::FUNCTION_SIZE;
-use crate::symbols::{Symbol, SymbolKind};
+use crate::base::address::LinkAddress;
+use crate::base::limits::FUNCTION_SIZE;
+use crate::formats::symbols::{Symbol, SymbolKind};
 
 /// A stretch of code that is decoded from its start.
 #[derive(Clone, Debug, PartialEq, Eq)]

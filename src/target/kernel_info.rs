@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use super::{Architecture, Role, Support, Target};
-use crate::bytes::hex;
-use crate::error::{Error, Result};
-use crate::table::Table;
+use super::{Role, Support, Target};
+use crate::Architecture;
+use crate::base::bytes::hex;
+use crate::base::error::{Error, Result};
+use crate::base::table::Table;
 
 /// What is known of the kernel that will run a target's probes, and on what evidence.
 #[derive(Clone, Debug)]
@@ -89,7 +90,7 @@ impl TableInfo {
     }
 
     fn of_list<T>(name: &'static str, table: &Table<Vec<T>>) -> Self {
-        Self::of(name, table, |entries| crate::text::count(entries.len(), "entry", "entries"))
+        Self::of(name, table, |entries| crate::base::text::count(entries.len(), "entry", "entries"))
     }
 }
 
@@ -133,11 +134,11 @@ impl Target<'_> {
         let config = self.profile.config().map_or(Table::Absent, Table::Read);
         let mut infos = vec![
             TableInfo::of("kallsyms", &binary.kallsyms(), |count| {
-                crate::text::count(*count, "symbol", "symbols")
+                crate::base::text::count(*count, "symbol", "symbols")
             }),
             orc,
             TableInfo::of("btf", self.btf(binary), |btf| {
-                crate::text::count(btf.type_count(), "type", "types")
+                crate::base::text::count(btf.type_count(), "type", "types")
             }),
             TableInfo::of("config", &config, |config| config.origin.clone()),
             TableInfo::of_list("blacklist", &tables.blacklist),

@@ -5,9 +5,10 @@ use std::ops::Range;
 use probeaddr_arch::{Reference, Relocation};
 
 use super::{Binary, Function};
-use crate::address::LinkAddress;
-use crate::bytes::word_at;
-use crate::symbols::SymbolKind;
+use crate::base::address::LinkAddress;
+use crate::base::bytes::word_at;
+use crate::formats::symbols::SymbolKind;
+use crate::target::Role;
 
 /// A stub of the procedure linkage table.
 pub(crate) struct Stub<'a> {
@@ -21,12 +22,12 @@ impl<'a> Binary<'a> {
         let Some((elf, code)) = self.elf.as_ref().and_then(|elf| Some((elf, elf.bytes_in(range)?))) else {
             return Vec::new();
         };
-        let (section, offset) = self.facts().table_base;
+        let (section, offset) = self.facts().got_base;
         let table =
             elf.section(section).or_else(|| elf.section(".got")).map(|table| table.address.plus(offset));
         let resolve = |reference| match reference {
             Reference::FromCode(distance) => Some(range.start.shifted(distance)),
-            Reference::FromTable(distance) => Some(table?.shifted(distance)),
+            Reference::FromGot(distance) => Some(table?.shifted(distance)),
             Reference::Absolute(address) => {
                 Some(LinkAddress(address)).filter(|_| !elf.is_position_independent())
             }
@@ -47,7 +48,7 @@ impl<'a> Binary<'a> {
     fn pointer_at(&self, address: LinkAddress) -> Option<LinkAddress> {
         let elf = self.elf.as_ref()?;
         match elf.dynamic().slots.iter().find(|slot| slot.address == address) {
-            Some(slot) if slot.kind == Some(Relocation::Rebase) => Some(LinkAddress(slot.addend as u64)),
+            Some(slot) if slot.kind == Some(Relocation::LoadBias) => Some(LinkAddress(slot.addend as u64)),
             Some(slot) => self.symbols().address_of(slot.symbol),
             None => word_at(elf.bytes_from(address)?, 0, elf.width()).map(LinkAddress),
         }
@@ -70,7 +71,7 @@ impl<'a> Binary<'a> {
     }
 
     /// The functions whose address a function takes, as a resolver does for those it picks from.
-    pub(crate) fn functions_named_by(&self, resolver: &Function<'a>) -> Vec<Function<'a>> {
+    pub(crate) fn ifunc_candidates(&self, resolver: &Function<'a>) -> Vec<Function<'a>> {
         const LARGEST_TABLE: usize = 64;
         let Some(elf) = &self.elf else { return Vec::new() };
         let starting_at = |address| {
@@ -110,7 +111,7 @@ impl<'a> Binary<'a> {
 
     pub(crate) fn stub_at(&self, address: LinkAddress) -> Option<Stub<'a>> {
         const LOOK_BACK: u64 = 16;
-        let elf = self.elf.as_ref().filter(|_| !self.is_kernel_code())?;
+        let (Role::Program, Some(elf)) = (self.role, &self.elf) else { return None };
         let section = elf.section_at(address).filter(|section| section.is_executable())?;
         let offset = address.since(section.address);
         let range = match (self.symbols().containing(address), self.facts().plt_entry_size) {

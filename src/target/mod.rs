@@ -1,10 +1,9 @@
 //! What is to be probed: one binary, and for a kernel, its modules and what the running system knows.
 
-mod architecture;
 mod binary;
+mod flow_graph;
 mod for_kernel;
 mod function;
-mod graph;
 mod kernel_info;
 mod linkage;
 mod modules;
@@ -14,26 +13,30 @@ mod profile;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use architecture::Architecture;
 pub(crate) use binary::{Binary, Role};
 use elsa::sync::FrozenMap;
+pub(crate) use flow_graph::loops_to;
 pub use for_kernel::ForKernel;
 pub(crate) use function::Function;
-pub(crate) use graph::loops_to;
 pub use kernel_info::{FeatureInfo, KernelInfo, TableInfo, TableState};
 pub(crate) use open::Content;
+use probeaddr_arch::{EntryWindow, Feature, LocalEntry};
 pub(crate) use profile::KernelProfile;
 pub use profile::Support;
 
-use probeaddr_arch::{EntryWindow, Feature, LocalEntry};
+use crate::base::error::{Error, Result};
+use crate::base::finding::Finding;
+use crate::base::store::Store;
+use crate::base::table::Table;
+use crate::debuginfo::locate;
+use crate::debuginfo::locate::{Locator, Search};
+use crate::formats::btf::Btf;
+use crate::formats::symbols::{SymbolList, SymbolTable};
+use crate::kernel::Running;
+use crate::{Architecture, Remedy};
 
-use crate::error::{Error, Result};
-use crate::finding::Finding;
-use crate::kernel::{Btf, Running};
-use crate::locate::{self, Locator, Search};
-use crate::store::Store;
-use crate::symbols::{SymbolList, SymbolTable};
-use crate::table::Table;
+/// Why a module's BTF is unreadable by itself.
+pub(crate) const NEEDS_KERNEL_BTF: &str = "it extends the kernel's, which is not at hand";
 
 /// How to open a [`Target`].
 #[derive(Clone, Debug, Default)]
@@ -81,8 +84,8 @@ impl<'a> Target<'a> {
                 locate::find_program(&locator, name, options.architecture.map(|arch| arch.0).or_else(host));
             path = found.map_or(path, |inner| locator.root.host_path(&inner));
         }
-        if let Some(advice) = locate::replaced_under_process(&locator, &path) {
-            return Err(Error::file(file, advice));
+        if let Some(error) = locate::replaced_under_process(&locator, &path) {
+            return Err(error.about(file));
         }
         // Such a link means another file to the process that writes the definition.
         if ["/dev/stdin", "/dev/fd", "/proc/self"].iter().any(|own| path.starts_with(own)) {
@@ -92,17 +95,17 @@ impl<'a> Target<'a> {
         let shown = if locator.root.is_host() && (file.exists() || !path.exists()) { file } else { &path };
         let target = match Content::read(store, shown)? {
             Content::Elf(elf, was_packed) => {
-                let binary = Binary::from_elf(&locator, &path, elf, was_packed)
-                    .map_err(|why| Error::file(shown, why))?;
+                let binary =
+                    Binary::from_elf(&locator, &path, elf, was_packed).map_err(|error| error.about(shown))?;
                 Self::new(store, binary, options)?
             }
             Content::List(list) => Self::from_list(store, &locator, shown, list, options)?,
         };
         match options.architecture.filter(|&wanted| wanted != target.architecture()) {
-            Some(wanted) => Err(Error::file(
-                shown,
-                format!("is for {}, not {wanted}; drop --arch", target.architecture()),
-            )),
+            Some(wanted) => {
+                Err(Error::file(shown, format!("is for {}, not {wanted}", target.architecture()))
+                    .with(Remedy::DropArchitecture))
+            }
             None if target.main.role == Role::Kernel && target.main.symbols().code().len() == 0 => {
                 Err(Error::file(
                     shown,
@@ -122,7 +125,7 @@ impl<'a> Target<'a> {
             return Err(Error::input(format!(
                 "this machine is {}; {}",
                 running.machine,
-                crate::text::supported()
+                crate::base::text::supported()
             )));
         };
         let mut options = TargetOptions {
@@ -188,10 +191,8 @@ impl<'a> Target<'a> {
         let arch = list.architecture().map_err(|why| Error::file(path, why))?;
         let arch = arch.or(options.architecture.map(|given| given.0)).or_else(|| list.likely_architecture());
         let arch = arch.or_else(host).ok_or_else(|| {
-            Error::file(
-                path,
-                format!("does not show its architecture; give --arch ({})", crate::text::supported()),
-            )
+            Error::file(path, format!("does not show its architecture ({})", crate::base::text::supported()))
+                .with(Remedy::NameArchitecture)
         })?;
         let binary = Binary::from_symbols(
             locator,
@@ -270,9 +271,7 @@ impl<'a> Target<'a> {
         match (own.or_else(|| self.running.as_ref()?.btf(name)), self.kernel_btf()) {
             (None, _) => Table::Absent,
             (Some(bytes), Table::Read(base)) => Btf::parse(bytes, Some(base), width).into(),
-            (Some(_), Table::Absent) => {
-                Table::Unreadable("it extends the kernel's, which is not at hand; give --for-kernel FILE")
-            }
+            (Some(_), Table::Absent) => Table::Unreadable(NEEDS_KERNEL_BTF),
             (Some(_), Table::Unreadable(_)) => {
                 Table::Unreadable("it extends the kernel's, which is unreadable")
             }

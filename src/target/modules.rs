@@ -4,16 +4,18 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Binary, Role, Target};
-use crate::address::LinkAddress;
-use crate::finding::{Code, Finding};
-use crate::locate;
-use crate::symbols::{NameQuery, Symbol, SymbolTable};
+use crate::base::address::LinkAddress;
+use crate::base::finding::{Code, Finding};
+use crate::debuginfo::locate;
+use crate::formats::symbols::{Symbol, SymbolTable};
+use crate::lang::NameQuery;
 
 impl<'a> Target<'a> {
     /// Narrows a kernel to one of its modules, so that a spec need not name it.
     pub fn into_module(self, name: &str) -> crate::Result<Self> {
-        let main =
-            self.module(&name.replace('-', "_")).map_err(|finding| crate::Error::input(finding.message))?;
+        let main = self
+            .module(&name.replace('-', "_"))
+            .map_err(|finding| crate::Error::input(finding.cause()).with(finding.remedy))?;
         Ok(Self { main, listed_modules: None, ..self })
     }
 

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use probeaddr_arch::Arch;
 
 use super::{Binary, Role};
-use crate::compress::Compression;
-use crate::elf::Elf;
-use crate::error::{Error, Result};
-use crate::kernel;
-use crate::locate::{DebugFile, DebugSearch, Locator};
-use crate::store::Store;
-use crate::symbols::{SymbolList, SymbolTable};
-use crate::text;
+use crate::base::compress::Compression;
+use crate::base::error::{Error, Result};
+use crate::base::store::Store;
+use crate::base::{limits, text};
+use crate::debuginfo::locate::{DebugFile, DebugSearch, Locator};
+use crate::formats::elf::Elf;
+use crate::formats::symbols::{SymbolList, SymbolTable};
+use crate::{Remedy, kernel};
 
 #[expect(clippy::large_enum_variant, reason = "one is made for each file, and taken apart at once")]
 pub(crate) enum Content<'a> {
@@ -45,21 +45,16 @@ impl<'a> Content<'a> {
                 Err(problem("is a script, not a binary; name the program that its first line runs".into()))
             }
             [b'P', b'E', b'R', b'F', b'I', b'L', b'E', ..] => {
-                Err(problem("is a recording; read it with --unwind".into()))
+                Err(problem("is a recording".into()).with(Remedy::ReadAsRecording))
             }
             [b'!', b'<', b'a', b'r', b'c', b'h', b'>', ..] => {
                 Err(problem("is an archive; name the program that it is linked into".into()))
             }
-            bytes => {
-                // The start of a binary file shows what it is, which spares decoding all of it.
-                let is_text = bytes.len() as u64 <= crate::limits::TEXT_SIZE
-                    && !text::decode(&bytes[..bytes.len().min(4096)]).contains('\0');
-                let text = match text::decode(if is_text { bytes } else { &[] }) {
-                    std::borrow::Cow::Borrowed(text) => text,
-                    std::borrow::Cow::Owned(text) => store.keep_text(text),
-                };
-                SymbolList::parse(text).map(Self::List).map_err(problem)
-            }
+            bytes if bytes.len() as u64 > limits::TEXT_SIZE => Err(problem(format!(
+                "is no ELF file or kernel image, and is longer than the limit of {} MiB for a symbol list",
+                limits::TEXT_SIZE >> 20
+            ))),
+            bytes => SymbolList::parse(store.keep_cow(text::decode(bytes))).map(Self::List).map_err(problem),
         }
     }
 }
@@ -69,24 +64,27 @@ impl<'a> Binary<'a> {
     pub(crate) fn open(store: &'a Store, locator: &Arc<Locator>, path: &Path) -> Result<Self> {
         match Content::read(store, path)? {
             Content::Elf(elf, was_packed) => {
-                Self::from_elf(locator, path, elf, was_packed).map_err(|why| Error::file(path, why))
+                Self::from_elf(locator, path, elf, was_packed).map_err(|error| error.about(path))
             }
             Content::List(_) => Err(Error::file(path, "is not an ELF file")),
         }
     }
 
-    /// An error is a phrase that follows the file's name.
+    /// An error lacks the file's name.
     pub(crate) fn from_elf(
         locator: &Arc<Locator>,
         path: &Path,
         elf: Elf<'a>,
         was_packed: bool,
-    ) -> Result<Self, String> {
+    ) -> Result<Self> {
         let in_kernel_half =
             elf.loads().any(|segment| segment.address.0 >= elf.arch.facts().first_kernel_address);
         let role = match kernel::module_info(&elf, "name") {
             _ if elf.lacks_code() => {
-                return Err("is a separate debug file, which holds no code; name the real file, and give this one with --debug-file".into());
+                return Err(Error::input(
+                    "is a separate debug file, which holds no code; name the real file",
+                )
+                .with(Remedy::NameDebugFile));
             }
             Some(name) if elf.is_relocatable => Role::Module(name),
             _ if elf.is_relocatable && elf.section(".modinfo").is_some() => {
@@ -95,19 +93,20 @@ impl<'a> Binary<'a> {
                     elf.store.keep_text(file.split('.').next().unwrap_or_default().replace('-', "_")),
                 )
             }
-            _ if elf.is_relocatable => return Err(
-                "is an object file, which nothing runs; name the program or module that it is linked into"
-                    .into(),
-            ),
+            _ if elf.is_relocatable => {
+                return Err(Error::input(
+                    "is an object file, which nothing runs; name the program or module that it is linked into",
+                ));
+            }
             _ if in_kernel_half
                 || ["__ksymtab", ".init.text"].iter().all(|name| elf.section(name).is_some()) =>
             {
                 Role::Kernel
             }
             _ if was_packed => {
-                return Err(
-                    "is a compressed program; unpack it, since a uprobe needs the file that runs".into()
-                );
+                return Err(Error::input(
+                    "is a compressed program; unpack it, since a uprobe needs the file that runs",
+                ));
             }
             _ => Role::Program,
         };
@@ -132,7 +131,7 @@ impl<'a> Binary<'a> {
         let (Some(elf), Content::Elf(debug, _)) = (&self.elf, Content::read(store, path)?) else {
             return Err(Error::file(
                 path,
-                "--debug-file joins an ELF debug file to an ELF file or a boot image, not to a symbol list",
+                "a debug file is an ELF file that goes with another or with a boot image, not with a symbol list",
             ));
         };
         self.debug = DebugSearch::given(elf, DebugFile { elf: debug, path: path.into() }).into();

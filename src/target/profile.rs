@@ -6,10 +6,12 @@ use std::sync::{Arc, OnceLock};
 use probeaddr_arch::{Facts, Feature, KernelVersion, LocalEntry, Sign, Width};
 
 use super::Binary;
-use crate::bytes::string_at;
-use crate::elf::Elf;
-use crate::kernel::{self, Config, README_START, Running};
-use crate::locate;
+use crate::base::bytes::string_at;
+use crate::debuginfo::locate;
+use crate::formats::elf::Elf;
+use crate::kernel;
+use crate::kernel::{Config, README_START, Running};
+use crate::target::Role;
 
 /// Whether a kernel has a feature.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +52,7 @@ impl<'a> KernelProfile<'a> {
         Self {
             facts,
             release,
-            near: kernel.clone().or_else(|| main.is_kernel_code().then(|| main.clone())),
+            near: kernel.clone().or_else(|| (main.role != Role::Program).then(|| main.clone())),
             kernel,
             running,
             config: OnceLock::new(),

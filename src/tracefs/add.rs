@@ -6,11 +6,12 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
-use super::list::Written;
+use super::list::CanonicalProbe;
 use super::{Tracefs, append, event_directory, failure};
-use crate::emit::{Definition, EventName, Kind, Place};
-use crate::error::{Error, Result};
-use crate::store::open_regular;
+use crate::Remedy;
+use crate::base::error::{Error, Result};
+use crate::base::store::open_regular;
+use crate::event::{AttachPoint, Definition, EventName, Kind};
 
 /// What [`Tracefs::add`] did.
 #[derive(Clone, Debug, Default)]
@@ -31,69 +32,77 @@ impl Tracefs {
         is_cancelled: impl Fn() -> bool,
     ) -> Result<Added> {
         let mut events = BTreeMap::<_, Vec<&Definition>>::new();
-        definitions
-            .into_iter()
-            .for_each(|definition| events.entry(&definition.event).or_default().push(definition));
+        for definition in definitions {
+            events.entry(&definition.event).or_default().push(definition);
+        }
         let mut present = BTreeMap::<_, BTreeSet<_>>::new();
-        self.read_probes()?
-            .into_iter()
-            .for_each(|probe| _ = present.entry(probe.event).or_default().insert(probe.written));
-        let mut added = Added::default();
-        for (&event, definitions) in &events {
-            // The kernel would quietly add our sites to someone else's event.
-            let clash = |what: &str| {
-                Err(Error::tracefs(format!("the event {event} {what}; choose another name, as in NAME=SPEC")))
-            };
-            match present.get(event) {
-                Some(theirs)
-                    if *theirs == definitions.iter().map(|&definition| Written::of(definition)).collect() =>
-                {
-                    added.unchanged.push(event.clone())
-                }
-                Some(_) if !definitions.iter().all(|definition| definition.place.is_spellable()) => {
-                    return clash(&format!(
-                        "exists, and tracefs does not show for which file; `probeaddr --del {event}` removes it"
-                    ));
-                }
-                Some(_) => {
-                    return clash(&format!(
-                        "exists with another definition, which `probeaddr --del {event}` removes"
-                    ));
-                }
-                None if event_directory(&self.directory, event).exists() => {
-                    return clash("exists, and is no probe");
-                }
-                None => {}
+        for probe in self.read_probes()? {
+            present.entry(probe.event).or_default().insert(probe.written);
+        }
+        let (mut added, mut missing) = (Added::default(), Vec::new());
+        for (event, definitions) in events {
+            match self.is_installed(event, &definitions, present.get(event))? {
+                true => added.unchanged.push(event.clone()),
+                false => missing.extend(definitions),
             }
         }
-        let mut opened = BTreeMap::new();
-        let mut written = BTreeSet::new();
-        let mut write_all = || {
-            for definition in events
-                .iter()
-                .filter(|(event, _)| !present.contains_key(**event))
-                .flat_map(|(_, definitions)| definitions)
-            {
-                let line = spellable(definition, &mut opened)?;
-                if written.insert(line.clone()) {
-                    self.write_definition(definition.kind, &line)?;
-                }
-                if added.new.last().is_none_or(|(last, _)| *last != definition.event) {
-                    added.new.push((definition.event.clone(), definition.kind));
-                }
-                if is_cancelled() {
-                    return Err(Error::tracefs("interrupted"));
-                }
-            }
-            Ok(())
+        let Err(error) = self.write_all(&missing, &mut added, is_cancelled) else { return Ok(added) };
+        Err(match self.take_back(&added) {
+            Ok(()) => error.and("nothing was added"),
+            Err(also) => error
+                .and(format_args!("and not all that was added could be removed: {}", also.cause()))
+                .with(also.remedy().cloned()),
+        })
+    }
+
+    /// Whether an event is there as it is defined. It is an error if it is there otherwise, since
+    /// append_trace_kprobe() would quietly add our sites to someone else's event.
+    fn is_installed(
+        &self,
+        event: &EventName,
+        definitions: &[&Definition],
+        present: Option<&BTreeSet<CanonicalProbe>>,
+    ) -> Result<bool> {
+        let clash = |what: &str| {
+            Error::tracefs(format!("the event {event} {what}; choose another name, as in NAME=SPEC"))
         };
-        match write_all() {
-            Ok(()) => Ok(added),
-            Err(error) => Err(Error::tracefs(match self.take_back(&added) {
-                Ok(()) => format!("{error}; nothing was added"),
-                Err(also) => format!("{error}; and not all that was added could be removed: {also}"),
-            })),
+        let what = match present {
+            None if event_directory(&self.directory, event).exists() => {
+                return Err(clash("exists, and is no probe"));
+            }
+            None => return Ok(false),
+            Some(theirs) if *theirs == definitions.iter().copied().map(CanonicalProbe::of).collect() => {
+                return Ok(true);
+            }
+            Some(_) if definitions.iter().all(|each| each.place.is_spellable()) => {
+                "exists with another definition"
+            }
+            Some(_) => "exists, and tracefs does not show for which file",
+        };
+        Err(clash(what).with(Remedy::RemoveEvent(event.to_string())))
+    }
+
+    /// Writes each distinct line, and notes each event in `added` as soon as it exists.
+    fn write_all(
+        &self,
+        definitions: &[&Definition],
+        added: &mut Added,
+        is_cancelled: impl Fn() -> bool,
+    ) -> Result<()> {
+        let (mut opened, mut written) = (BTreeMap::new(), BTreeSet::new());
+        for definition in definitions {
+            let line = spellable(definition, &mut opened)?;
+            if written.insert(line.clone()) {
+                self.write_definition(definition.kind, &line)?;
+            }
+            if added.new.last().is_none_or(|(last, _)| *last != definition.event) {
+                added.new.push((definition.event.clone(), definition.kind));
+            }
+            if is_cancelled() {
+                return Err(Error::tracefs("interrupted"));
+            }
         }
+        Ok(())
     }
 
     /// Removes every event that it can, and reports the first that it cannot.
@@ -102,10 +111,10 @@ impl Tracefs {
     }
 
     fn write_definition(&self, kind: Kind, line: &str) -> Result<()> {
-        let file = self.events_file(kind);
+        let file = self.events_file(kind.mechanism());
         append(&file, line).map_err(|error| match error.kind() {
-            io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => failure(&file, &error),
-            _ if !file.exists() => failure(&file, &error),
+            io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => failure(&file, error),
+            _ if !file.exists() => failure(&file, error),
             _ => Error::tracefs(format!(
                 "the kernel refused `{line}`: {}",
                 self.logged_reason(line).unwrap_or_else(|| error.to_string())
@@ -129,7 +138,7 @@ fn spellable(definition: &Definition, opened: &mut BTreeMap<PathBuf, File>) -> R
         return Ok(definition.to_string());
     }
     let mut definition = definition.clone();
-    if let Place::User { path, .. } = &mut definition.place {
+    if let AttachPoint::File { path, .. } = &mut definition.place {
         if !opened.contains_key(path) {
             opened.insert(path.clone(), open_regular(path)?.0);
         }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::emit::EventName;
-use crate::text::printable;
+use crate::base::text::printable;
+use crate::event::EventName;
 
 /// One firing of a probe. It displays as `COMM-PID [CPU] TIME: EVENT: (LOCATION) name=value...`.
 #[derive(Clone, Debug, PartialEq, Eq)]

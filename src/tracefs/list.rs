@@ -6,13 +6,13 @@ use std::io;
 use std::sync::Arc;
 
 use super::{EventPattern, Tracefs, failure};
-use crate::address::FileOffset;
-use crate::emit::{Definition, EventName, Kind};
-use crate::error::Result;
-use crate::locate::Search;
-use crate::store::Store;
+use crate::base::address::FileOffset;
+use crate::base::error::Result;
+use crate::base::store::Store;
+use crate::base::text::parse_number;
+use crate::debuginfo::locate::Search;
+use crate::event::{Definition, EventName, Kind, Mechanism};
 use crate::target::{Binary, Target, TargetOptions};
-use crate::text::parse_number;
 
 /// One site of an installed event.
 #[derive(Clone, Debug)]
@@ -34,12 +34,12 @@ pub struct InstalledProbe {
     pub hits: Option<u64>,
     /// How often it could not fire.
     pub(super) misses: u64,
-    pub(super) written: Written,
+    pub(super) written: CanonicalProbe,
 }
 
 /// A definition without what the kernel adds or changes when it lists one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Written {
+pub(super) struct CanonicalProbe {
     is_return: bool,
     /// A symbol or a path, and the offset from it.
     base: String,
@@ -48,7 +48,7 @@ pub(super) struct Written {
     fields: Vec<String>,
 }
 
-impl Written {
+impl CanonicalProbe {
     pub(super) fn of(definition: &Definition) -> Self {
         let fields = definition.fields.iter().map(ToString::to_string);
         Self::new(definition.kind, &definition.place.to_string(), fields)
@@ -74,19 +74,19 @@ impl Written {
     }
 }
 
-fn parse(line: &str, is_kernel: bool) -> Option<InstalledProbe> {
+fn parse(line: &str, mechanism: Mechanism) -> Option<InstalledProbe> {
     let mut words = line.split(' ');
     let (letters, name) =
         words.next()?.split_once(':').filter(|(letters, _)| letters.starts_with(['p', 'r']))?;
     let (group, name) = name.split_once('/')?;
-    let (kind, place) = (Kind::new(is_kernel, letters.starts_with('r')), words.next()?);
-    let written = Written::new(kind, place, words.map(String::from));
+    let (kind, place) = (Kind::new(mechanism, letters.starts_with('r')), words.next()?);
+    let written = CanonicalProbe::new(kind, place, words.map(String::from));
     Some(InstalledProbe {
         event: EventName { group: group.into(), name: name.into() },
         kind,
         definition: line.into(),
         location: place.into(),
-        path: (!is_kernel).then(|| written.base.clone()),
+        path: (mechanism == Mechanism::Uprobe).then(|| written.base.clone()),
         is_enabled: false,
         hits: None,
         misses: 0,
@@ -97,13 +97,11 @@ fn parse(line: &str, is_kernel: bool) -> Option<InstalledProbe> {
 impl Tracefs {
     pub(super) fn read_probes(&self) -> Result<Vec<InstalledProbe>> {
         let mut probes = Vec::new();
-        for (kind, profile, name_column) in
-            [(Kind::Kprobe, "kprobe_profile", 0), (Kind::Uprobe, "uprobe_profile", 1)]
-        {
-            let file = self.events_file(kind);
+        for mechanism in Mechanism::ALL {
+            let (file, (profile, name_column)) = (self.events_file(mechanism), mechanism.profile_file());
             let listed = match std::fs::read(&file) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                listed => listed.map_err(|error| failure(&file, &error))?,
+                listed => listed.map_err(|error| failure(&file, error))?,
             };
             // The profile has the same order, but gives no group.
             let counts = std::fs::read(self.directory.join(profile)).unwrap_or_default();
@@ -113,7 +111,7 @@ impl Tracefs {
                 .map(|line| line.split_whitespace().skip(name_column).collect::<Vec<_>>())
                 .peekable();
             for mut probe in
-                String::from_utf8_lossy(&listed).lines().filter_map(|line| parse(line, kind.is_kernel()))
+                String::from_utf8_lossy(&listed).lines().filter_map(|line| parse(line, mechanism))
             {
                 if let Some(row) = counts.next_if(|row| row.first() == Some(&probe.event.name.as_str())) {
                     let number = |column: usize| row.get(column)?.parse().ok();
@@ -143,7 +141,7 @@ impl Tracefs {
         let mut programs: HashMap<String, Option<Arc<Binary<'_>>>> = HashMap::new();
         for probe in &mut probes {
             probe.is_enabled = !self.enabling_files(&probe.event).is_empty();
-            let Written { base, offset, .. } = &probe.written;
+            let CanonicalProbe { base, offset, .. } = &probe.written;
             let named = match (probe.kind.is_kernel(), base.split_once(':')) {
                 (true, None) if matches!(base.as_str(), "_text" | "_stext") => {
                     kernel.as_ref().and_then(|kernel| name_in(&kernel.main, base, *offset))
@@ -185,7 +183,7 @@ fn name_in(binary: &Binary<'_>, anchor: &str, offset: u64) -> Option<String> {
     )
 }
 
-fn name_at(binary: &Binary<'_>, address: crate::address::LinkAddress) -> Option<String> {
+fn name_at(binary: &Binary<'_>, address: crate::base::address::LinkAddress) -> Option<String> {
     let symbol = binary.function_at(address)?.symbol?;
-    Some(spelt(&crate::symbols::demangle(symbol.name), address.since(symbol.address)))
+    Some(spelt(&crate::lang::demangle(symbol.name), address.since(symbol.address)))
 }

@@ -12,12 +12,14 @@ use std::path::{Path, PathBuf};
 pub use add::Added;
 pub use hit::{Hit, Value};
 pub use list::InstalledProbe;
+use procfs_core::{FromRead, MountEntry};
 use rustix::io::Errno;
 pub use session::{Session, Totals};
 
-use crate::emit::{EventName, Kind};
-use crate::error::{Error, Result};
-use crate::glob::Glob;
+use crate::Remedy;
+use crate::base::error::{Error, Result};
+use crate::base::glob::Glob;
+use crate::event::{EventName, Kind, Mechanism};
 use crate::kernel::Running;
 
 /// A mounted tracefs.
@@ -29,12 +31,11 @@ pub struct Tracefs {
 impl Tracefs {
     /// Opens the given directory, or else finds where tracefs is mounted.
     pub fn open(given: Option<&Path>) -> Result<Self> {
-        let mounts = std::fs::read_to_string("/proc/mounts").unwrap_or_default();
+        let mounts = Vec::<MountEntry>::from_file("/proc/mounts").unwrap_or_default();
         let mounted = mounts
-            .lines()
-            .map(|line| line.split(' ').collect::<Vec<_>>())
-            .filter(|fields| fields.get(2) == Some(&"tracefs"))
-            .map(|fields| fields[1].into());
+            .into_iter()
+            .filter(|mount| mount.fs_vfstype == "tracefs")
+            .map(|mount| mount.fs_file.into());
         let candidates: Vec<PathBuf> = given.map_or_else(
             || Running::TRACEFS_MOUNTS.iter().map(PathBuf::from).chain(mounted).collect(),
             |given| vec![given.into()],
@@ -45,7 +46,7 @@ impl Tracefs {
                 match directory.join(name).metadata() {
                     Ok(_) => return Ok(Self { directory: directory.clone() }),
                     Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                        denied = denied.or(Some(failure(directory, &error)))
+                        denied = denied.or(Some(failure(directory, error)))
                     }
                     Err(_) => {}
                 }
@@ -57,7 +58,7 @@ impl Tracefs {
                 "{} is not a tracefs, since it has no kprobe_events or uprobe_events; {remedy}",
                 given.display()
             )),
-            None => Error::tracefs(format!("tracefs is not mounted; {remedy}, or give --tracefs DIR")),
+            None => Error::tracefs(format!("tracefs is not mounted; {remedy}")).with(Remedy::NameTracefs),
         }))
     }
 
@@ -66,8 +67,8 @@ impl Tracefs {
         &self.directory
     }
 
-    fn events_file(&self, kind: Kind) -> PathBuf {
-        self.directory.join(if kind.is_kernel() { "kprobe_events" } else { "uprobe_events" })
+    fn events_file(&self, mechanism: Mechanism) -> PathBuf {
+        self.directory.join(mechanism.events_file())
     }
 
     /// The top level, then each instance.
@@ -93,11 +94,11 @@ impl Tracefs {
             patterns.iter().find(|(_, pattern)| !events.iter().any(|(event, _)| pattern.matches(event)))
         {
             let elsewhere = events.iter().find(|(event, _)| EventPattern::new(text, true).matches(event));
-            let hint = elsewhere.map_or_else(
-                || "--list shows the events".into(),
-                |(event, _)| format!("for another group, name it, as in {event}"),
-            );
-            return Err(Error::no_such_event(format!("no event matches {text}; {hint}")));
+            let error = Error::no_such_event(format!("no event matches {text}"));
+            return Err(match elsewhere {
+                Some((event, _)) => error.and(format_args!("for another group, name it, as in {event}")),
+                None => error.with(Remedy::ListEvents),
+            });
         }
         events.retain(|(event, _)| patterns.iter().any(|(_, pattern)| pattern.matches(event)));
         events.sort_by(|a, b| a.0.cmp(&b.0));
@@ -115,11 +116,16 @@ impl Tracefs {
 
     /// The group is always named: without one, the kernel deletes that name from every group.
     fn delete(&self, event: &EventName, kind: Kind) -> Result<()> {
-        let file = self.events_file(kind);
-        append(&file, &format!("-:{}/{}", event.group, event.name)).map_err(|error| match Errno::from_io_error(&error) {
-            Some(Errno::BUSY) => Error::tracefs(format!("{event} is in use, by perf, a trigger or another tracer; stop that, then remove it with --del")),
-            _ => failure(&file, &error),
-        })
+        let file = self.events_file(kind.mechanism());
+        append(&file, &format!("-:{}/{}", event.group, event.name)).map_err(
+            |error| match Errno::from_io_error(&error) {
+                Some(Errno::BUSY) => Error::tracefs(format!(
+                    "{event} is in use, by perf, a trigger or another tracer; stop that"
+                ))
+                .with(Remedy::RemoveEvent(event.to_string())),
+                _ => failure(&file, error),
+            },
+        )
     }
 }
 
@@ -161,16 +167,16 @@ fn set(file: &Path, value: &str) -> Result<()> {
         .write(true)
         .open(file)
         .and_then(|mut open| open.write_all(format!("{value}\n").as_bytes()))
-        .map_err(|error| failure(file, &error))
+        .map_err(|error| failure(file, error))
 }
 
 /// Says what an error on a file of tracefs means, and what to do.
-fn failure(path: &Path, error: &io::Error) -> Error {
+fn failure(path: &Path, error: io::Error) -> Error {
     let is_locked_down = || {
         std::fs::read_to_string("/sys/kernel/security/lockdown")
             .is_ok_and(|modes| modes.contains("[confidentiality]"))
     };
-    let advice = match (Errno::from_io_error(error), path.file_name().and_then(|name| name.to_str())) {
+    let advice = match (Errno::from_io_error(&error), path.file_name().and_then(|name| name.to_str())) {
         (Some(Errno::PERM), _) if is_locked_down() || rustix::process::geteuid().is_root() => {
             "the kernel is locked down, which forbids probes; boot with lockdown=integrity or without Secure Boot".into()
         }
@@ -181,5 +187,5 @@ fn failure(path: &Path, error: &io::Error) -> Error {
         }
         _ => error.to_string(),
     };
-    Error::tracefs(format!("{}: {advice}", path.display()))
+    Error::tracefs(format!("{}: {advice}", path.display())).caused_by(error)
 }

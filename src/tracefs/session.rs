@@ -13,8 +13,8 @@ use rustix::fs::OFlags;
 
 use super::hit::Layout;
 use super::{Added, Hit, Tracefs, event_directory, failure, set};
-use crate::emit::Definition;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::event::Definition;
 
 /// A new instance inherits the top level's options, and these change the text of a hit.
 const OPTIONS: &[(&str, &str)] = &[
@@ -99,7 +99,7 @@ impl Tracefs {
             totals: Totals::default(),
         };
         let instance = self.directory.join("instances").join(format!("probeaddr-{}", std::process::id()));
-        std::fs::create_dir(&instance).map_err(|error| failure(&instance, &error))?;
+        std::fs::create_dir(&instance).map_err(|error| failure(&instance, error))?;
         session.instance = Some(instance.clone());
         // Older kernels lack some of these files, and work without them.
         OPTIONS.iter().for_each(|(name, value)| _ = set(&instance.join("options").join(name), value));
@@ -110,7 +110,7 @@ impl Tracefs {
                 .read(true)
                 .custom_flags(OFlags::NONBLOCK.bits() as i32)
                 .open(&pipe)
-                .map_err(|error| failure(&pipe, &error))?,
+                .map_err(|error| failure(&pipe, error))?,
         );
         Ok(session)
     }
@@ -185,7 +185,7 @@ impl Session {
                 Ok(length) => text.extend_from_slice(&buffer[..length]),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(failure("trace_pipe".as_ref(), &error)),
+                Err(error) => return Err(failure("trace_pipe".as_ref(), error)),
             }
         }
         let count_lost = |line: &str| {
@@ -225,7 +225,7 @@ impl Session {
         self.pipe = None;
         _ = self.set("events/enable", "0");
         let removed = self.instance.take().map_or(Ok(()), |instance| {
-            std::fs::remove_dir(&instance).map_err(|error| failure(&instance, &error))
+            std::fs::remove_dir(&instance).map_err(|error| failure(&instance, error))
         });
         self.tracefs.take_back(&std::mem::take(&mut self.added)).and(removed)
     }

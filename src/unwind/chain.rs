@@ -3,19 +3,20 @@
 use std::ops::Deref;
 
 use elsa::sync::FrozenMap;
-use probeaddr_arch::{Arch, Facts, ReturnAddress, Width};
+use probeaddr_arch::{Arch, ChainHead, ChainRepair, Facts, Width};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::files::{FileId, Files, Kind, Machine};
+use super::file::{FileId, Kind, Machine};
+use super::files::Files;
 use super::process::{Mappings, Version};
-use super::symbolize::{Located, Spot};
+use super::symbolize::{FileAddress, Located};
 use super::timeline::Pending;
-use super::{End, Options, link_register};
-use crate::address::RuntimeAddress;
-use crate::bytes::word_at;
-use crate::cfi::{Memory, Place, Registers, Walker};
-use crate::perfdata::{Attribute, Context, RawSample, Words};
+use super::{End, Options};
+use crate::base::address::RuntimeAddress;
+use crate::base::bytes::word_at;
+use crate::formats::cfi::{FrameAddress, Memory, Registers, Walker};
+use crate::formats::perfdata::{Attribute, Context, RawSample, Words};
 
 pub(super) type Chain<'u> = Vec<Link<'u>>;
 
@@ -44,13 +45,13 @@ impl<'u> Deref for Link<'u> {
 
 /// One thread's view of the shared cache, which spares it the lock.
 pub(super) struct Cache<'u> {
-    by_file: FxHashMap<(FileId, Spot), &'u Located<'u>>,
+    by_file: FxHashMap<(FileId, FileAddress), &'u Located<'u>>,
     /// The latest address to fall in each slot, which spares the search of the mappings too.
     recent: Vec<Option<(Query, &'u Located<'u>)>>,
 }
 
 /// The mappings, the place, and whether the place is a guess.
-type Query = (Version, Place, bool);
+type Query = (Version, FrameAddress, bool);
 
 /// A prime, since ppc64le's addresses are all multiples of four.
 const RECENT_SLOTS: usize = 8191;
@@ -64,8 +65,8 @@ impl Default for Cache<'_> {
 pub(super) struct Unwinder<'f, 'a> {
     files: &'f Files<'a>,
     machine: Machine,
-    options: &'f Options,
-    located: FrozenMap<(FileId, Spot), Box<Located<'a>>>,
+    pub(super) options: &'f Options,
+    located: FrozenMap<(FileId, FileAddress), Box<Located<'a>>>,
 }
 
 /// The copy of a stack, which starts at the stack pointer.
@@ -91,7 +92,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         &'u self,
         cache: &mut Cache<'u>,
         mappings: &Mappings,
-        place: Place,
+        place: FrameAddress,
         is_guess: bool,
     ) -> Link<'u> {
         let (query, slot) = ((mappings.version, place, is_guess), place.address().0 as usize % RECENT_SLOTS);
@@ -101,7 +102,10 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         let Some((file, offset)) = mappings.find(place.instruction()) else {
             return Link::stray(place.address(), is_guess);
         };
-        let key = (file, Spot { offset, is_returning: matches!(place, Place::Returning(_)), is_guess });
+        let key = (
+            file,
+            FileAddress { offset, is_returning: matches!(place, FrameAddress::Returning(_)), is_guess },
+        );
         let new = || {
             Box::new(Located::new(
                 self.files,
@@ -139,12 +143,12 @@ impl<'f, 'a> Unwinder<'f, 'a> {
     }
 
     /// Whether a return address is the one that the kernel puts in place of a probed function's.
-    fn is_probe_trampoline(&self, mappings: &Mappings, place: Place) -> bool {
-        let Place::Returning(address) = place else { return false };
+    fn is_uretprobe_trampoline(&self, mappings: &Mappings, place: FrameAddress) -> bool {
+        let FrameAddress::Returning(address) = place else { return false };
         let is_page_start = address.0 & 0xfff == 0;
         is_page_start
             && match mappings.find(address) {
-                Some((file, _)) => self.files.get(file).kind == Kind::ProbeTrampoline,
+                Some((file, _)) => self.files.get(file).kind == Kind::UretprobeTrampoline,
                 None => self.machine.arch.facts().uretprobe_trampolines.contains(&address.0),
             }
     }
@@ -170,7 +174,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
             context = announced.unwrap_or(context);
             match context {
                 Context::User if exec_call.is_some() => {}
-                Context::User if sample.registers.is_some() || sample.hardware_stack.is_some() => {
+                Context::User if sample.registers.is_some() || sample.lbr_stack.is_some() => {
                     user_address = addresses.first().copied().map(RuntimeAddress).or(user_address)
                 }
                 Context::User => end = self.append_recorded(cache, user, addresses, chain),
@@ -188,13 +192,13 @@ impl<'f, 'a> Unwinder<'f, 'a> {
             end = if entries.last() == Some(&0) { End::Unmapped } else { End::Truncated };
         }
         // Without a recorded chain, a sample in the kernel still has its own address.
-        let is_walked = sample.context == Context::User
-            && (sample.registers.is_some() || sample.hardware_stack.is_some());
+        let is_walked =
+            sample.context == Context::User && (sample.registers.is_some() || sample.lbr_stack.is_some());
         if let Some(address) = sample.address.filter(|_| chain.is_empty() && !is_walked) {
             chain.push(self.locate(
                 cache,
                 if sample.context == Context::User { user } else { kernel },
-                Place::Interrupted(address),
+                FrameAddress::Interrupted(address),
                 false,
             ));
         }
@@ -202,7 +206,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
             chain.push(call);
             return End::Exec;
         }
-        match (sample.registers, sample.hardware_stack) {
+        match (sample.registers, sample.lbr_stack) {
             (Some((words, is_32_bit)), _) => self.walk(
                 cache,
                 user,
@@ -215,7 +219,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
                 // The hardware has the address of each call, and not the one after it.
                 let places = user_address.into_iter().chain(calls.iter().step_by(3).map(RuntimeAddress));
                 chain.extend(
-                    places.map(|address| self.locate(cache, user, Place::Interrupted(address), false)),
+                    places.map(|address| self.locate(cache, user, FrameAddress::Interrupted(address), false)),
                 );
                 End::Complete
             }
@@ -244,7 +248,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
                 .nth(1)
         };
         let address = RuntimeAddress(sample.registers.and_then(in_register).or_else(in_chain)?);
-        let call = self.locate(cache, old, Place::Interrupted(address), false);
+        let call = self.locate(cache, old, FrameAddress::Interrupted(address), false);
         let is_exec =
             call.frames.iter().filter_map(|frame| frame.symbol.as_ref()).any(|name| name.contains("execve"));
         (is_exec || pending.user.find(address).is_none()).then_some(call)
@@ -269,25 +273,32 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         chain: &mut Chain<'u>,
     ) -> End {
         let place = |index: usize| {
-            Some(if index == 0 { Place::Interrupted } else { Place::Returning }(RuntimeAddress(
-                *addresses.get(index)?,
-            )))
+            Some(if index == 0 { FrameAddress::Interrupted } else { FrameAddress::Returning }(
+                RuntimeAddress(*addresses.get(index)?),
+            ))
         };
-        let mut doubts = link_register::Choice::default();
-        if let (ReturnAddress::Link { .. }, Some(first), Some(link)) =
-            (self.machine.arch.facts().return_address, place(0), place(1))
-        {
+        let mut repair = ChainRepair::default();
+        let arch = self.machine.arch;
+        if let (Some(_), Some(first), Some(link)) = (arch.facts().frame.back_chain, place(0), place(1)) {
             let [first, link] = [first, link].map(|place| self.locate(cache, mappings, place, false));
-            doubts = link_register::choose(self.machine.arch.facts(), &first, &link, addresses);
+            repair = arch.repair_call_chain(&ChainHead {
+                addresses,
+                frame: first
+                    .rule
+                    .as_ref()
+                    .ok()
+                    .map(|rule| (!rule.has_no_frame(arch.facts()), rule.link_state())),
+                link_points_back: link.function.is_some() && link.function == first.function,
+            });
         }
         for (index, place) in (0..addresses.len())
-            .filter(|&index| addresses[index] != 0 && doubts.stale != Some(index))
+            .filter(|&index| addresses[index] != 0 && repair.stale != Some(index))
             .filter_map(|index| Some((index, place(index)?)))
         {
-            if self.is_probe_trampoline(mappings, place) {
+            if self.is_uretprobe_trampoline(mappings, place) {
                 return End::Uretprobe;
             }
-            chain.push(self.locate(cache, mappings, place, doubts.guessed == Some(index)));
+            chain.push(self.locate(cache, mappings, place, repair.guessed == Some(index)));
         }
         if chain.last().is_some_and(|last| last.rule == Err(End::Unmapped)) {
             End::Unmapped
@@ -318,13 +329,15 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         let mut is_guess = false;
         // A real frame takes up some of the stack, so only a damaged table gets past this.
         for _ in 0..bytes.len() / 4 + 16 {
-            if self.is_probe_trampoline(mappings, walker.place) {
+            if self.is_uretprobe_trampoline(mappings, walker.place) {
                 return End::Uretprobe;
             }
             let located = self.locate(cache, mappings, walker.place, is_guess);
             let step = match &located.rule {
                 // An address in no mapping is the result of a wrong step, and no frame.
-                Err(End::Unmapped) if matches!(walker.place, Place::Returning(_)) => return End::Unmapped,
+                Err(End::Unmapped) if matches!(walker.place, FrameAddress::Returning(_)) => {
+                    return End::Unmapped;
+                }
                 Ok(rule) => walker.step(rule).or_else(|end| {
                     if end == End::BadUnwindInfo {
                         walker.step_by_back_chain().or(Err(end))

@@ -7,59 +7,62 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use probeaddr_arch::Arch;
+use procfs_core::FromRead;
+use procfs_core::process::{MMapPath, MemoryMaps};
 use rustc_hash::FxHashMap;
 
-use super::kernel::{self, Kernel};
+use super::file::{File, FileId, KERNEL_PID, Kind, Machine};
 use super::{End, Options};
-use crate::address::{FileOffset, LinkAddress};
-use crate::elf::Elf;
-use crate::error::Result;
+use crate::Remedy;
+use crate::base::address::{FileOffset, LinkAddress};
+use crate::base::error::{Error, Result};
+use crate::base::store::Store;
+use crate::base::text;
+use crate::debuginfo::locate;
+use crate::debuginfo::locate::Locator;
+use crate::formats::elf::Elf;
+use crate::formats::perfdata::{BuildId, Header, MappedFile};
+use crate::formats::symbols::{Symbol, SymbolKind, SymbolTable};
 use crate::kernel::Running;
-use crate::locate::{self, Locator};
-use crate::perfdata::{BuildId, Header, MappedFile};
-use crate::store::Store;
-use crate::symbols::{Symbol, SymbolKind, SymbolTable};
-use crate::target::{Binary, Role};
-use crate::text;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct FileId(u32);
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Kind {
-    Program(PathBuf),
-    Vdso,
-    /// Code that was made at run time, which a map file may name. Its offsets are addresses.
-    Generated,
-    /// The page that pending return probes return to.
-    ProbeTrampoline,
-    /// Its offsets count from this symbol.
-    Kernel {
-        anchor: String,
-    },
-    Module {
-        name: String,
-        path: PathBuf,
-    },
-}
-
-pub(super) struct File<'a> {
-    /// As it is shown.
-    pub(super) name: Arc<str>,
-    pub(super) kind: Kind,
-    pub(super) build_id: Option<BuildId>,
-    /// Kept only where there is no build id to go by.
-    pub(super) inode: Option<u64>,
-    opened: OnceLock<Result<Binary<'a>, End>>,
-}
+use crate::target::{Binary, Content, Role};
 
 /// Mappings that agree in these are of one file.
 type Identity = (Arc<str>, Kind, Option<BuildId>, Option<u64>);
 
-/// The machine that a recording was made on.
-pub(super) struct Machine {
-    pub(super) arch: &'static dyn Arch,
-    pub(super) release: Option<String>,
+/// How perf names the kernel's own mapping. The name of a symbol follows it.
+const KERNEL_NAME: &str = "[kernel.kallsyms]";
+
+pub(super) struct Kernel<'a> {
+    /// The file that the user named.
+    pub(super) given: Option<PathBuf>,
+    /// The modules' symbols, from a list that names them. It is read when first needed.
+    pub(super) listed_modules: OnceLock<SymbolTable<'a>>,
+}
+
+impl<'a> Kernel<'a> {
+    fn new(store: &'a Store, locator: &Arc<Locator>, given: Option<&Path>) -> Result<Self> {
+        // The wrong file is an error at once, and not a silent lack of names.
+        if let Some(path) = given
+            && let Content::Elf(elf, was_packed) = Content::read(store, path)?
+            && !Binary::from_elf(locator, path, elf, was_packed)
+                .is_ok_and(|binary| binary.role == Role::Kernel)
+        {
+            return Err(Error::file(
+                path,
+                "is no kernel; name a vmlinux, a boot image or a copy of kallsyms",
+            ));
+        }
+        Ok(Self { given: given.map(PathBuf::from), listed_modules: OnceLock::new() })
+    }
+}
+
+/// A module is recorded by its path, or as `[name]`.
+fn module(path: &Path) -> Kind {
+    let file = path.file_name().unwrap_or_default().to_string_lossy();
+    Kind::Module {
+        name: file.trim_matches(['[', ']']).split(".ko").next().unwrap_or_default().replace('-', "_"),
+        path: path.into(),
+    }
 }
 
 pub(super) struct Files<'a> {
@@ -89,19 +92,17 @@ impl<'a> Files<'a> {
         let recorded = String::from_utf8_lossy(mapped.name);
         let path =
             Path::new(OsStr::from_bytes(mapped.name.strip_suffix(b" (deleted)").unwrap_or(mapped.name)));
-        let (name, kind, offset) = match recorded.strip_prefix(kernel::NAME) {
+        let (name, kind, offset) = match recorded.strip_prefix(KERNEL_NAME) {
             Some(anchor) => (
-                kernel::NAME.into(),
+                KERNEL_NAME.into(),
                 Kind::Kernel { anchor: anchor.into() },
                 FileOffset(mapped.start.0.wrapping_sub(mapped.offset.0)),
             ),
-            _ if mapped.pid == super::process::KERNEL => {
-                (recorded.to_string(), kernel::module(path), FileOffset(0))
-            }
+            _ if mapped.pid == KERNEL_PID => (recorded.to_string(), module(path), FileOffset(0)),
             _ if recorded.starts_with("[vdso") => (recorded.to_string(), Kind::Vdso, FileOffset(0)),
-            _ if recorded == "[uprobes]" => (recorded.to_string(), Kind::ProbeTrampoline, FileOffset(0)),
+            _ if recorded == "[uprobes]" => (recorded.to_string(), Kind::UretprobeTrampoline, FileOffset(0)),
             _ if ANONYMOUS.iter().any(|start| recorded.starts_with(start)) => {
-                (format!("/tmp/perf-{}.map", mapped.pid), Kind::Generated, FileOffset(mapped.start.0))
+                (format!("/tmp/perf-{}.map", mapped.pid), Kind::Jit, FileOffset(mapped.start.0))
             }
             _ => (recorded.to_string(), Kind::Program(path.into()), mapped.offset),
         };
@@ -131,7 +132,7 @@ impl<'a> Files<'a> {
     }
 
     /// An unfinished recording does not name its machine. Then its registers or its files do.
-    pub(super) fn settle_machine(&self, header: &Header) -> Result<Machine, String> {
+    pub(super) fn settle_machine(&self, header: &Header) -> Result<Machine> {
         let by_registers = || {
             let mask = header.attributes.iter().fold(0, |mask, attribute| mask | attribute.register_mask);
             let has_all =
@@ -148,9 +149,10 @@ impl<'a> Files<'a> {
         };
         let arch = match &header.machine {
             Some(name) => probeaddr_arch::by_name(name)
-                .ok_or_else(|| format!("was recorded on {name}; {}", text::supported())),
+                .ok_or_else(|| Error::input(format!("was recorded on {name}; {}", text::supported()))),
             None => by_registers().or_else(by_file).ok_or_else(|| {
-                "does not say what machine it is from, and none of its files was found; give --sysroot".into()
+                Error::input("does not say what machine it is from, and none of its files was found")
+                    .with(Remedy::NameSysroot)
             }),
         };
         Ok(Machine { arch: arch?, release: header.release.clone() })
@@ -170,9 +172,9 @@ impl<'a> Files<'a> {
                 self.candidates(file, [])
                     .chain(std::iter::once_with(|| self.own_vdso(file, machine)).flatten()),
             ),
-            Kind::Generated => self.map_file(file, machine).ok_or(End::NoUnwindInfo),
-            Kind::ProbeTrampoline => Err(End::Uretprobe),
-            Kind::Kernel { .. } | Kind::Module { .. } => kernel::open(self, file, machine),
+            Kind::Jit => self.map_file(file, machine).ok_or(End::NoUnwindInfo),
+            Kind::UretprobeTrampoline => Err(End::Uretprobe),
+            Kind::Kernel { .. } | Kind::Module { .. } => self.open_kernel_file(file, machine),
         };
         file.opened.get_or_init(open).as_ref().map_err(|&end| end)
     }
@@ -217,10 +219,8 @@ impl<'a> Files<'a> {
         if file.build_id.is_none() && machine.release != Some(Running::new(self.store, None).release) {
             return None;
         }
-        let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
-        let (start, end) =
-            maps.lines().find(|line| line.ends_with("[vdso]"))?.split(' ').next()?.split_once('-')?;
-        let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
+        let maps = MemoryMaps::from_file("/proc/self/maps").ok()?;
+        let (start, end) = maps.iter().find(|map| map.pathname == MMapPath::Vdso)?.address;
         let mut bytes = vec![0; end.checked_sub(start)? as usize];
         std::fs::File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
         Binary::from_elf(

@@ -2,9 +2,12 @@
 
 use std::fmt::Write;
 
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
 use super::symbolize::Located;
 use super::{Frame, Sample};
-use crate::text::{json_string, printable};
+use crate::base::json;
+use crate::base::text::printable;
 
 #[derive(Clone, Copy)]
 enum Format {
@@ -38,21 +41,36 @@ impl Frame {
                 ),
                 _ => format!(";{}", self.label().replace(';', ":")),
             },
-            Format::Json => {
-                let string = |text: Option<&str>| text.map_or_else(|| "null".into(), json_string);
-                let (dso, symbol, source) = (
-                    string(self.dso.as_deref()),
-                    string(self.symbol.as_deref()),
-                    string(self.source.as_ref().map(ToString::to_string).as_deref()),
-                );
-                let guessed = if self.is_guess { r#","guessed":true"# } else { "" };
-                format!(
-                    r#"{{"address":"{}","dso":{dso},"symbol":{symbol},"inlined":{},"source":{source}{guessed}}},"#,
-                    self.address, self.is_inlined
-                )
-            }
+            Format::Json => json::to_string(self) + ",",
         }
     }
+}
+
+impl Serialize for Frame {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("address", &format_args!("{}", self.address))?;
+        map.serialize_entry("dso", &self.dso.as_deref())?;
+        map.serialize_entry("symbol", &self.symbol)?;
+        map.serialize_entry("inlined", &self.is_inlined)?;
+        map.serialize_entry("source", &self.source.as_ref().map(ToString::to_string))?;
+        if self.is_guess {
+            map.serialize_entry("guessed", &true)?;
+        }
+        map.end()
+    }
+}
+
+/// A sample in JSON. Its frames go between the last brackets, from their cached text.
+#[derive(serde::Serialize)]
+struct SampleRecord<'s> {
+    pid: i32,
+    tid: i32,
+    time: u64,
+    event: &'s str,
+    comm: &'s str,
+    end: &'static str,
+    frames: [(); 0],
 }
 
 impl Located<'_> {
@@ -87,12 +105,10 @@ impl Sample<'_> {
 
     /// Appends one line of JSON.
     pub fn write_json(&self, out: &mut String) {
-        let Self { pid, tid, time, end, .. } = self;
-        let (event, comm) = (json_string(self.event), json_string(self.comm));
-        _ = write!(
-            out,
-            r#"{{"pid":{pid},"tid":{tid},"time":{time},"event":{event},"comm":{comm},"end":"{end}","frames":["#
-        );
+        let Self { pid, tid, time, event, comm, end, .. } = *self;
+        let record =
+            json::to_string(&SampleRecord { pid, tid, time, event, comm, end: end.name(), frames: [] });
+        out.push_str(record.trim_end_matches([']', '}']));
         self.links().for_each(|link| out.push_str(link.text(Format::Json, false)));
         out.truncate(out.strip_suffix(',').map_or(out.len(), str::len));
         out.push_str("]}\n");

@@ -1,93 +1,60 @@
 //! Finds the symbols of a recorded kernel and of its modules.
 
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::path::PathBuf;
 
 use super::End;
-use super::files::{File, Files, Kind, Machine};
-use crate::address::{FileOffset, LinkAddress};
-use crate::error::{Error, Result};
+use super::file::{File, Kind, Machine};
+use super::files::Files;
+use crate::base::address::{FileOffset, LinkAddress};
+use crate::base::error::Result;
+use crate::debuginfo::locate;
+use crate::formats::symbols::SymbolTable;
 use crate::kernel::Running;
-use crate::locate::{self, Locator};
-use crate::store::Store;
-use crate::symbols::SymbolTable;
 use crate::target::{Binary, Content, Role};
 
-/// How perf names the kernel's own mapping. The name of a symbol follows it.
-pub(super) const NAME: &str = "[kernel.kallsyms]";
-
-pub(super) struct Kernel<'a> {
-    /// The file that the user named.
-    pub(super) given: Option<PathBuf>,
-    /// The modules' symbols, from a list that names them. It is read when first needed.
-    listed_modules: OnceLock<SymbolTable<'a>>,
-}
-
-impl<'a> Kernel<'a> {
-    pub(super) fn new(store: &'a Store, locator: &Arc<Locator>, given: Option<&Path>) -> Result<Self> {
-        // The wrong file is an error at once, and not a silent lack of names.
-        if let Some(path) = given
-            && let Content::Elf(elf, was_packed) = Content::read(store, path)?
-            && !Binary::from_elf(locator, path, elf, was_packed)
-                .is_ok_and(|binary| binary.role == Role::Kernel)
-        {
-            return Err(Error::file(
-                path,
-                "is no kernel; name a vmlinux, a boot image or a copy of kallsyms",
-            ));
-        }
-        Ok(Self { given: given.map(PathBuf::from), listed_modules: OnceLock::new() })
-    }
-}
-
-/// A module is recorded by its path, or as `[name]`.
-pub(super) fn module(path: &Path) -> Kind {
-    let file = path.file_name().unwrap_or_default().to_string_lossy();
-    Kind::Module {
-        name: file.trim_matches(['[', ']']).split(".ko").next().unwrap_or_default().replace('-', "_"),
-        path: path.into(),
-    }
-}
-
-pub(super) fn open<'a>(files: &Files<'a>, file: &File<'a>, machine: &Machine) -> Result<Binary<'a>, End> {
-    let given = files.kernel.given.iter().cloned();
-    let Kind::Module { name, path } = &file.kind else {
-        let installed =
-            machine.release.iter().flat_map(|release| locate::image_paths(&files.locator, release));
-        let image = |paths: Vec<PathBuf>| {
-            files.first_that_fits(
-                file,
-                machine,
-                files.candidates(file, paths).filter(|binary| binary.role == Role::Kernel),
-            )
+impl<'a> Files<'a> {
+    pub(super) fn open_kernel_file(&self, file: &File<'a>, machine: &Machine) -> Result<Binary<'a>, End> {
+        let given = self.kernel.given.iter().cloned();
+        let Kind::Module { name, path } = &file.kind else {
+            let installed =
+                machine.release.iter().flat_map(|release| locate::image_paths(&self.locator, release));
+            let image = |paths: Vec<PathBuf>| {
+                self.first_that_fits(
+                    file,
+                    machine,
+                    self.candidates(file, paths).filter(|binary| binary.role == Role::Kernel),
+                )
+            };
+            let list =
+                |paths: Vec<PathBuf>| paths.into_iter().find_map(|path| read_list(self, machine, path));
+            if let Some(listed) = list(given.clone().collect()) {
+                return Ok(listed);
+            }
+            return image(given.chain(installed).collect())
+                .or_else(|failure| list(recorded_lists(self, file, machine)).ok_or(failure));
         };
-        let list = |paths: Vec<PathBuf>| paths.into_iter().find_map(|path| read_list(files, machine, path));
-        if let Some(listed) = list(given.clone().collect()) {
-            return Ok(listed);
-        }
-        return image(given.chain(installed).collect())
-            .or_else(|failure| list(recorded_lists(files, file, machine)).ok_or(failure));
-    };
-    let beside = given.zip(machine.release.as_ref()).flat_map(|(kernel, release)| {
-        locate::module_paths(&files.locator, &kernel, release, name).collect::<Vec<_>>()
-    });
-    let paths =
-        Some(files.locator.root.host_path(path)).filter(|_| path.is_absolute()).into_iter().chain(beside);
-    files.first_that_fits(file, machine, files.candidates(file, paths)).or_else(|failure| {
-        let listed = files.kernel.listed_modules.get_or_init(|| {
-            let lists = files.kernel.given.clone().into_iter().chain(
-                files.kernel_file().map_or_else(Vec::new, |kernel| recorded_lists(files, kernel, machine)),
-            );
-            lists
-                .filter_map(|path| Content::read(files.store, &path).ok())
-                .find_map(Content::into_list)
-                .map(|list| list.modules)
-                .unwrap_or_default()
+        let beside = given.zip(machine.release.as_ref()).flat_map(|(kernel, release)| {
+            locate::module_paths(&self.locator, &kernel, release, name).collect::<Vec<_>>()
         });
-        let symbols = SymbolTable::new(listed.code().filter(|symbol| symbol.module() == Some(name)).copied());
-        let role = Role::Module(symbols.code().next().and_then(|symbol| symbol.module()).ok_or(failure)?);
-        Ok(Binary::from_symbols(&files.locator, path.clone(), machine.arch, role, symbols, false))
-    })
+        let paths =
+            Some(self.locator.root.host_path(path)).filter(|_| path.is_absolute()).into_iter().chain(beside);
+        self.first_that_fits(file, machine, self.candidates(file, paths)).or_else(|failure| {
+            let listed = self.kernel.listed_modules.get_or_init(|| {
+                let lists = self.kernel.given.clone().into_iter().chain(
+                    self.kernel_file().map_or_else(Vec::new, |kernel| recorded_lists(self, kernel, machine)),
+                );
+                lists
+                    .filter_map(|path| Content::read(self.store, &path).ok())
+                    .find_map(Content::into_list)
+                    .map(|list| list.modules)
+                    .unwrap_or_default()
+            });
+            let symbols =
+                SymbolTable::new(listed.code().filter(|symbol| symbol.module() == Some(name)).copied());
+            let role = Role::Module(symbols.code().next().and_then(|symbol| symbol.module()).ok_or(failure)?);
+            Ok(Binary::from_symbols(&self.locator, path.clone(), machine.arch, role, symbols, false))
+        })
+    }
 }
 
 /// The running kernel's list if it is the recorded one, and the copy that perf saved.

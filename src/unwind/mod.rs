@@ -21,14 +21,14 @@
 //! ```
 
 mod chain;
-mod doubts;
+mod file;
 mod files;
 mod format;
 mod kernel;
-mod link_register;
 mod process;
 mod symbolize;
 mod timeline;
+mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
@@ -42,11 +42,12 @@ pub use symbolize::Frame;
 use symbolize::Located;
 use timeline::{Pending, Timeline};
 
-pub use crate::cfi::End;
-use crate::error::{Error, Result};
-use crate::locate::Search;
-use crate::perfdata::{RawSample, Reader, Source};
-use crate::store::Store;
+use crate::Finding;
+use crate::base::error::{Error, Result};
+use crate::base::store::Store;
+use crate::debuginfo::locate::Search;
+pub use crate::formats::cfi::End;
+use crate::formats::perfdata::{RawSample, Reader, Source};
 
 /// How many samples a core takes at a time.
 const CHUNK: usize = 128;
@@ -152,6 +153,8 @@ pub struct Summary {
     pub events: BTreeSet<String>,
     /// What is wrong with the recording, and which of its files were not found.
     pub warnings: Vec<String>,
+    /// The same, with their codes and remedies.
+    pub findings: Vec<Finding>,
 }
 
 /// Unwinds every sample of a recording; `-` is standard input.
@@ -172,37 +175,11 @@ pub fn read_recording<Batch: Default + Send>(
     // In pipe mode the header comes as records, so it is complete only now.
     let mut batch = timeline.next_batch();
     let header = &timeline.reader.header;
-    if !header.attributes.iter().any(|attribute| attribute.has_chains()) {
-        let problem = timeline.reader.problem().filter(|_| header.attributes.is_empty());
-        let usual = "holds no call chains; record with `perf record --call-graph dwarf`, or with -g";
-        return Err(Error::file(path, problem.unwrap_or(usual)));
-    }
-    let unwinder = Unwinder::new(
-        &files,
-        files.settle_machine(header).map_err(|problem| Error::file(path, problem))?,
-        options,
-    );
+    require_chains(&timeline.reader).map_err(|error| error.about(path))?;
+    let unwinder =
+        Unwinder::new(&files, files.settle_machine(header).map_err(|error| error.about(path))?, options);
     unwinder.open_files(&batch);
-    let caches: Mutex<Vec<Cache<'_>>> = Mutex::default();
-    let unwind_chunk = |chunk: &[Pending<'_>]| {
-        let mut cache = caches.lock().ok().and_then(|mut idle| idle.pop()).unwrap_or_default();
-        let (mut output, mut tally, mut chain) = (Batch::default(), Summary::default(), Vec::new());
-        for pending @ Pending { bytes, attribute, comm, .. } in chunk {
-            let Some(raw) = RawSample::parse(bytes, attribute) else { continue };
-            let end = unwinder.unwind(&mut cache, &raw, pending, &mut chain);
-            let RawSample { pid, tid, cpu, time, period, .. } = raw;
-            let period = Some(period).filter(|_| !attribute.is_tracepoint);
-            let (event, caller_first) = (&attribute.name, options.caller_first);
-            let sample =
-                Sample { pid, tid, cpu, time, comm, event, end, period, chain: &chain, caller_first };
-            each(&mut output, &sample);
-            tally.count(&sample);
-        }
-        if let Ok(mut idle) = caches.lock() {
-            idle.push(cache);
-        }
-        (output, chunk.len() as u64 - tally.ends.values().sum::<u64>(), tally)
-    };
+    let caches = Mutex::default();
     let (mut summary, mut damaged, mut done) = (Summary::default(), 0, Vec::new());
     // Three batches are under way: one is read, one is unwound, and one is delivered on this thread.
     while !(batch.is_empty() && done.is_empty()) {
@@ -211,7 +188,12 @@ pub fn read_recording<Batch: Default + Send>(
         let flow = rayon::in_place_scope(|scope| {
             if !current.is_empty() {
                 scope.spawn(|_| batch = timeline.next_batch());
-                scope.spawn(|_| done = current.par_chunks(CHUNK).map(unwind_chunk).collect());
+                scope.spawn(|_| {
+                    done = current
+                        .par_chunks(CHUNK)
+                        .map(|chunk| unwind_chunk(&unwinder, &caches, chunk, &each))
+                        .collect()
+                });
             }
             finished.try_for_each(|(output, unreadable, tally)| {
                 damaged += unreadable;
@@ -224,8 +206,45 @@ pub fn read_recording<Batch: Default + Send>(
         }
     }
     timeline.reader.damaged += damaged;
-    summary.warnings = timeline.warnings(path, summary.ends.is_empty());
+    summary.findings = timeline.warnings(path, summary.ends.is_empty());
+    summary.warnings = summary.findings.iter().map(|finding| finding.message.clone()).collect();
     Ok(summary)
+}
+
+fn require_chains(reader: &Reader<'_>) -> Result<()> {
+    let attributes = &reader.header.attributes;
+    match reader.problem() {
+        _ if attributes.iter().any(|attribute| attribute.has_chains()) => Ok(()),
+        Some(problem) if attributes.is_empty() => Err(Error::input(problem)),
+        _ => Err(Error::input(
+            "holds no call chains; record with `perf record --call-graph dwarf`, or with -g",
+        )),
+    }
+}
+
+/// One core's share: its batch, how many of its samples were unreadable, and its tally.
+fn unwind_chunk<'u, Batch: Default>(
+    unwinder: &'u Unwinder<'_, '_>,
+    idle_caches: &Mutex<Vec<Cache<'u>>>,
+    chunk: &[Pending<'_>],
+    each: impl Fn(&mut Batch, &Sample<'_>),
+) -> (Batch, u64, Summary) {
+    let mut cache = idle_caches.lock().ok().and_then(|mut idle| idle.pop()).unwrap_or_default();
+    let (mut output, mut tally, mut chain) = (Batch::default(), Summary::default(), Vec::new());
+    for pending @ Pending { bytes, attribute, comm, .. } in chunk {
+        let Some(raw) = RawSample::parse(bytes, attribute) else { continue };
+        let end = unwinder.unwind(&mut cache, &raw, pending, &mut chain);
+        let RawSample { pid, tid, cpu, time, period, .. } = raw;
+        let period = (!attribute.is_tracepoint).then_some(period);
+        let (event, caller_first) = (&attribute.name, unwinder.options.caller_first);
+        let sample = Sample { pid, tid, cpu, time, comm, event, end, period, chain: &chain, caller_first };
+        each(&mut output, &sample);
+        tally.count(&sample);
+    }
+    if let Ok(mut idle) = idle_caches.lock() {
+        idle.push(cache);
+    }
+    (output, chunk.len() as u64 - tally.ends.values().sum::<u64>(), tally)
 }
 
 impl Summary {

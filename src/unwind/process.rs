@@ -5,12 +5,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::files::FileId;
-use crate::address::{FileOffset, RuntimeAddress};
-use crate::perfdata::{Change, Context, MappedFile};
+use super::file::{FileId, KERNEL_PID};
+use crate::base::address::{FileOffset, RuntimeAddress};
+use crate::formats::perfdata::{Change, Context, MappedFile};
 
-/// The pid under which the kernel's own mappings are recorded.
-pub(super) const KERNEL: i32 = -1;
 /// A thread is still sampled for a moment after its exit, so this many dead ones are remembered.
 const REMEMBERED: usize = 4096;
 
@@ -118,7 +116,7 @@ impl Processes {
         {
             self.threads.remove(&tid);
             // A process lives on after its first thread, for as long as it has another.
-            if pid != KERNEL
+            if pid != KERNEL_PID
                 && !self.threads.contains_key(&pid)
                 && !self.threads.values().any(|&(other, _)| other == pid)
             {

@@ -2,18 +2,15 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::files::{File, Files, Kind, Machine};
+use super::file::{File, Kind, Machine};
+use super::files::Files;
 use super::{End, Options, kernel};
-use crate::address::{FileOffset, LinkAddress, RuntimeAddress};
-use crate::cfi::UnwindRule;
-use crate::dwarf::SourceLine;
-use crate::elf::Elf;
-use crate::symbols::{demangle, source_name};
+use crate::base::address::{FileOffset, LinkAddress, RuntimeAddress};
+use crate::debuginfo::dwarf::SourceLine;
+use crate::formats::cfi::UnwindRule;
+use crate::formats::elf::Elf;
+use crate::lang::{demangle, source_name};
 use crate::target::Binary;
-
-/// These call on from the top of another stack, which their unwind tables do not show.
-const GO_STACK_SWITCHES: &[&str] =
-    &["runtime.systemstack", "runtime.morestack", "runtime.mcall", "runtime.asmcgocall"];
 
 /// One function of a call chain.
 #[derive(Clone, Debug)]
@@ -52,7 +49,7 @@ pub(super) struct Located<'a> {
 
 /// Names an address in a way that holds for every process.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Spot {
+pub(super) struct FileAddress {
     /// The offset of a byte of the frame's instruction.
     pub(super) offset: FileOffset,
     /// Whether that is the last byte of a call, and the frame's address is the one after it.
@@ -77,7 +74,7 @@ impl<'a> Located<'a> {
         machine: &Machine,
         options: &Options,
         file: &File<'a>,
-        spot: Spot,
+        spot: FileAddress,
         runtime: RuntimeAddress,
     ) -> Self {
         let step = u64::from(spot.is_returning);
@@ -129,7 +126,7 @@ impl<'a> Located<'a> {
         let switches_stacks = function
             .as_ref()
             .and_then(|function| function.symbol)
-            .is_some_and(|symbol| GO_STACK_SWITCHES.contains(&source_name(symbol.name)));
+            .is_some_and(|symbol| crate::lang::go::STACK_SWITCHES.contains(&source_name(symbol.name)));
         located.rule = match binary.rule_at(inside) {
             _ if switches_stacks && spot.is_returning => Err(End::OtherStack),
             Some(rule) => Ok(rule.clone()),

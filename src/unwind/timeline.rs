@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::Options;
 use super::files::Files;
-use super::process::{self, Mappings, Processes};
-use crate::glob::Glob;
-use crate::perfdata::{Attribute, Change, Context, Reader, Record, RecordBytes};
+use super::process::{Mappings, Processes};
+use crate::Finding;
+use crate::base::glob::Glob;
+use crate::formats::perfdata::{Attribute, Change, Context, Reader, Record, RecordBytes};
 
 /// The most samples, and the most bytes, that are unwound at a time.
 const BATCH: usize = 2048;
@@ -95,13 +96,14 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
             attribute,
             comm,
             user: self.processes.mappings_of(pid),
-            kernel: self.processes.mappings_of(process::KERNEL),
+            kernel: self.processes.mappings_of(super::file::KERNEL_PID),
             before_exec,
         })
     }
 
-    pub(super) fn warnings(&self, path: &Path, is_empty: bool) -> Vec<String> {
-        let count = |number: u64, singular, plural| crate::text::count(number as usize, singular, plural);
+    pub(super) fn warnings(&self, path: &Path, is_empty: bool) -> Vec<Finding> {
+        let count =
+            |number: u64, singular, plural| crate::base::text::count(number as usize, singular, plural);
         let about_file = [
             self.reader.problem().map(String::from),
             (self.reader.damaged > 0).then(|| {
@@ -117,8 +119,10 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
                 )
             }),
             (is_empty && self.left_out > 0).then(|| {
-                let events =
-                    crate::text::list(self.reader.header.attributes.iter().map(|each| &each.name), "and");
+                let events = crate::base::text::list(
+                    self.reader.header.attributes.iter().map(|each| &each.name),
+                    "and",
+                );
                 format!(
                     "has {} of {events}, but none passes the filters",
                     count(self.left_out, "sample", "samples")
@@ -130,8 +134,8 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
         about_file
             .into_iter()
             .flatten()
-            .map(|problem| format!("{} {problem}", path.display()))
-            .chain(super::doubts::about_files(self.files, path))
+            .map(|problem| Finding::unverified(format!("{} {problem}", path.display())))
+            .chain(super::warnings::about_files(self.files, path))
             .collect()
     }
 }

@@ -5,11 +5,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::End;
-use super::files::{File, Files, Kind};
+use super::file::{File, Kind};
+use super::files::Files;
+use crate::base::finding::Code;
+use crate::base::text;
 use crate::target::Binary;
-use crate::text;
+use crate::{Finding, Remedy};
 
-pub(super) fn about_files(files: &Files<'_>, recording: &Path) -> Vec<String> {
+pub(super) fn about_files(files: &Files<'_>, recording: &Path) -> Vec<Finding> {
     let ended = recording.metadata().ok().filter(|metadata| metadata.is_file());
     let ended = ended.and_then(|metadata| metadata.modified().ok());
     // An inode's number is soon used again, so the file must be older than the recording too.
@@ -33,36 +36,45 @@ pub(super) fn about_files(files: &Files<'_>, recording: &Path) -> Vec<String> {
         }
     }
     let lists = [
-        ("not found", missing),
-        ("not used, since the build id is not the recorded one", different),
+        (Code::NotFound, "not found", missing),
+        (Code::WrongBuild, "not used, since the build id is not the recorded one", different),
         (
+            Code::Unverified,
             "used though they may have changed, since the recording lacks their build ids \
              (perf record --buildid-mmap keeps them)",
             unchecked,
         ),
     ];
-    let lists = lists.into_iter().filter(|(_, names)| !names.is_empty());
-    lists.map(|(what, names)| format!("{what}: {}", text::list(names, "and"))).chain(about_kernel).collect()
+    let lists = lists.into_iter().filter(|(.., names)| !names.is_empty());
+    let lists = lists
+        .map(|(code, what, names)| Finding::warning(code, format!("{what}: {}", text::list(names, "and"))));
+    lists.chain(about_kernel).collect()
 }
 
-fn kernel(files: &Files<'_>, found: Result<&Binary<'_>, End>) -> Option<String> {
+fn kernel(files: &Files<'_>, found: Result<&Binary<'_>, End>) -> Option<Finding> {
+    let nameless = |code, why: &str| {
+        Finding::warning(code, format!("kernel frames have no names{why}")).with(Remedy::NameRecordedKernel)
+    };
     Some(match (found, files.kernel.given.as_deref()) {
-        (Ok(used), Some(given)) if used.path != given => format!(
-            "{} is not the recorded kernel, so kernel frames are named from {}",
-            given.display(),
-            used.path.display()
+        (Ok(used), Some(given)) if used.path != given => Finding::warning(
+            Code::WrongBuild,
+            format!(
+                "{} is not the recorded kernel, so kernel frames are named from {}",
+                given.display(),
+                used.path.display()
+            ),
         ),
-        (Ok(used), Some(given)) if used.elf.is_none() => format!(
+        (Ok(used), Some(given)) if used.elf.is_none() => Finding::unverified(format!(
             "kernel frames are named from {}, which has no build id to check; they are wrong if it is another build's",
             given.display()
-        ),
+        )),
         (Ok(_), _) => return None,
         (Err(_), Some(given)) => {
-            format!("kernel frames have no names, since {} is another build; give the recorded kernel with -k", given.display())
+            nameless(Code::WrongBuild, &format!(", since {} is another build", given.display()))
         }
         (Err(End::WrongBuild), None) => {
-            "kernel frames have no names, since the kernel that was found is another build; give the right one with -k".into()
+            nameless(Code::WrongBuild, ", since the kernel that was found is another build")
         }
-        (Err(_), None) => "kernel frames have no names; give the recorded kernel's vmlinux or kallsyms with -k".into(),
+        (Err(_), None) => nameless(Code::NotFound, ""),
     })
 }

@@ -185,8 +185,8 @@ fn cpp_and_rust_probes_fire(kernel: Kernel) {
         ))
         .ok();
     assert_eq!(hits.stdout.matches("size=54321").count(), 9, "{hits:?}");
-    let hits = guest.sh("probeaddr --trace --no-inlines probeaddr::plan::functions::list_functions /bin/probeaddr -- probeaddr -F main /bin/probeaddr").ok();
-    assert_eq!(hits.stdout.matches("probeaddr_plan_functions_list_functions:").count(), 1, "{hits:?}");
+    let hits = guest.sh("probeaddr --trace --no-inlines probeaddr::probe::plan::functions::list_functions /bin/probeaddr -- probeaddr -F main /bin/probeaddr").ok();
+    assert_eq!(hits.stdout.matches("probeaddr_probe_plan_functions_list_functions:").count(), 1, "{hits:?}");
 }
 
 matrix!(a_symbol_list_gives_lines_that_fire);

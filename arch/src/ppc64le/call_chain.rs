@@ -1,48 +1,47 @@
-//! Mends a chain that the kernel recorded on a machine with a link register.
+//! Mends a call chain that the kernel recorded.
 //!
-//! The kernel records the interrupted address, the link register, and then the saved return
-//! address of each frame. It cannot know whether the function has made its frame or saved the
-//! register yet, so one of the second and third entries may be stale. The unwind rule knows.
+//! perf_callchain_kernel() and perf_callchain_user_64() record the interrupted address, LR, and then
+//! the LR save slot of each frame on the back chain. They cannot know whether the function has made
+//! its frame or saved LR yet, so the second or the third entry may be stale. The unwind rule knows.
 
-use probeaddr_arch::Facts;
+use crate::{ChainHead, ChainRepair, LinkState};
 
-use super::symbolize::Located;
-use crate::cfi::Saved;
-
-const LINK: usize = 1;
+const LR: usize = 1;
 const FIRST_SAVED: usize = 2;
 
-/// Indexes into the recorded addresses.
-#[derive(Default)]
-pub(super) struct Choice {
-    pub(super) stale: Option<usize>,
-    pub(super) guessed: Option<usize>,
+pub(super) fn repair(head: &ChainHead<'_>) -> ChainRepair {
+    let stale = |index| ChainRepair { stale: Some(index), guessed: None };
+    let saved = head.addresses.get(FIRST_SAVED);
+    match head.frame {
+        None if head.link_points_back || saved == head.addresses.get(LR) => stale(LR),
+        None => ChainRepair { stale: None, guessed: Some(LR) },
+        // In an epilogue the caller is in neither entry until LR is reloaded.
+        Some((false, LinkState::Saved)) if head.link_points_back => {
+            ChainRepair { stale: Some(LR), guessed: Some(FIRST_SAVED) }
+        }
+        Some((false, _)) => ChainRepair::default(),
+        Some((true, LinkState::InRegister)) => stale(FIRST_SAVED),
+        // In its own chains, the kernel blanks a saved address that equals LR.
+        Some((true, _)) if saved == Some(&0) && !head.link_points_back => ChainRepair::default(),
+        Some((true, _)) => stale(LR),
+    }
 }
 
-pub(super) fn choose(
-    facts: &Facts,
-    interrupted: &Located<'_>,
-    link: &Located<'_>,
-    addresses: &[u64],
-) -> Choice {
-    let stale = |index| Choice { stale: Some(index), guessed: None };
-    // After a call has returned, the register points back into the function that made it.
-    let points_back = link.function.is_some() && link.function == interrupted.function;
-    let saved = addresses.get(FIRST_SAVED).copied();
-    let Ok(rule) = &interrupted.rule else {
-        return if points_back || saved == Some(addresses[LINK]) {
-            stale(LINK)
-        } else {
-            Choice { stale: None, guessed: Some(LINK) }
-        };
-    };
-    match (rule.has_no_frame(facts), rule.return_address) {
-        // In an epilogue the caller is in neither entry until the register is reloaded.
-        (true, Saved::AtCfa(_)) if points_back => Choice { stale: Some(LINK), guessed: Some(FIRST_SAVED) },
-        (true, _) => Choice::default(),
-        (false, Saved::In(_)) => stale(FIRST_SAVED),
-        // In its own chains, the kernel blanks a saved address that equals the register.
-        (false, _) if saved == Some(0) && !points_back => Choice::default(),
-        (false, _) => stale(LINK),
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_unwind_rule_picks_the_stale_entry() {
+        for (frame, expected) in [
+            (Some((false, LinkState::InRegister)), (None, None)),
+            (Some((true, LinkState::InRegister)), (Some(FIRST_SAVED), None)),
+            (Some((true, LinkState::Saved)), (Some(LR), None)),
+            (None, (None, Some(LR))),
+        ] {
+            let repaired =
+                repair(&ChainHead { addresses: &[0x10, 0x20, 0x30], frame, link_points_back: false });
+            assert_eq!((repaired.stale, repaired.guessed), expected, "{frame:?}");
+        }
     }
 }

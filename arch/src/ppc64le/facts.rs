@@ -1,10 +1,6 @@
 //! The table for ppc64le.
 
-use crate::Sign::{Calls, Config, Function, NoLocalEntry, NotBefore, Since};
-use crate::{
-    CallingConvention, Facts, Feature, FeatureRule, KernelTraits, KernelVersion as Version, Register,
-    RegisterInfo, ReturnAddress, Width,
-};
+use crate::{BackChain, CallingConvention, Facts, FrameLayout, Register, RegisterInfo, ReturnAddress, Width};
 
 const LINK: Register = Register(65);
 /// The column that the vdso's signal frames keep the interrupted address in.
@@ -64,7 +60,7 @@ const OTHER_TRACEFS_REGISTERS: &[&str] = &[
     "r31", "msr", "xer", "ccr", "softe", "trap", "dar", "dsisr",
 ];
 
-const CONVENTION: CallingConvention = CallingConvention {
+pub(super) const CONVENTION: CallingConvention = CallingConvention {
     registers: &[
         Register(3),
         Register(4),
@@ -78,30 +74,6 @@ const CONVENTION: CallingConvention = CallingConvention {
     // A 32-byte frame header, then a home for each of the eight registers.
     first_stack_slot: 96,
 };
-
-const FEATURES: &[FeatureRule] = &[
-    (
-        Feature::EntryEndsAtFtraceSite,
-        &[
-            Calls("arch_adjust_kprobe_addr", "ftrace_location"),
-            Since(Version(7, 2)),
-            NotBefore(Version(6, 13)),
-        ],
-    ),
-    (
-        Feature::FtraceOutOfLine,
-        &[Function("ftrace_ool_stub_text"), Config(&["PPC_FTRACE_OUT_OF_LINE"]), NotBefore(Version(6, 13))],
-    ),
-    (
-        Feature::PcRelative,
-        &[NoLocalEntry("start_kernel"), Config(&["PPC_KERNEL_PCREL"]), NotBefore(Version(6, 4))],
-    ),
-    // The option is on by default for pSeries and PowerNV.
-    (
-        Feature::SanitizedRegisters,
-        &[Config(&["INTERRUPT_SANITIZE_REGISTERS"]), Since(Version(6, 2)), NotBefore(Version(6, 2))],
-    ),
-];
 
 pub(super) static FACTS: Facts = Facts {
     name: "ppc64le",
@@ -122,25 +94,16 @@ pub(super) static FACTS: Facts = Facts {
     program_counter: NIP,
     stack_pointer: Register(1),
     frame_pointer: Register(31),
-    return_address: ReturnAddress::Link { register: LINK, save_slot: 16 },
+    frame: FrameLayout {
+        return_address: ReturnAddress::Link(LINK),
+        back_chain: Some(BackChain { link_save_slot: 16 }),
+        has_kernel_red_zone: true,
+    },
     convention: CONVENTION,
     foreign_convention: &[],
     first_kernel_address: 0xc000_0000_0000_0000,
     uretprobe_trampolines: &[0x7fff_ffff_0000, 0x7fff_ffff_f000, 0xf_ffff_ffff_0000, 0x3fff_ffff_f000],
     plt_entry_size: None,
-    table_base: (".got", 0x8000),
-    kernel: KernelTraits {
-        telltale_symbols: &["system_call_common", "__start_interrupts", "start_here_multiplatform"],
-        text_addresses: (0xc000_0000_0000_0000, 0xdfff_ffff_ffff_ffff),
-        forbidden_ranges: &[("_stext", "__head_end")],
-        assumed_local_entry: Some(8),
-        syscall_prefixes: &["sys_", "__se_sys_"],
-        has_argument_fetch: false,
-        kretprobe_blacklist: &[],
-        alternatives: &[],
-        kcfi_check: (0, 0),
-        orc_layouts: &[],
-        features: FEATURES,
-        convention: CONVENTION,
-    },
+    got_base: (".got", 0x8000),
+    kernel: super::kernel::TRAITS,
 };

@@ -1,14 +1,30 @@
-//! Which instructions change a non-volatile general register.
-//!
-//! The kernel emulates most instructions that a uprobe displaces. Without
-//! `CONFIG_INTERRUPT_SANITIZE_REGISTERS`, which came with Linux 6.2, it then returns to the program
-//! without reloading r14 to r31, so the result is lost.
+//! The instructions that kprobes and uprobes cannot step.
+
+use super::{extended, primary};
+use crate::Hazard;
+
+/// Kprobes and uprobes refuse the same instructions. Mirrors can_single_step() in asm/probes.h.
+pub(super) fn hazard(word: u32) -> Option<Hazard> {
+    match (primary(word), extended(word)) {
+        (2 | 3, _) | (31, 4 | 68) => Some(Hazard::Trap),
+        (17, _) => Some(Hazard::SystemCall),
+        // The returns from interrupts, the power-saving instructions, mtmsr and mtmsrd.
+        (19, 18 | 38 | 39 | 50 | 51 | 82 | 274 | 306 | 370 | 402 | 434 | 466 | 498) | (31, 146 | 178) => {
+            Some(Hazard::Privileged)
+        }
+        _ => None,
+    }
+}
 
 const FIRST_NON_VOLATILE: u32 = 14;
 
 /// Whether the first and the second register field are written.
 type Written = (bool, bool);
 
+/// emulate_step() runs most instructions that a uprobe displaces. Without
+/// `CONFIG_INTERRUPT_SANITIZE_REGISTERS`, which came with Linux 6.2, the kernel then returns to the
+/// program without reloading r14 to r31, so the result is lost.
+///
 /// `suffix` is the second word, if this is a prefixed instruction.
 pub(super) fn changes_non_volatile(word: u32, suffix: Option<u32>) -> bool {
     let (word, (first, second)) = match suffix {

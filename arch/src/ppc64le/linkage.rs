@@ -1,9 +1,9 @@
-//! How ppc64le code reaches other code through the table of contents, which r2 points into.
+//! How code reaches other code and data: the TOC, which r2 points into, PLT call stubs and relocations.
 
 use std::ops::Range;
 
 use super::words;
-use crate::Reference;
+use crate::{Reference, Relocation, Width};
 
 const ADDI: u32 = 14;
 const ADDIS: u32 = 15;
@@ -27,7 +27,7 @@ pub(super) fn through_toc(code: &[u8]) -> Vec<Reference> {
         high_halves
             .iter()
             .filter(move |&&(register, _)| register == base)
-            .map(move |(_, high)| Reference::FromTable(high + low))
+            .map(move |(_, high)| Reference::FromGot(high + low))
     });
     pairs.collect()
 }
@@ -50,4 +50,31 @@ pub(super) fn call_stub_around(code: &[u8], offset: usize) -> Option<Range<usize
     first -= usize::from(before(first).is_some_and(|word| word >> 16 == ADDIS_R12_R2));
     first -= usize::from(before(first) == Some(STD_R2_24_R1));
     Some(4 * first..4 * last + 4).filter(|stub| stub.contains(&offset))
+}
+
+pub(super) fn stub_target<'a>(symbol: &'a str) -> Option<&'a str> {
+    let by_lld =
+        ["__plt_pcrel_", "__plt_", "__long_branch_"].iter().find_map(|start| symbol.strip_prefix(start));
+    // GNU ld puts eight hexadecimal digits first.
+    let by_gnu = || {
+        [".plt_call.", ".plt_branch.", ".long_branch."]
+            .iter()
+            .find_map(|kind| symbol.get(8..)?.strip_prefix(kind))
+    };
+    by_lld.or_else(by_gnu).or(symbol.starts_with("__glink").then_some(""))?.split('@').next()
+}
+
+pub(super) fn relocation(r_type: u32) -> Option<Relocation> {
+    Some(match r_type {
+        1 => Relocation::Absolute(Width::Bits32),
+        38 => Relocation::Absolute(Width::Bits64),
+        26 => Relocation::Relative(Width::Bits32),
+        44 => Relocation::Relative(Width::Bits64),
+        10 | 116 => Relocation::Branch { mask: 0x03ff_fffc },
+        11 => Relocation::Branch { mask: 0xfffc },
+        20 => Relocation::GlobalData,
+        21 => Relocation::JumpSlot,
+        22 => Relocation::LoadBias,
+        _ => return None,
+    })
 }

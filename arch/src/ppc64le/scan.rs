@@ -1,6 +1,7 @@
 //! Classifies ppc64le code by opcode masks.
 
-use super::writes::changes_non_volatile;
+use super::hazards::{changes_non_volatile, hazard};
+use super::{extended, primary};
 use crate::instruction::mark_padding;
 use crate::{Content, Flow, Hazard, Instruction};
 
@@ -8,14 +9,6 @@ const PREFIX: u32 = 1;
 /// `nop`, and the two forms that end a dispatch group.
 const NOPS: [u32; 3] = [0x6000_0000, 0x6021_0000, 0x6042_0000];
 const BCTR: u32 = 0x4e80_0420;
-
-fn primary(word: u32) -> u32 {
-    word >> 26
-}
-
-fn extended(word: u32) -> u32 {
-    (word >> 1) & 0x3ff
-}
 
 pub(super) fn flow(word: u32, offset: i32) -> Flow {
     let links = word & 1 != 0;
@@ -34,19 +27,6 @@ pub(super) fn flow(word: u32, offset: i32) -> Flow {
         (19, 528 | 560) => Flow::IndirectJump { conditional },
         (19, 18 | 82 | 274 | 306) => Flow::Stop,
         _ => Flow::Next,
-    }
-}
-
-/// Kprobes and uprobes refuse the same instructions.
-fn hazard(word: u32) -> Option<Hazard> {
-    match (primary(word), extended(word)) {
-        (2 | 3, _) | (31, 4 | 68) => Some(Hazard::Trap),
-        (17, _) => Some(Hazard::SystemCall),
-        // The returns from interrupts, the power-saving instructions, mtmsr and mtmsrd.
-        (19, 18 | 38 | 39 | 50 | 51 | 82 | 274 | 306 | 370 | 402 | 434 | 466 | 498) | (31, 146 | 178) => {
-            Some(Hazard::Privileged)
-        }
-        _ => None,
     }
 }
 

@@ -1,11 +1,6 @@
 //! The tables for x86-64 and i386.
 
-use super::{alternatives, orc};
-use crate::Sign::{Config, Function, NotBefore, Readme, Since};
-use crate::{
-    CallingConvention, Facts, Feature, FeatureRule, KernelTraits, KernelVersion as Version, Register,
-    RegisterInfo, ReturnAddress, Width,
-};
+use crate::{CallingConvention, Facts, FrameLayout, Register, RegisterInfo, ReturnAddress, Width};
 
 const fn register(
     dwarf: u16,
@@ -16,21 +11,10 @@ const fn register(
     RegisterInfo { register: Register(dwarf), tracefs, perf_bit, assembly }
 }
 
-const FORBIDDEN_RANGES: &[(&str, &str)] = &[("__entry_text_start", "__entry_text_end")];
+const FRAME: FrameLayout =
+    FrameLayout { return_address: ReturnAddress::Stack, back_chain: None, has_kernel_red_zone: false };
 
-const ARG_N: FeatureRule = (Feature::ArgN, &[Readme("$arg<N>"), Since(Version(4, 20))]);
-
-const FEATURES_64: &[FeatureRule] = &[
-    ARG_N,
-    (Feature::Kcfi, &[Function("is_cfi_trap"), Config(&["CFI", "CFI_CLANG"]), NotBefore(Version(6, 1))]),
-    (
-        Feature::OptimizedUprobes,
-        &[Function("__x64_sys_uprobe"), Since(Version(6, 18)), NotBefore(Version(6, 18))],
-    ),
-    (Feature::UprobeNop10, &[Since(Version(7, 2)), NotBefore(Version(6, 18))]),
-];
-
-const CONVENTION_64: CallingConvention = CallingConvention {
+pub(super) const CONVENTION_64: CallingConvention = CallingConvention {
     registers: &[Register(5), Register(4), Register(1), Register(2), Register(8), Register(9)],
     first_stack_slot: 0,
 };
@@ -72,29 +56,15 @@ pub(super) static X86_64: Facts = Facts {
     program_counter: Register(16),
     stack_pointer: Register(7),
     frame_pointer: Register(6),
-    return_address: ReturnAddress::Stack,
+    frame: FRAME,
     convention: CONVENTION_64,
     // Microsoft's.
     foreign_convention: &[Register(2), Register(1), Register(8), Register(9)],
     first_kernel_address: 0xff00_0000_0000_0000,
     uretprobe_trampolines: &[0x7fff_ffff_e000, 0xff_ffff_ffff_e000],
     plt_entry_size: Some(16),
-    table_base: (".got.plt", 0),
-    kernel: KernelTraits {
-        telltale_symbols: &["entry_SYSCALL_64", "startup_64", "__x64_sys_read"],
-        text_addresses: (0xffff_ffff_8100_0000, 0xffff_ffff_feff_ffff),
-        forbidden_ranges: FORBIDDEN_RANGES,
-        assumed_local_entry: None,
-        syscall_prefixes: &["__x64_sys_", "__do_sys_"],
-        has_argument_fetch: true,
-        kretprobe_blacklist: &["__switch_to"],
-        alternatives: alternatives::tables(Width::Bits64),
-        // `mov`, `add` and `je`, then `ud2`. can_probe() refuses the first two, and FineIBT rewrites all four.
-        kcfi_check: (12, 2),
-        orc_layouts: orc::LAYOUTS,
-        features: FEATURES_64,
-        convention: CONVENTION_64,
-    },
+    got_base: (".got.plt", 0),
+    kernel: super::kernel::TRAITS_64,
 };
 
 pub(super) static I386: Facts = Facts {
@@ -126,30 +96,13 @@ pub(super) static I386: Facts = Facts {
     program_counter: Register(8),
     stack_pointer: Register(4),
     frame_pointer: Register(5),
-    return_address: ReturnAddress::Stack,
+    frame: FRAME,
     convention: CallingConvention { registers: &[], first_stack_slot: 0 },
     // That of `regparm`.
     foreign_convention: &[Register(0), Register(2), Register(1)],
     first_kernel_address: 0xc000_0000,
     uretprobe_trampolines: &[0xbfff_f000, 0xffff_d000],
     plt_entry_size: Some(16),
-    table_base: (".got.plt", 0),
-    kernel: KernelTraits {
-        telltale_symbols: &["entry_INT80_32", "entry_SYSENTER_32", "startup_32_smp"],
-        text_addresses: (0xc100_0000, 0xffff_ffff),
-        forbidden_ranges: FORBIDDEN_RANGES,
-        assumed_local_entry: None,
-        syscall_prefixes: &["__ia32_sys_", "__do_sys_"],
-        has_argument_fetch: true,
-        kretprobe_blacklist: &["__switch_to"],
-        alternatives: alternatives::tables(Width::Bits32),
-        kcfi_check: (0, 0),
-        orc_layouts: &[],
-        features: &[ARG_N],
-        // The kernel is built with -mregparm=3.
-        convention: CallingConvention {
-            registers: &[Register(0), Register(2), Register(1)],
-            first_stack_slot: 0,
-        },
-    },
+    got_base: (".got.plt", 0),
+    kernel: super::kernel::TRAITS_32,
 };

@@ -53,6 +53,7 @@ impl<'a> Encoding<'a> {
         }
     }
 
+    /// Mirrors can_probe() and prepare_emulation() in arch/x86/kernel/kprobes/core.c.
     pub(super) fn kprobe_hazard(&self) -> Option<Hazard> {
         if self.loads_stack_segment() {
             return Some(Hazard::DisturbsStepping);
@@ -80,6 +81,7 @@ impl<'a> Encoding<'a> {
         }
     }
 
+    /// Mirrors uprobe_init_insn() and arch_uprobe_analyze_insn() in arch/x86/kernel/uprobes.c.
     pub(super) fn uprobe_hazard(&self) -> Option<Hazard> {
         let opcode = *self.body.first()?;
         if self.has_prefix(|prefix| prefix == 0xf0) {

@@ -4,7 +4,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction as Decoded, Mne
 
 use super::hazards::Encoding;
 use crate::instruction::mark_padding;
-use crate::{Content, Flow, Hazard, Instruction, Reference, Width};
+use crate::{Content, Flow, Hazard, Instruction, Width};
 
 pub(super) fn scan(code: &[u8], width: Width) -> Vec<Instruction> {
     let mut decoder = Decoder::new(u32::from(width.bytes()) * 8, code, DecoderOptions::NONE);
@@ -126,27 +126,4 @@ fn next_case_register(decoded: &Decoded, current: Register) -> Register {
         _ if destination == current || decoded.flow_control() != FlowControl::Next => Register::None,
         _ => current,
     }
-}
-
-pub(super) fn references(code: &[u8], width: Width) -> Vec<Reference> {
-    let reference = |decoded: Decoded| {
-        let displacement = decoded.memory_displacement64();
-        let has_memory = decoded.op_kinds().any(|kind| kind == OpKind::Memory);
-        match decoded.memory_base() {
-            _ if decoded.is_ip_rel_memory_operand() => Some(Reference::FromCode(displacement as i64)),
-            _ if decoded.mnemonic() == Mnemonic::Mov && !has_memory => {
-                decoded.try_immediate(1).ok().map(Reference::Absolute)
-            }
-            Register::None if has_memory => Some(Reference::Absolute(displacement)),
-            // 32-bit code keeps the table's address in whichever register is free.
-            _ if has_memory && width == Width::Bits32 => {
-                Some(Reference::FromTable((displacement as i32).into()))
-            }
-            _ => None,
-        }
-    };
-    Decoder::new(u32::from(width.bytes()) * 8, code, DecoderOptions::NONE)
-        .into_iter()
-        .filter_map(reference)
-        .collect()
 }

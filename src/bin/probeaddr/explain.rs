@@ -74,10 +74,9 @@ fn site(out: &mut impl Write, spec: &str, probe: &Probe, explanation: &Explanati
             &finding.severity.to_string(),
         )
     };
-    probe
-        .findings
-        .iter()
-        .try_for_each(|finding| writeln!(out, "  {}: {}", labelled(finding), printable(&finding.to_string())))
+    probe.findings.iter().try_for_each(|finding| {
+        writeln!(out, "  {}: {}", labelled(finding), printable(&report::described(finding)))
+    })
 }
 
 fn result(verdict: &Verdict) -> (Colour, String) {

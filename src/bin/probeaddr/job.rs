@@ -50,11 +50,21 @@ fn open_last<'a>(
     before: &[&OsString],
     options: &TargetOptions,
 ) -> Result<Target<'a>, Failure> {
-    Target::open(store, file, options).map_err(|error| match before.iter().find(|word| Path::new(word).is_file()) {
-        _ if file.exists() || !is_bare_name(file) => error.into(),
-        Some(other) => format!("{error}. FILE comes last, so perhaps you meant `probeaddr {} {}`", file.display(), other.display()).into(),
-        None => format!("{error}. The last of several positionals is FILE; quote a spec that has arguments, or give --live").into(),
-    })
+    let error = match Target::open(store, file, options) {
+        Err(error) if !file.exists() && is_bare_name(file) => crate::remedy::of_error(&error),
+        opened => return Ok(opened?),
+    };
+    let hint = match before.iter().find(|word| Path::new(word).is_file()) {
+        Some(other) => format!(
+            "FILE comes last, so perhaps you meant `probeaddr {} {}`",
+            file.display(),
+            other.display()
+        ),
+        None => {
+            "The last of several positionals is FILE; quote a spec that has arguments, or give --live".into()
+        }
+    };
+    Err(format!("{error}. {hint}").into())
 }
 
 impl<'a> Job<'a> {

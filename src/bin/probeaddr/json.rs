@@ -5,20 +5,9 @@ use std::io::{self, Write};
 use probeaddr::{Architecture, Finding, Outcome, Probe};
 use serde_json::{Value, json};
 
-/// JSON escapes the C0 controls itself. The other characters that a terminal acts on get the same.
-pub fn line(out: &mut impl Write, value: &Value) -> io::Result<()> {
-    let text = value.to_string();
-    if probeaddr::printable(&text).len() == text.len() {
-        return writeln!(out, "{text}");
-    }
-    let escape = |c: char| {
-        if probeaddr::printable(&c.to_string()).len() == c.len_utf8() {
-            c.to_string()
-        } else {
-            format!("\\u{:04x}", u32::from(c))
-        }
-    };
-    writeln!(out, "{}", text.chars().map(escape).collect::<String>())
+pub fn line(out: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
+    probeaddr::json::write(out, value)?;
+    writeln!(out)
 }
 
 pub fn text(value: Option<impl ToString>) -> Value {
@@ -26,7 +15,7 @@ pub fn text(value: Option<impl ToString>) -> Value {
 }
 
 pub fn finding(finding: &Finding) -> Value {
-    json!({ "severity": finding.severity.to_string(), "code": finding.code.name(), "message": finding.message })
+    json!({ "severity": finding.severity.to_string(), "code": finding.code.name(), "message": crate::remedy::of_finding(finding) })
 }
 
 /// The record of a site, or without one, of a spec that has none.

@@ -9,6 +9,7 @@ mod json;
 mod kernel_info;
 mod listings;
 mod manual;
+mod remedy;
 mod report;
 mod trace;
 mod unwind;
@@ -53,7 +54,7 @@ impl From<probeaddr::Error> for Failure {
             ErrorKind::NoSuchEvent => Status::Refused,
             _ => Status::Usage,
         };
-        Self::Message(status, error.to_string())
+        Self::Message(status, remedy::of_error(&error))
     }
 }
 

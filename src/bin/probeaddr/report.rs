@@ -68,13 +68,18 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
+/// A finding's message and code.
+pub fn described(finding: &Finding) -> String {
+    format!("{} [{}]", crate::remedy::of_finding(finding), finding.code)
+}
+
 pub fn finding(spec: &str, finding: &Finding) {
     const LONGEST_SPEC: usize = 200;
     let mut spec: String = spec.chars().take(LONGEST_SPEC + 1).collect();
     if spec.chars().count() > LONGEST_SPEC {
         spec.push_str("...");
     }
-    (if finding.is_error() { error } else { warning })(&format!("{spec}: {finding}"));
+    (if finding.is_error() { error } else { warning })(&format!("{spec}: {}", described(finding)));
 }
 
 /// `symbol+0xOFFSET`, or the address.

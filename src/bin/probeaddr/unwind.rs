@@ -107,7 +107,7 @@ fn flame_graph(counts: Vec<(Box<str>, u64)>, out: &mut impl Write) -> io::Result
 }
 
 fn summarise(summary: &Summary, is_counted: bool) {
-    summary.warnings.iter().for_each(|warning| report::warning(warning));
+    summary.findings.iter().for_each(|finding| report::warning(&crate::remedy::of_finding(finding)));
     if is_counted && summary.events.len() > 1 {
         report::warning(&format!("the counts mix {} events; pick one with --event", summary.events.len()));
     }
@@ -117,7 +117,7 @@ fn summarise(summary: &Summary, is_counted: bool) {
         report::count(summary.ends.values().sum::<u64>(), "sample")
     ));
     for (end, count) in summary.ends.iter().filter(|(end, _)| **end != End::Complete) {
-        report::note(&format!("{count} {end}: {}", end.remedy()));
+        report::note(&format!("{count} {end}: {}", crate::remedy::of_end(*end)));
     }
     if summary.guessed > 0 {
         report::note(&format!(

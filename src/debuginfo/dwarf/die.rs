@@ -5,10 +5,10 @@ use std::ops::Range;
 use gimli::{AttributeValue, DwAt, DwTag, UnitOffset};
 
 use super::Dwarf;
-use super::units::{Home, Unit, UnitId};
-use crate::address::LinkAddress;
-use crate::bytes::Reader;
-use crate::limits::NESTING;
+use super::units::{Unit, UnitId, UnitSection};
+use crate::base::address::LinkAddress;
+use crate::base::bytes::Reader;
+use crate::base::limits::NESTING;
 
 pub(super) type Value<'a> = AttributeValue<Reader<'a>>;
 
@@ -44,11 +44,11 @@ impl<'a> Dwarf<'a> {
         match value {
             Value::UnitRef(offset) => Some(DieRef { unit: unit.id, offset: offset.0.try_into().ok()? }),
             Value::DebugInfoRef(_) if unit.skeleton.is_some() => None,
-            Value::DebugInfoRef(offset) if unit.id.home == Home::Supplement => {
-                anywhere_in(Home::Supplement, offset.0)
+            Value::DebugInfoRef(offset) if unit.id.home == UnitSection::Supplement => {
+                anywhere_in(UnitSection::Supplement, offset.0)
             }
-            Value::DebugInfoRef(offset) => anywhere_in(Home::Main, offset.0),
-            Value::DebugInfoRefSup(offset) => anywhere_in(Home::Supplement, offset.0),
+            Value::DebugInfoRef(offset) => anywhere_in(UnitSection::Main, offset.0),
+            Value::DebugInfoRefSup(offset) => anywhere_in(UnitSection::Supplement, offset.0),
             Value::DebugTypesRef(signature) => self.type_by_signature(signature.0),
             _ => None,
         }
@@ -94,7 +94,7 @@ impl<'d, 'a> Die<'d, 'a> {
     }
 
     /// This entry, then the abstract one that it is a copy of, then that one's declaration.
-    pub(super) fn lineage(&self) -> impl Iterator<Item = Self> + use<'d, 'a> {
+    pub(super) fn origins(&self) -> impl Iterator<Item = Self> + use<'d, 'a> {
         let origin = |die: &Self| {
             die.follow(gimli::DW_AT_abstract_origin).or_else(|| die.follow(gimli::DW_AT_specification))
         };
@@ -103,7 +103,7 @@ impl<'d, 'a> Die<'d, 'a> {
 
     /// The first entry of the lineage that has an attribute.
     pub(super) fn owner_of(&self, name: DwAt) -> Option<Self> {
-        self.lineage().find(|die| die.value(name).is_some())
+        self.origins().find(|die| die.value(name).is_some())
     }
 
     pub(super) fn name(&self) -> Option<&'a str> {
@@ -111,7 +111,7 @@ impl<'d, 'a> Die<'d, 'a> {
     }
 
     pub(super) fn linkage_name(&self) -> Option<&'a str> {
-        self.lineage().find_map(|die| {
+        self.origins().find_map(|die| {
             die.string(gimli::DW_AT_linkage_name).or_else(|| die.string(gimli::DW_AT_MIPS_linkage_name))
         })
     }

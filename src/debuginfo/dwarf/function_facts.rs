@@ -1,12 +1,11 @@
 //! How a function was compiled, which tells how far its debug info and the convention can be trusted.
 
-use probeaddr_arch::Width;
-
 use super::die::{Die, Value};
 use super::variables::declared_children;
 use super::{DieRef, Dwarf};
-use crate::address::LinkAddress;
-use crate::types::Signature;
+use crate::base::address::LinkAddress;
+use crate::formats::types::Signature;
+use crate::lang::{clang, gcc};
 
 pub(crate) struct FunctionFacts<'a> {
     pub(crate) signature: Signature<'a>,
@@ -16,7 +15,7 @@ pub(crate) struct FunctionFacts<'a> {
     /// Whether callers pass even a parameter that it never reads. LLVM's leave such a one out.
     pub(crate) gets_unread_parameters: bool,
     /// Whether GCC was told not to follow its variables, and gives each one place for good.
-    pub(crate) is_untracked: bool,
+    pub(crate) lacks_var_tracking: bool,
     /// Whether the compiler may have stopped it from returning a value that no caller uses.
     pub(crate) may_lack_result: bool,
 }
@@ -24,8 +23,6 @@ pub(crate) struct FunctionFacts<'a> {
 impl<'a> Dwarf<'a> {
     /// `address` is in the function, and tells which real one an inlined copy is part of.
     pub(crate) fn function_facts(&self, function: DieRef, address: LinkAddress) -> Option<FunctionFacts<'a>> {
-        /// The first to mark the functions whose signature it has changed.
-        const FIRST_FRANK_CLANG: u32 = 15;
         let die = self.die(function)?;
         let children = declared_children(&die);
         let parameters = children.iter().filter(|child| child.is_parameter());
@@ -34,27 +31,25 @@ impl<'a> Dwarf<'a> {
             returns: die.type_id(),
             is_variadic: children.iter().any(|child| child.tag() == gimli::DW_TAG_unspecified_parameters),
         };
-        let is_external = die.lineage().any(|die| die.has(gimli::DW_AT_external));
+        let is_external = die.origins().any(|die| die.has(gimli::DW_AT_external));
         let is_optimised =
             die.is_optimised() || self.functions_in(die.unit, address).first().is_some_and(Die::is_optimised);
-        let convention = die.lineage().find_map(|die| die.number(gimli::DW_AT_calling_convention));
+        let convention = die.origins().find_map(|die| die.number(gimli::DW_AT_calling_convention));
         let convention = convention.map_or(gimli::DW_CC_normal, |number| gimli::DwCc(number as u8));
         let is_free_to_change = is_optimised && !is_external;
-        // rustc calls itself clang, and passes plain words as C does. Go has its own convention.
-        let is_gcc = die.producer().starts_with("GNU C");
-        // GCC renames a function whose parameters it changes, but on i386 it moves them to registers in silence.
-        let is_unchanged = !is_free_to_change || (is_gcc && self.width == Width::Bits64);
+        let producer = die.producer();
+        let is_gcc = gcc::is_gcc(producer);
+        let is_unchanged = !is_free_to_change || (is_gcc && gcc::renames_changed_signatures(self.width));
         Some(FunctionFacts {
             signature,
             is_optimised,
-            follows_convention: (is_gcc || die.producer().contains("clang"))
+            follows_convention: (is_gcc || clang::is_llvm(producer))
                 && convention == gimli::DW_CC_normal
                 && is_unchanged,
             gets_unread_parameters: is_gcc || !is_optimised,
-            is_untracked: is_optimised && die.producer().split(' ').any(|word| word == "-fno-var-tracking"),
+            lacks_var_tracking: is_optimised && gcc::lacks_var_tracking(producer),
             may_lack_result: convention == gimli::DW_CC_nocall
-                || (is_free_to_change
-                    && die.clang_version().is_some_and(|version| version < FIRST_FRANK_CLANG)),
+                || (is_free_to_change && clang::lacks_dw_cc_nocall(producer)),
         })
     }
 }
@@ -63,17 +58,13 @@ impl<'a> Die<'_, 'a> {
     /// Go lists a function's results among its parameters, and marks them.
     pub(super) fn is_parameter(&self) -> bool {
         self.tag() == gimli::DW_TAG_formal_parameter
-            && !self.lineage().any(|die| die.has(gimli::DW_AT_variable_parameter))
+            && !self.origins().any(|die| die.has(gimli::DW_AT_variable_parameter))
     }
 
     /// With link-time optimisation, the unit that has the source's names is the one that counts.
     fn producer(&self) -> &'a str {
         let of = |die: &Self| die.root()?.string(gimli::DW_AT_producer);
-        self.lineage().filter_map(|die| of(&die)).last().unwrap_or_default()
-    }
-
-    fn clang_version(&self) -> Option<u32> {
-        self.producer().split_once("clang version ")?.1.split('.').next()?.parse().ok()
+        self.origins().filter_map(|die| of(&die)).last().unwrap_or_default()
     }
 
     fn is_optimised(&self) -> bool {
@@ -81,14 +72,12 @@ impl<'a> Die<'_, 'a> {
         let is_tracked = |child: &Self| {
             child.value(gimli::DW_AT_location).is_some_and(|value| !matches!(value, Value::Exprloc(_)))
         };
-        let by_switches =
-            producer.split(' ').rfind(|word| word.starts_with("-O")).is_some_and(|level| level != "-O0");
         let lists_calls = self.has(gimli::DW_AT_call_all_calls) || self.has(gimli::DW_AT_GNU_all_call_sites);
         // GCC lists a function's calls at every level, and LLVM only when it optimises. Even when it
         // does not, clang tracks a class that is passed by value.
-        let calls_tell = self.clang_version().is_some() && self.unit.inner.encoding().version >= 4;
-        by_switches
-            || (lists_calls && !producer.starts_with("GNU "))
+        let calls_tell = clang::version(self.producer()).is_some() && self.unit.inner.encoding().version >= 4;
+        gcc::switches_optimise(producer)
+            || (lists_calls && !gcc::is_gnu(producer))
             || (!calls_tell && self.children().iter().any(is_tracked))
     }
 }

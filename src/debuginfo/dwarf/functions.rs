@@ -7,11 +7,11 @@ use rustc_hash::FxBuildHasher;
 
 use super::die::Die;
 use super::scopes::{FunctionEntry, function_entries};
-use super::units::{Home, Unit};
+use super::units::{Unit, UnitSection};
 use super::{DieRef, Dwarf, SourceLine};
-use crate::address::LinkAddress;
-use crate::limits::NESTING;
-use crate::symbols::{NameQuery, demangle, is_mangled, last_component, source_name};
+use crate::base::address::LinkAddress;
+use crate::base::limits::NESTING;
+use crate::lang::{NameQuery, demangle, is_mangled, last_component, source_name};
 
 /// The code of a function, or one inlined copy of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +40,8 @@ impl<'a> Dwarf<'a> {
     /// outside the lock, since a worker thread that waited for it could be waiting for itself.
     pub(crate) fn index_all_names(&self) -> &[Instance<'a>] {
         if self.all_instances.get().is_none() {
-            let mut all = self.visit_units(self.unit_ids(Home::Main), |unit| self.instances_in(unit, None));
+            let mut all =
+                self.visit_units(self.unit_ids(UnitSection::Main), |unit| self.instances_in(unit, None));
             all.shrink_to_fit();
             all.par_sort_unstable_by_key(|each| each.name_hash);
             self.all_instances.get_or_init(|| all);
@@ -104,7 +105,8 @@ impl<'a> Dwarf<'a> {
             }
             let is_inside_itself =
                 entry.is_inlined && entry.parent.is_some_and(|parent| names[parent] == Some(name));
-            if is_inside_itself && self.die_in(unit, entry.offset).is_some_and(|die| die.is_rejoined_tail()) {
+            if is_inside_itself && self.die_in(unit, entry.offset).is_some_and(|die| die.is_reinlined_part())
+            {
                 continue;
             }
             let die = DieRef { unit: unit.id, offset: entry.offset };
@@ -173,7 +175,7 @@ impl<'a> Dwarf<'a> {
 impl Die<'_, '_> {
     /// GCC splits a function in two, and may then inline the tail back into the head. Such a copy
     /// claims to be called from the function's own declaration, unlike a recursive call.
-    fn is_rejoined_tail(&self) -> bool {
+    fn is_reinlined_part(&self) -> bool {
         let declared = |name| self.owner_of(name).and_then(|owner| owner.number(name));
         let call_line = self.number(gimli::DW_AT_call_line);
         let same_column = self

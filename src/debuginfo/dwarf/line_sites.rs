@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::die::Die;
 use super::units::{Unit, UnitId};
 use super::{DieRef, Dwarf, Instance, SourceFile, SourceLine, View};
-use crate::address::LinkAddress;
+use crate::base::address::LinkAddress;
 
 /// The start of one line's code in one instance of a function.
 #[derive(Clone, Debug)]

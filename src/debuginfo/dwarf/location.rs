@@ -4,8 +4,8 @@ use gimli::Operation;
 use probeaddr_arch::Register;
 
 use super::units::Unit;
-use crate::bytes::Reader;
-use crate::fetch::MAX_DEREFERENCES;
+use crate::base::bytes::Reader;
+use crate::event::MAX_DEREFERENCES;
 
 /// A base plus a constant.
 #[derive(Clone, Debug, PartialEq, Eq)]

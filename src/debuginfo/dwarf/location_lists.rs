@@ -6,9 +6,9 @@ use gimli::RawLocListEntry as Raw;
 
 use super::View;
 use super::die::{Die, Value};
-use super::units::Home;
-use crate::address::LinkAddress;
-use crate::bytes::{Reader, reader};
+use super::units::UnitSection;
+use crate::base::address::LinkAddress;
+use crate::base::bytes::{Reader, reader};
 
 pub(super) struct ListEntry<'a> {
     /// An empty one holds at its one address.
@@ -34,10 +34,10 @@ impl<'a> Die<'_, 'a> {
         let (section, base) = match self.unit.id.home {
             // Here the offset counts from the end of the section's header.
             _ if self.unit.skeleton.is_some() => (self.unit.split_locations, self.unit.inner.loclists_base.0),
-            Home::Main => {
+            UnitSection::Main => {
                 (self.dwarf.location_sections[usize::from(self.unit.inner.encoding().version >= 5)], 0)
             }
-            Home::Supplement | Home::Types => return None,
+            UnitSection::Supplement | UnitSection::Types => return None,
         };
         section.get(offset.checked_add(base)?..list.0).map(reader)
     }

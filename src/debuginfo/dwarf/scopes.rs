@@ -6,11 +6,11 @@ use std::ops::Range;
 use gimli::UnitOffset;
 
 use super::die::{Die, Value};
+use super::scope_tree::{Scope, ScopeTree};
 use super::units::Unit;
 use super::{DieRef, Dwarf, SourceLine};
-use crate::address::LinkAddress;
-use crate::limits::NESTING;
-use crate::symbols::demangle;
+use crate::base::address::LinkAddress;
+use crate::lang::demangle;
 
 /// The attributes of a function's entry that say what and where it is.
 #[derive(Default)]
@@ -104,23 +104,6 @@ pub(super) fn function_entries<'a>(unit: &Unit<'a>) -> Vec<FunctionEntry<'a>> {
     found
 }
 
-/// The functions of one unit that have code.
-#[derive(Default)]
-pub(super) struct ScopeTree {
-    scopes: Vec<Scope>,
-    ranges: Vec<Range<LinkAddress>>,
-    /// The ranges of the real functions, in order, each with the index of its scope.
-    real: Vec<(Range<LinkAddress>, u32)>,
-}
-
-struct Scope {
-    offset: u32,
-    ranges: Range<u32>,
-    /// The index after the last scope inside this one.
-    end: u32,
-    is_inlined: bool,
-}
-
 impl ScopeTree {
     fn new<'a>(dwarf: &Dwarf<'a>, unit: &Unit<'a>) -> Self {
         let entries = function_entries(unit);
@@ -152,28 +135,6 @@ impl ScopeTree {
         tree.real.sort_by_key(|(range, _)| range.start);
         tree
     }
-
-    /// The offsets of the entries that cover an address, the real function first.
-    fn covering(&self, address: LinkAddress) -> Vec<u32> {
-        let started = &self.real[..self.real.partition_point(|(range, _)| range.start <= address)];
-        let Some(&(_, real)) = started.iter().rev().take(NESTING).find(|(range, _)| range.contains(&address))
-        else {
-            return Vec::new();
-        };
-        let mut stack = vec![self.scopes[real as usize].offset];
-        let (mut next, mut end) = (real + 1, self.scopes[real as usize].end);
-        while next < end {
-            let scope = &self.scopes[next as usize];
-            let ranges = &self.ranges[scope.ranges.start as usize..scope.ranges.end as usize];
-            if scope.is_inlined && ranges.iter().any(|range| range.contains(&address)) {
-                stack.push(scope.offset);
-                (next, end) = (next + 1, scope.end);
-            } else {
-                next = scope.end;
-            }
-        }
-        stack
-    }
 }
 
 /// One function of an inline stack.
@@ -204,7 +165,7 @@ impl<'a> Dwarf<'a> {
         for die in self.functions_in(unit, address).iter().rev() {
             let function = die
                 .linkage_name()
-                .filter(|name| crate::symbols::is_mangled(name))
+                .filter(|name| crate::lang::is_mangled(name))
                 .or_else(|| die.name())
                 .map(demangle);
             let is_inlined = die.tag() == gimli::DW_TAG_inlined_subroutine;

@@ -6,9 +6,9 @@ use memchr::memmem::{self, Finder};
 use rayon::prelude::*;
 
 use super::die::Die;
-use super::units::{Home, Unit, UnitId};
+use super::units::{Unit, UnitId, UnitSection};
 use super::{DieRef, Dwarf, bytes_of};
-use crate::bytes::u32_at;
+use crate::base::bytes::u32_at;
 
 /// With more byte strings than this to look for, it is as quick to parse.
 const MAX_NEEDLES: usize = 12;
@@ -57,7 +57,8 @@ impl<'a> Dwarf<'a> {
             return None;
         }
         let hits = find_all(bytes_of(&self.sections.debug_info), &needles);
-        let mut units: Vec<_> = hits.into_iter().filter_map(|at| self.unit_holding(Home::Main, at)).collect();
+        let mut units: Vec<_> =
+            hits.into_iter().filter_map(|at| self.unit_holding(UnitSection::Main, at)).collect();
         units.dedup();
         Some(units)
     }
@@ -80,7 +81,7 @@ impl<'a> Dwarf<'a> {
 
     /// The units whose line table may list a file with this base name.
     pub(super) fn units_listing(&self, base_name: &str) -> Vec<UnitId> {
-        let all = self.unit_ids(Home::Main);
+        let all = self.unit_ids(UnitSection::Main);
         let name = [base_name.as_bytes(), b"\0"].concat();
         let tables = [bytes_of(&self.sections.debug_line_str), bytes_of(&self.sections.debug_str)];
         let mut needles: Vec<_> =
@@ -107,7 +108,7 @@ impl<'a> Dwarf<'a> {
     fn line_programs(&self) -> &[(UnitId, usize)] {
         if self.line_programs.get().is_none() {
             let all = self
-                .unit_ids(Home::Main)
+                .unit_ids(UnitSection::Main)
                 .par_iter()
                 .filter_map(|&id| Some((id, self.line_program_offset(id)?)));
             _ = self.line_programs.set(all.collect());
@@ -152,7 +153,7 @@ impl<'a> Dwarf<'a> {
         name: &str,
         accept: impl Fn(&Die<'_, 'a>) -> bool + Sync,
     ) -> Vec<DieRef> {
-        let all = || [self.unit_ids(Home::Main), self.unit_ids(Home::Supplement)].concat();
+        let all = || [self.unit_ids(UnitSection::Main), self.unit_ids(UnitSection::Supplement)].concat();
         let in_unit = |unit: &Unit<'a>| {
             let mut found = self.top_level_entries(unit, tags, name);
             found.retain(|id| self.die_in(unit, id.offset).is_some_and(|die| accept(&die)));

@@ -7,8 +7,8 @@ use gimli::{IndexSectionId, SectionId};
 
 use super::units::Unit;
 use super::{Dwarf, Sections, bytes_of};
-use crate::bytes::{Reader, reader, slice_at};
-use crate::elf::Elf;
+use crate::base::bytes::{Reader, reader, slice_at};
+use crate::formats::elf::Elf;
 
 fn split_section<'a>(elf: &Elf<'a>, id: SectionId) -> Result<Reader<'a>, gimli::Error> {
     Ok(reader(id.dwo_name().and_then(|name| elf.section_data(name).ok()).unwrap_or_default()))

@@ -3,12 +3,12 @@
 use gimli::Operation;
 
 use super::die::{Die, Value};
-use super::units::{Home, UnitId};
+use super::units::{UnitId, UnitSection};
 use super::{DieRef, Dwarf};
-use crate::limits::NESTING;
-use crate::types::{Member, Type, TypeId, Types};
+use crate::base::limits::NESTING;
+use crate::formats::types::{Member, Type, TypeId, Types};
 
-const HOMES: [Home; 3] = [Home::Main, Home::Supplement, Home::Types];
+const UNIT_SECTIONS: [UnitSection; 3] = [UnitSection::Main, UnitSection::Supplement, UnitSection::Types];
 
 /// Packs a unit's offset (32 bits), an entry's offset (30) and the unit's home (2).
 fn pack(die: DieRef) -> Option<TypeId> {
@@ -18,7 +18,7 @@ fn pack(die: DieRef) -> Option<TypeId> {
 
 fn unpack(id: TypeId) -> Option<DieRef> {
     Some(DieRef {
-        unit: UnitId { home: *HOMES.get(id.0 as usize & 3)?, offset: (id.0 >> 32) as u32 },
+        unit: UnitId { home: *UNIT_SECTIONS.get(id.0 as usize & 3)?, offset: (id.0 >> 32) as u32 },
         offset: id.0 as u32 >> 2,
     })
 }

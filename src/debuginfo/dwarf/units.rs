@@ -7,15 +7,15 @@ use gimli::{AttributeValue, DebugInfoOffset, UnitType};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use super::lines::LineTable;
-use super::scopes::ScopeTree;
+use super::line_table::LineTable;
+use super::scope_tree::ScopeTree;
 use super::{DieRef, Dwarf, Sections};
-use crate::address::LinkAddress;
-use crate::bytes::Reader;
+use crate::base::address::LinkAddress;
+use crate::base::bytes::Reader;
 
 /// Which section a unit is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Home {
+pub(super) enum UnitSection {
     Main,
     Supplement,
     /// DWARF 4's `.debug_types`.
@@ -24,7 +24,7 @@ pub(super) enum Home {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct UnitId {
-    pub(super) home: Home,
+    pub(super) home: UnitSection,
     pub(super) offset: u32,
 }
 
@@ -63,21 +63,21 @@ impl<'a> Unit<'a> {
     }
 }
 
-fn headers<'a>(sections: &Sections<'a>, home: Home) -> Vec<(UnitId, Header<'a>)> {
+fn headers<'a>(sections: &Sections<'a>, home: UnitSection) -> Vec<(UnitId, Header<'a>)> {
     let all: Vec<_> = match home {
-        Home::Types => sections.type_units().map_while(Result::ok).collect(),
-        Home::Main | Home::Supplement => sections.units().map_while(Result::ok).collect(),
+        UnitSection::Types => sections.type_units().map_while(Result::ok).collect(),
+        UnitSection::Main | UnitSection::Supplement => sections.units().map_while(Result::ok).collect(),
     };
     all.into_iter().map(|header| (UnitId { home, offset: header.offset().0 as u32 }, header)).collect()
 }
 
 impl<'a> Dwarf<'a> {
-    fn sections_of(&self, home: Home) -> Option<&Arc<Sections<'a>>> {
-        if home == Home::Supplement { self.sections.sup.as_ref() } else { Some(&self.sections) }
+    fn sections_of(&self, home: UnitSection) -> Option<&Arc<Sections<'a>>> {
+        if home == UnitSection::Supplement { self.sections.sup.as_ref() } else { Some(&self.sections) }
     }
 
     /// The units of `.debug_info`, in order.
-    pub(super) fn unit_ids(&self, home: Home) -> &[UnitId] {
+    pub(super) fn unit_ids(&self, home: UnitSection) -> &[UnitId] {
         let list = || {
             self.sections_of(home)
                 .into_iter()
@@ -85,17 +85,17 @@ impl<'a> Dwarf<'a> {
                 .map(|(id, _)| id)
                 .collect()
         };
-        self.unit_offsets[usize::from(home == Home::Supplement)].get_or_init(list)
+        self.unit_offsets[usize::from(home == UnitSection::Supplement)].get_or_init(list)
     }
 
-    pub(super) fn unit_holding(&self, home: Home, offset: usize) -> Option<UnitId> {
+    pub(super) fn unit_holding(&self, home: UnitSection, offset: usize) -> Option<UnitId> {
         let ids = self.unit_ids(home);
         ids[..ids.partition_point(|id| id.offset as usize <= offset)].last().copied()
     }
 
     fn header(&self, id: UnitId) -> Option<Header<'a>> {
         match id.home {
-            Home::Types => self
+            UnitSection::Types => self
                 .sections
                 .type_units()
                 .map_while(Result::ok)
@@ -163,7 +163,7 @@ impl<'a> Dwarf<'a> {
     fn listed_ranges(&self) -> Vec<(gimli::Range, UnitId)> {
         let headers = self.sections.debug_aranges.headers().map_while(Result::ok);
         let ranges = headers.flat_map(|header| {
-            let id = UnitId { home: Home::Main, offset: header.debug_info_offset().0 as u32 };
+            let id = UnitId { home: UnitSection::Main, offset: header.debug_info_offset().0 as u32 };
             header.entries().map_while(Result::ok).map(move |entry| (entry.range(), id))
         });
         ranges.collect()
@@ -172,17 +172,26 @@ impl<'a> Dwarf<'a> {
     fn unlisted_ranges(&self, listed: &[UnitRange]) -> Vec<(gimli::Range, UnitId)> {
         let listed: FxHashSet<_> = listed.iter().map(|&(_, id)| id).collect();
         // This runs inside a `OnceLock`, where to wait for other threads could deadlock.
-        let ranges = self.unit_ids(Home::Main).iter().filter(|id| !listed.contains(id)).filter_map(|&id| {
-            let unit = self.sections.unit(self.header(id)?).ok()?;
-            Some(self.sections.unit_ranges(&unit).ok()?.map_while(Result::ok).map(move |range| (range, id)))
-        });
+        let ranges =
+            self.unit_ids(UnitSection::Main).iter().filter(|id| !listed.contains(id)).filter_map(|&id| {
+                let unit = self.sections.unit(self.header(id)?).ok()?;
+                Some(
+                    self.sections
+                        .unit_ranges(&unit)
+                        .ok()?
+                        .map_while(Result::ok)
+                        .map(move |range| (range, id)),
+                )
+            });
         ranges.flatten().collect()
     }
 
     /// The type that a type unit defines.
     pub(super) fn type_by_signature(&self, signature: u64) -> Option<DieRef> {
         let index = || {
-            let all = [Home::Main, Home::Types].into_iter().flat_map(|home| headers(&self.sections, home));
+            let all = [UnitSection::Main, UnitSection::Types]
+                .into_iter()
+                .flat_map(|home| headers(&self.sections, home));
             let types = all.filter_map(|(unit, header)| match header.type_() {
                 UnitType::Type { type_signature, type_offset } => {
                     Some((type_signature.0, DieRef { unit, offset: type_offset.0 as u32 }))

@@ -5,20 +5,20 @@ use std::ops::Range;
 use super::die::{Die, Value};
 use super::location::{Context, constant};
 use super::{Base, DieRef, Dwarf, Location, Sum, View};
-use crate::address::LinkAddress;
-use crate::limits::NESTING;
-use crate::types::TypeId;
+use crate::base::address::LinkAddress;
+use crate::base::limits::NESTING;
+use crate::formats::types::TypeId;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Variable<'a> {
     pub(crate) name: &'a str,
     pub(crate) ty: Option<TypeId>,
     pub(crate) is_parameter: bool,
-    pub(crate) whereabouts: Whereabouts<'a>,
+    pub(crate) location: VariableLocation<'a>,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Whereabouts<'a> {
+pub(crate) enum VariableLocation<'a> {
     /// The compiler vouches for the location at this very address.
     Here(Location),
     /// One location for its whole scope. A stack slot holds the value only once it is stored.
@@ -33,7 +33,7 @@ const OPTIMISED_OUT: &str = "it is optimised out";
 
 /// Which of the statements at an address is about to run.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Moment {
+pub(crate) struct StatementChoice {
     /// Whether none of the function's code has run yet.
     pub(crate) at_start: bool,
     /// Without it, the first is meant at a function's start, and the last elsewhere.
@@ -41,10 +41,10 @@ pub(crate) struct Moment {
 }
 
 /// A place in the code, from which variables are looked at.
-struct Viewpoint {
+struct ProgramPoint {
     address: LinkAddress,
     frame_base: Option<Sum>,
-    moment: Moment,
+    statement: StatementChoice,
     /// Whether it is where a real function is entered.
     at_entry: bool,
 }
@@ -56,18 +56,18 @@ impl<'a> Dwarf<'a> {
         &self,
         function: DieRef,
         address: LinkAddress,
-        moment: Moment,
+        statement: StatementChoice,
     ) -> Vec<Variable<'a>> {
         let Some(die) = self.die(function) else { return Vec::new() };
-        let at_entry = moment.at_start && die.tag() == gimli::DW_TAG_subprogram;
-        let mut view = Viewpoint { address, frame_base: None, moment, at_entry };
+        let at_entry = statement.at_start && die.tag() == gimli::DW_TAG_subprogram;
+        let mut view = ProgramPoint { address, frame_base: None, statement, at_entry };
         let real = self.functions_in(die.unit, address).into_iter().next();
         view.frame_base = real.and_then(|real| match view.locate(&real, gimli::DW_AT_frame_base) {
-            Whereabouts::Throughout(Location::Value(Sum { base: Base::Register(register), offset })) => {
+            VariableLocation::Throughout(Location::Value(Sum { base: Base::Register(register), offset })) => {
                 Some(Sum::new(Base::FrameRegister(register), offset))
             }
-            Whereabouts::Here(Location::Value(sum) | Location::Memory(sum))
-            | Whereabouts::Throughout(Location::Memory(sum)) => Some(sum),
+            VariableLocation::Here(Location::Value(sum) | Location::Memory(sum))
+            | VariableLocation::Throughout(Location::Memory(sum)) => Some(sum),
             _ => None,
         });
         let mut variables = Vec::new();
@@ -102,11 +102,16 @@ impl<'a> Dwarf<'a> {
         if found.is_empty() && has_symbol() {
             found = self.find_top_level(TAGS, last, |die| die.has(gimli::DW_AT_declaration));
         }
-        let view = Viewpoint { address, frame_base: None, moment: Moment::default(), at_entry: false };
+        let view = ProgramPoint {
+            address,
+            frame_base: None,
+            statement: StatementChoice::default(),
+            at_entry: false,
+        };
         let mut variables: Vec<_> =
             found.into_iter().filter_map(|id| view.variable(&self.die(id)?)).collect();
-        if variables.iter().any(|each| !matches!(each.whereabouts, Whereabouts::Symbol(_))) {
-            variables.retain(|each| !matches!(each.whereabouts, Whereabouts::Symbol(_)));
+        if variables.iter().any(|each| !matches!(each.location, VariableLocation::Symbol(_))) {
+            variables.retain(|each| !matches!(each.location, VariableLocation::Symbol(_)));
         }
         variables
     }
@@ -120,7 +125,7 @@ pub(super) fn declared_children<'d, 'a>(scope: &Die<'d, 'a>) -> Vec<Die<'d, 'a>>
     origin.map_or_else(Vec::new, |origin| origin.children())
 }
 
-impl Viewpoint {
+impl ProgramPoint {
     fn collect<'a>(&self, scope: &Die<'_, 'a>, variables: &mut Vec<Variable<'a>>, depth: usize) {
         let is_variable =
             |die: &&Die<'_, 'a>| matches!(die.tag(), gimli::DW_TAG_formal_parameter | gimli::DW_TAG_variable);
@@ -148,8 +153,8 @@ impl Viewpoint {
 
     fn variable<'a>(&self, die: &Die<'_, 'a>) -> Option<Variable<'a>> {
         let name = die.name()?;
-        let whereabouts = match die
-            .lineage()
+        let location = match die
+            .origins()
             .find(|die| die.has(gimli::DW_AT_location) || die.value(gimli::DW_AT_const_value).is_some())
         {
             Some(owner) if owner.has(gimli::DW_AT_location) => self.locate(&owner, gimli::DW_AT_location),
@@ -160,44 +165,44 @@ impl Viewpoint {
                     other => other.udata_value().and_then(|value| constant(&value.to_le_bytes())),
                 };
                 location.map_or(
-                    Whereabouts::Absent("it is a constant that is not in memory", Vec::new()),
-                    Whereabouts::Here,
+                    VariableLocation::Absent("it is a constant that is not in memory", Vec::new()),
+                    VariableLocation::Here,
                 )
             }
             None if die.has(gimli::DW_AT_declaration) => {
-                Whereabouts::Symbol(die.linkage_name().unwrap_or(name))
+                VariableLocation::Symbol(die.linkage_name().unwrap_or(name))
             }
-            None => Whereabouts::Absent(OPTIMISED_OUT, Vec::new()),
+            None => VariableLocation::Absent(OPTIMISED_OUT, Vec::new()),
         };
-        Some(Variable { name, ty: die.type_id(), is_parameter: die.is_parameter(), whereabouts })
+        Some(Variable { name, ty: die.type_id(), is_parameter: die.is_parameter(), location })
     }
 
-    fn locate<'a>(&self, die: &Die<'_, 'a>, attribute: gimli::DwAt) -> Whereabouts<'a> {
+    fn locate<'a>(&self, die: &Die<'_, 'a>, attribute: gimli::DwAt) -> VariableLocation<'a> {
         let context =
             Context { unit: die.unit, frame_base: self.frame_base.as_ref(), at_entry: self.at_entry };
         if let Some(expression) = die.value(attribute).and_then(|value| value.exprloc_value()) {
             return context
                 .evaluate(expression)
-                .map_or_else(|why| Whereabouts::Absent(why, Vec::new()), Whereabouts::Throughout);
+                .map_or_else(|why| VariableLocation::Absent(why, Vec::new()), VariableLocation::Throughout);
         }
         let list = die.location_list(attribute);
         // Several entries can hold at one address, in the order of statements that have no code.
         let mut here = list
             .iter()
             .filter(|entry| entry.range.contains(&self.address) || entry.range.start == self.address);
-        let chosen = match self.moment.view.filter(|_| list.iter().all(|entry| entry.views.is_some())) {
+        let chosen = match self.statement.view.filter(|_| list.iter().all(|entry| entry.views.is_some())) {
             Some(view) => list.iter().find(|entry| entry.holds_at(self.address, view) == Some(true)),
-            None if self.moment.at_start => here.next(),
+            None if self.statement.at_start => here.next(),
             None => here.min_by_key(|entry| entry.range.is_empty()),
         };
         match chosen.map_or(Err(OPTIMISED_OUT), |entry| context.evaluate(entry.expression)) {
-            Ok(location) => Whereabouts::Here(location),
+            Ok(location) => VariableLocation::Here(location),
             Err(why) => {
                 let anywhere = Context { at_entry: false, ..context };
                 let usable = list
                     .iter()
                     .filter(|entry| !entry.range.is_empty() && anywhere.evaluate(entry.expression).is_ok());
-                Whereabouts::Absent(why, usable.map(|entry| entry.range.clone()).collect())
+                VariableLocation::Absent(why, usable.map(|entry| entry.range.clone()).collect())
             }
         }
     }

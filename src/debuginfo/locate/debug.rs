@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::{Locator, entries};
-use crate::bytes::{hex, string_at, u32_at};
-use crate::compress::Compression;
-use crate::elf::Elf;
-use crate::text;
+use crate::base::bytes::{hex, string_at, u32_at};
+use crate::base::compress::Compression;
+use crate::base::text;
+use crate::formats::elf::Elf;
 
 pub(crate) struct DebugFile<'a> {
     pub(crate) elf: Elf<'a>,

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Locator, entries};
-use crate::limits;
+use crate::base::limits;
 
 /// Where a release's images may be, the most informative first.
 pub(crate) fn image_paths(locator: &Locator, release: &str) -> Vec<PathBuf> {

@@ -12,7 +12,7 @@ pub(crate) use kernel::{config_paths, image_paths, module_debug_paths, module_pa
 pub(crate) use programs::{find_library, find_program, replaced_under_process};
 pub(crate) use root::Root;
 
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Where to look for the files that belong to a target or a recording.
 #[derive(Clone, Debug, Default)]

@@ -3,11 +3,16 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use object::LittleEndian;
+use object::elf::FileHeader32;
 use probeaddr_arch::Arch;
+use procfs_core::FromRead;
+use procfs_core::process::{MMapPath, MemoryMap, MemoryMaps};
 
 use super::{Locator, entries};
-use crate::bytes::u16_at;
-use crate::store::{open_regular, read_regular};
+use crate::Remedy;
+use crate::base::error::Error;
+use crate::base::store::{open_regular, read_regular};
 
 /// Finds a bare name such as `bash`, `libc` or `libc.so.6`. The result is a path inside the root.
 pub(crate) fn find_program(locator: &Locator, name: &str, arch: Option<&dyn Arch>) -> Option<PathBuf> {
@@ -70,15 +75,17 @@ fn is_library_named(file: &str, name: &str) -> bool {
 }
 
 fn machine(path: &Path) -> Option<u16> {
-    let mut header = [0; 20];
-    open_regular(path).ok()?.0.read_exact(&mut header).ok()?;
-    u16_at(&header, 18).filter(|_| crate::elf::Elf::is_elf(&header))
+    // `e_machine` is at the same place in both classes.
+    let mut bytes = [0; size_of::<FileHeader32<LittleEndian>>()];
+    open_regular(path).ok()?.0.read_exact(&mut bytes).ok()?;
+    let (header, _) = object::pod::from_bytes::<FileHeader32<LittleEndian>>(&bytes).ok()?;
+    (header.e_ident.magic == object::elf::ELFMAG).then(|| header.e_machine.get(LittleEndian).0)
 }
 
 /// An environment variable of the process that is meant. A sysroot has none.
 fn variable(locator: &Locator, name: &str) -> Option<String> {
     let Some(pid) = locator.search.pid else {
-        return std::env::var(name).ok().filter(|_| locator.root.is_host());
+        return if locator.root.is_host() { std::env::var(name).ok() } else { None };
     };
     let environment = read_regular(format!("/proc/{pid}/environ").as_ref()).ok()?;
     String::from_utf8_lossy(&environment)
@@ -99,28 +106,32 @@ fn mapped_files(locator: &Locator) -> Vec<MappedFile> {
     let maps = read_regular(format!("/proc/{pid}/maps").as_ref()).unwrap_or_default();
     // The paths are as we see them, so those of a process in a chroot start with its root.
     let root = std::fs::read_link(format!("/proc/{pid}/root")).unwrap_or_default();
-    let mapped = |line: &str| {
-        let (name, (start, end)) = (&line[line.find('/')?..], line.split(' ').next()?.split_once('-')?);
-        let deleted = name.strip_suffix(" (deleted)");
-        let path = Path::new(deleted.unwrap_or(name));
-        let [start, end] = [start, end].map(|address| address.trim_start_matches('0'));
+    let mapped = |map: MemoryMap| {
+        let (MMapPath::Path(name), (start, end)) = (map.pathname, map.address) else { return None };
+        let deleted = name.to_str()?.strip_suffix(" (deleted)");
+        let path = deleted.map_or(name.as_path(), Path::new);
         Some(MappedFile {
             path: Path::new("/").join(path.strip_prefix(&root).unwrap_or(path)),
-            deleted_link: deleted.map(|_| format!("/proc/{pid}/map_files/{start}-{end}")),
+            deleted_link: deleted.map(|_| format!("/proc/{pid}/map_files/{start:x}-{end:x}")),
         })
     };
-    String::from_utf8_lossy(&maps).lines().filter_map(mapped).collect()
+    MemoryMaps::from_read(String::from_utf8_lossy(&maps).as_bytes())
+        .into_iter()
+        .flatten()
+        .filter_map(mapped)
+        .collect()
 }
 
 /// What to do, if the process runs an older file of that name, as it does after an upgrade.
-pub(crate) fn replaced_under_process(locator: &Locator, host_path: &Path) -> Option<String> {
+pub(crate) fn replaced_under_process(locator: &Locator, host_path: &Path) -> Option<Error> {
     let (pid, inner) = (locator.search.pid?, locator.root.inner_path(host_path));
     let links = mapped_files(locator)
         .into_iter()
         .filter(|mapped| mapped.path == inner)
         .map(|mapped| mapped.deleted_link);
     let link = links.collect::<Option<Vec<_>>>()?.into_iter().next()?;
-    Some(format!(
-        "has been replaced since process {pid} loaded it; restart that, or drop --pid and name {link}"
-    ))
+    Some(
+        Error::input(format!("has been replaced since process {pid} loaded it; restart that"))
+            .with(Remedy::DropPidAndName(link)),
+    )
 }

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
 use super::Search;
-use crate::error::{Error, Result};
-use crate::limits;
+use crate::base::error::{Error, Result};
+use crate::base::limits;
 
 #[derive(Debug)]
 pub(crate) struct Root {
@@ -20,12 +20,10 @@ impl Root {
         let mut working_directory = PathBuf::from("/");
         let directory = match (&search.sysroot, search.pid) {
             (Some(sysroot), _) => {
-                Some(std::path::absolute(sysroot).map_err(|error| Error::unreadable(sysroot, &error))?)
+                Some(std::path::absolute(sysroot).map_err(|error| Error::unreadable(sysroot, error))?)
             }
             (None, Some(pid)) if !Path::new(&format!("/proc/{pid}")).exists() => {
-                return Err(Error::input(format!(
-                    "there is no process {pid}; check the number given to --pid"
-                )));
+                return Err(Error::input(format!("there is no process {pid}; check its number")));
             }
             (None, Some(pid)) => {
                 working_directory =
@@ -36,7 +34,7 @@ impl Root {
         };
         if let Some(directory) = &directory {
             let metadata =
-                std::fs::metadata(directory).map_err(|error| Error::unreadable(directory, &error))?;
+                std::fs::metadata(directory).map_err(|error| Error::unreadable(directory, error))?;
             if !metadata.is_dir() {
                 return Err(Error::file(directory, "is not a directory, so it cannot be a root"));
             }

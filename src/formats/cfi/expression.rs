@@ -4,8 +4,8 @@ use gimli::{EvaluationResult, Location, Operation, Value};
 use probeaddr_arch::{Register, Width};
 
 use super::End;
-use crate::address::RuntimeAddress;
-use crate::bytes::{Reader, reader};
+use crate::base::address::RuntimeAddress;
+use crate::base::bytes::{Reader, reader};
 
 fn encoding(width: Width) -> gimli::Encoding {
     gimli::Encoding { address_size: width.bytes(), format: gimli::Format::Dwarf32, version: 4 }

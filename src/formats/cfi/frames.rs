@@ -9,9 +9,9 @@ use probeaddr_arch::{Facts, Register};
 
 use super::expression::operations;
 use super::{Cfa, RuleSource, Saved, UnwindRule};
-use crate::address::LinkAddress;
-use crate::bytes::{Reader, reader};
-use crate::elf::Elf;
+use crate::base::address::LinkAddress;
+use crate::base::bytes::{Reader, reader};
+use crate::formats::elf::Elf;
 
 type Fde<'a> = gimli::FrameDescriptionEntry<Reader<'a>>;
 

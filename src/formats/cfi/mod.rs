@@ -14,11 +14,11 @@ pub(crate) use orc::OrcTable;
 use probeaddr_arch::Arch;
 pub(crate) use rule::{Cfa, RuleSource, Saved, UnwindRule};
 pub use walk::End;
-pub(crate) use walk::{Memory, Place, Registers, Walker};
+pub(crate) use walk::{FrameAddress, Memory, Registers, Walker};
 
-use crate::address::LinkAddress;
-use crate::elf::Elf;
-use crate::table::Table;
+use crate::base::address::LinkAddress;
+use crate::base::table::Table;
+use crate::formats::elf::Elf;
 
 /// The unwind tables of one binary.
 pub(crate) struct UnwindTables<'a> {

@@ -3,10 +3,10 @@
 use probeaddr_arch::{Facts, KernelVersion, OrcEntry, OrcLayout, OrcValue};
 
 use super::{Cfa, RuleSource, Saved, UnwindRule};
-use crate::address::LinkAddress;
-use crate::bytes::i32_at;
-use crate::elf::Elf;
-use crate::table::Table;
+use crate::base::address::LinkAddress;
+use crate::base::bytes::i32_at;
+use crate::base::table::Table;
+use crate::formats::elf::Elf;
 
 pub(crate) struct OrcTable<'a> {
     pub(crate) layout: &'static OrcLayout,

@@ -1,6 +1,6 @@
 //! What an unwind table says about one address.
 
-use probeaddr_arch::{Arch, Facts, Register, ReturnAddress};
+use probeaddr_arch::{Arch, Facts, LinkState, Register, ReturnAddress};
 
 /// The canonical frame address: the stack pointer that the caller had at the call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,9 +60,9 @@ impl UnwindRule<'_> {
     /// The rule in code that has done nothing but push some words.
     pub(crate) fn after_pushing(facts: &Facts, words: u8) -> Self {
         let word = i64::from(facts.width.bytes());
-        let (pushed, return_address) = match facts.return_address {
+        let (pushed, return_address) = match facts.frame.return_address {
             ReturnAddress::Stack => (word, Saved::AtCfa(-word)),
-            ReturnAddress::Link { register, .. } => (0, Saved::In(register)),
+            ReturnAddress::Link(register) => (0, Saved::In(register)),
         };
         let cfa = Cfa::At(facts.stack_pointer, pushed + word * i64::from(words));
         Self {
@@ -79,6 +79,14 @@ impl UnwindRule<'_> {
         self.cfa == Self::at_entry(facts).cfa
     }
 
+    pub(crate) fn link_state(&self) -> LinkState {
+        match self.return_address {
+            Saved::In(_) => LinkState::InRegister,
+            Saved::AtCfa(_) => LinkState::Saved,
+            _ => LinkState::Other,
+        }
+    }
+
     /// Whether the return address is where a return probe replaces it.
     pub(crate) fn is_entry_state(&self, facts: &Facts) -> bool {
         self.has_no_frame(facts)
@@ -86,7 +94,7 @@ impl UnwindRule<'_> {
             && !self.is_signal_frame
     }
 
-    /// Mends the rule of a compiler that describes no epilogue. `before` is the code since the
+    /// Mends the rule of clang, which on ppc64le describes no epilogue. `before` is the code since the
     /// rule took effect.
     pub(super) fn corrected_for_epilogue(mut self, arch: &dyn Arch, before: &[u8]) -> Self {
         if matches!(self.cfa, Cfa::At(..))
@@ -98,7 +106,7 @@ impl UnwindRule<'_> {
         self
     }
 
-    /// Mends the rule of a compiler that describes a prologue too early. `after` is the code to come.
+    /// Mends the rule of clang, which on ppc64le describes a prologue too early. `after` is the code to come.
     pub(super) fn corrected_for_prologue(mut self, arch: &dyn Arch, after: &[u8]) -> Self {
         let (facts, ahead) = (arch.facts(), arch.prologue_ahead(after));
         let entry = Self::at_entry(facts);

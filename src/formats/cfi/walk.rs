@@ -6,7 +6,7 @@ use probeaddr_arch::{Facts, Register, ReturnAddress};
 
 use super::expression::evaluate;
 use super::{Cfa, Saved, UnwindRule};
-use crate::address::RuntimeAddress;
+use crate::base::address::RuntimeAddress;
 
 /// Why a stack walk stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -68,8 +68,8 @@ impl End {
             Self::BadUnwindInfo => {
                 "the unwind table is wrong there, which is common in assembly; try perf record -g"
             }
-            Self::MissingFile => "give --sysroot, or unpack what `perf archive` makes into ~/.debug",
-            Self::WrongBuild => "a file has changed since the recording; give --sysroot with the old one",
+            Self::MissingFile => "name a sysroot, or unpack what `perf archive` makes into ~/.debug",
+            Self::WrongBuild => "a file has changed since the recording; name a sysroot with the old one",
             Self::Unmapped => "for -g, build with -fno-omit-frame-pointer, or record with --call-graph dwarf",
             Self::Uretprobe => "remove the return probe while recording, or use %exit in its place",
             Self::NotRecorded => "record with -g or --call-graph dwarf",
@@ -127,14 +127,14 @@ pub(crate) trait Memory {
 
 /// Where a frame is in its code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Place {
+pub(crate) enum FrameAddress {
     /// About to run the instruction at this address.
     Interrupted(RuntimeAddress),
     /// Inside the call before this address, which may be in the next function or line.
     Returning(RuntimeAddress),
 }
 
-impl Place {
+impl FrameAddress {
     pub(crate) fn address(self) -> RuntimeAddress {
         let (Self::Interrupted(address) | Self::Returning(address)) = self;
         address
@@ -157,14 +157,14 @@ pub(crate) struct Walker<'m, M> {
     facts: &'static Facts,
     registers: Registers,
     memory: &'m M,
-    pub(crate) place: Place,
+    pub(crate) place: FrameAddress,
     /// How many steps in a row have left the stack pointer where it was.
     stalls: u8,
 }
 
 impl<'m, M: Memory> Walker<'m, M> {
     pub(crate) fn new(facts: &'static Facts, registers: Registers, memory: &'m M) -> Option<Self> {
-        let place = Place::Interrupted(RuntimeAddress(registers.get(facts.program_counter)?));
+        let place = FrameAddress::Interrupted(RuntimeAddress(registers.get(facts.program_counter)?));
         Some(Self { facts, registers, memory, place, stalls: 0 })
     }
 
@@ -225,9 +225,9 @@ impl<'m, M: Memory> Walker<'m, M> {
             return Err(End::Complete);
         }
         let stack_pointer = self.register(self.facts.stack_pointer)?;
-        let (cfa, is_guess) = match (self.cfa(rule), self.facts.return_address) {
+        let (cfa, is_guess) = match (self.cfa(rule), self.facts.frame.back_chain) {
             // A leaf may keep the frame pointer below the stack pointer, which no sample holds.
-            (Err(End::StackExhausted), ReturnAddress::Link { .. }) => (self.load(stack_pointer, 0)?, true),
+            (Err(End::StackExhausted), Some(_)) => (self.load(stack_pointer, 0)?, true),
             (cfa, _) => (cfa?, false),
         };
         let return_address = match rule.return_address {
@@ -240,7 +240,7 @@ impl<'m, M: Memory> Walker<'m, M> {
             computed.push((register, self.value(saved, cfa).ok()));
         }
         self.arrive(cfa, return_address, rule.is_signal_frame)?;
-        let pops = self.facts.return_address == ReturnAddress::Stack;
+        let pops = self.facts.frame.return_address == ReturnAddress::Stack;
         for &(register, saved) in &rule.saved {
             // Compilers leave a rule in force after the pop. Then the register is right already.
             if let Saved::AtCfa(offset) = saved
@@ -255,14 +255,14 @@ impl<'m, M: Memory> Walker<'m, M> {
 
     /// Moves to the caller along the chain of frames, where the ABI demands that there be one.
     pub(crate) fn step_by_back_chain(&mut self) -> Result<Step, End> {
-        let ReturnAddress::Link { save_slot, .. } = self.facts.return_address else {
+        let Some(chain) = self.facts.frame.back_chain else {
             return Err(End::NoUnwindInfo);
         };
         let cfa = self.load(self.register(self.facts.stack_pointer)?, 0)?;
         if cfa == 0 {
             return Err(End::Complete);
         }
-        self.arrive(cfa, self.load(cfa, save_slot.into())?, false)?;
+        self.arrive(cfa, self.load(cfa, chain.link_save_slot.into())?, false)?;
         self.registers.set(self.facts.frame_pointer, None);
         Ok(Step { is_guess: true })
     }
@@ -281,13 +281,14 @@ impl<'m, M: Memory> Walker<'m, M> {
         if self.stalls > MAX_STALLS {
             return Err(End::BadUnwindInfo);
         }
-        if let ReturnAddress::Link { register, .. } = self.facts.return_address {
+        if let ReturnAddress::Link(register) = self.facts.frame.return_address {
             self.registers.set(register, None);
         }
         self.registers.set(self.facts.stack_pointer, Some(cfa));
         self.registers.set(self.facts.program_counter, Some(address));
-        self.place =
-            if was_interrupted { Place::Interrupted } else { Place::Returning }(RuntimeAddress(address));
+        self.place = if was_interrupted { FrameAddress::Interrupted } else { FrameAddress::Returning }(
+            RuntimeAddress(address),
+        );
         Ok(())
     }
 }

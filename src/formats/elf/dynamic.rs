@@ -6,8 +6,8 @@ use object::elf;
 use probeaddr_arch::Relocation;
 
 use super::{Elf, ElfSymbol};
-use crate::address::LinkAddress;
-use crate::bytes::{string_at, u16_at, u32_at, word_at};
+use crate::base::address::LinkAddress;
+use crate::base::bytes::{string_at, u16_at, u32_at, word_at};
 
 #[derive(Default)]
 pub(crate) struct Dynamic<'a> {

@@ -6,12 +6,13 @@ use std::sync::OnceLock;
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, elf};
 use probeaddr_arch::Width;
+use probeaddr_arch::unsupported::machine_name;
 
 use super::{Elf, Section, Segment};
-use crate::address::{FileOffset, LinkAddress};
-use crate::bytes::{slice_at, string_at, u16_at};
-use crate::store::Store;
-use crate::text::supported;
+use crate::base::address::{FileOffset, LinkAddress};
+use crate::base::bytes::{slice_at, string_at, u16_at};
+use crate::base::store::Store;
+use crate::base::text::supported;
 
 /// Where the first section of a relocatable file is put. DWARF takes address 0 for discarded code.
 const RELOCATABLE_BASE: LinkAddress = LinkAddress(0x1000_0000);
@@ -123,21 +124,4 @@ fn lay_out(sections: &mut [Section<'_>]) {
         section.address = next;
         next = next.plus((section.size & !(GAP - 1)).wrapping_add(2 * GAP));
     }
-}
-
-fn machine_name(machine: u16) -> String {
-    let name = match machine {
-        8 => "MIPS",
-        20 => "32-bit PowerPC",
-        21 => "ppc64 with the ELFv1 ABI or byte order",
-        22 => "s390x",
-        40 => "32-bit Arm",
-        62 => "x32",
-        183 => "aarch64",
-        243 => "RISC-V",
-        247 => "BPF",
-        258 => "LoongArch",
-        _ => return format!("ELF machine {machine}"),
-    };
-    name.into()
 }

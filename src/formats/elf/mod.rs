@@ -15,10 +15,10 @@ use object::elf;
 use probeaddr_arch::{Arch, Width};
 pub(crate) use symbols::{ElfSymbol, Symtab};
 
-use crate::address::{FileOffset, LinkAddress};
-use crate::bytes::{slice_at, u32_at, word_at};
-use crate::compress::Compression;
-use crate::store::Store;
+use crate::base::address::{FileOffset, LinkAddress};
+use crate::base::bytes::{slice_at, u32_at, word_at};
+use crate::base::compress::Compression;
+use crate::base::store::Store;
 
 pub(crate) struct Elf<'a> {
     pub(crate) store: &'a Store,

@@ -1,23 +1,18 @@
 //! ELF notes: the build id, and others by owner and type.
 
-use object::elf;
+use object::read::elf::NoteIterator;
+use object::{LittleEndian as LE, elf};
 
 use super::Elf;
-use crate::bytes::{slice_at, string_at, u32_at};
+use crate::base::bytes::slice_at;
 
-/// The descriptions of the notes in `bytes` that have this owner and type.
-fn notes_in<'a>(mut bytes: &'a [u8], owner: &'a str, kind: u32) -> impl Iterator<Item = &'a [u8]> {
-    let next = move || {
-        let (name_size, size, kind) =
-            (u64::from(u32_at(bytes, 0)?), u64::from(u32_at(bytes, 4)?), u32_at(bytes, 8)?);
-        let start = 12 + name_size.next_multiple_of(4);
-        let note = (string_at(slice_at(bytes, 12, name_size)?, 0)?, kind, slice_at(bytes, start, size)?);
-        bytes = bytes.get((start + size.next_multiple_of(4)) as usize..).unwrap_or_default();
-        Some(note)
-    };
-    std::iter::from_fn(next)
-        .filter(move |note| note.0 == owner.as_bytes() && note.1 == kind)
-        .map(|note| note.2)
+/// The descriptions of the notes in `bytes` that have this owner and type. Both classes of ELF lay them out alike.
+fn notes_in<'a>(bytes: &'a [u8], owner: &'a str, kind: u32) -> impl Iterator<Item = &'a [u8]> {
+    let notes =
+        NoteIterator::<elf::FileHeader64<LE>>::new(LE, 4, bytes).into_iter().flatten().map_while(Result::ok);
+    notes
+        .filter(move |note| note.name() == owner.as_bytes() && note.n_type(LE).0 == kind)
+        .map(|note| note.desc())
 }
 
 const BUILD_ID: u32 = 3;

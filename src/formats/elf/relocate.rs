@@ -7,7 +7,7 @@ use object::{LittleEndian as LE, Pod, elf, pod};
 use probeaddr_arch::{Relocation, Width};
 
 use super::{Elf, Section};
-use crate::bytes::{u32_at, word_at};
+use crate::base::bytes::{u32_at, word_at};
 
 /// One relocation. Without an addend, the relocated place holds it.
 struct Entry {
@@ -75,7 +75,7 @@ fn write(bytes: &mut [u8], entry: &Entry, kind: Relocation, symbol: u64, place: 
         Relocation::Branch { mask } => {
             ((u32_at(bytes, at)? & !mask | distance as u32 & mask).into(), Width::Bits32)
         }
-        Relocation::GlobalData | Relocation::JumpSlot | Relocation::Rebase => return None,
+        Relocation::GlobalData | Relocation::JumpSlot | Relocation::LoadBias => return None,
     };
     let size = usize::from(width.bytes());
     bytes.get_mut(at..)?.get_mut(..size)?.copy_from_slice(&value.to_le_bytes()[..size]);

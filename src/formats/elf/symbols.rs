@@ -5,8 +5,8 @@ use object::{LittleEndian as LE, Pod, elf, pod};
 use probeaddr_arch::Width;
 
 use super::{Elf, Section};
-use crate::address::LinkAddress;
-use crate::bytes::{string_at, u32_at};
+use crate::base::address::LinkAddress;
+use crate::base::bytes::{string_at, u32_at};
 
 /// Where the undefined symbols of a relocatable file are put, so that a branch to one leaves
 /// the function. It is within the reach of a ppc64le branch from the first sections.

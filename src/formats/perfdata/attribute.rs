@@ -1,7 +1,7 @@
 //! `perf_event_attr`: what an event counts, and which fields its samples have.
 
-use super::record::HEADER_SIZE;
-use crate::bytes::{u16_at, u32_at, u64_at};
+use super::HEADER_SIZE;
+use crate::base::bytes::{u16_at, u32_at, u64_at};
 
 /// The bits of `sample_type`.
 pub(super) mod field {
@@ -82,12 +82,12 @@ impl Attribute {
     }
 
     /// Whether its branch stack is the hardware's call stack (LBR), and not a list of recent jumps.
-    pub(super) fn has_hardware_stack(&self) -> bool {
+    pub(super) fn has_lbr_stack(&self) -> bool {
         self.has(field::BRANCH_STACK) && self.branch_type & BRANCH_CALL_STACK != 0
     }
 
     pub(crate) fn has_chains(&self) -> bool {
-        self.has(field::CALLCHAIN | field::STACK_USER) || self.has_hardware_stack()
+        self.has(field::CALLCHAIN | field::STACK_USER) || self.has_lbr_stack()
     }
 
     pub(super) fn id_of_sample(&self, bytes: &[u8]) -> Option<u64> {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Attribute;
 use super::attribute::field;
-use super::record::{self, Cursor, HEADER_SIZE};
-use crate::bytes::{slice_at, string_at, u16_at, u32_at, u64_at};
+use super::record::{self, Cursor};
+use super::{Attribute, BuildId, HEADER_SIZE};
+use crate::base::bytes::{slice_at, string_at, u16_at, u32_at, u64_at};
 
 const FEATURE_BUILD_IDS: u64 = 2;
 const FEATURE_RELEASE: u64 = 4;
@@ -16,18 +16,6 @@ const FEATURE_MACHINE: u64 = 6;
 const FEATURE_EVENT_NAMES: u64 = 12;
 const FEATURE_DIRECTORY: u64 = 24;
 const MAX_EVENTS: usize = 1 << 16;
-
-/// A recorded build id. Older versions of perf pad a short one with zeros.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct BuildId(pub(crate) Vec<u8>);
-
-impl BuildId {
-    pub(crate) fn matches(&self, id: Option<&[u8]>) -> bool {
-        const RECORDED: usize = 20;
-        id.and_then(|id| self.0.strip_prefix(&id[..id.len().min(RECORDED)]))
-            .is_some_and(|padding| padding.iter().all(|&byte| byte == 0))
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Header {

@@ -7,11 +7,10 @@ use std::path::{Path, PathBuf};
 use memmap2::Mmap;
 use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 
-use super::record::{self, HEADER_SIZE};
-use super::{Header, RecordBytes};
-use crate::bytes::{slice_at, u16_at, u32_at, u64_at};
-use crate::error::{Error, Result};
-use crate::store;
+use super::{HEADER_SIZE, Header, RecordBytes, record};
+use crate::base::bytes::{slice_at, u16_at, u32_at, u64_at};
+use crate::base::error::{Error, Result};
+use crate::base::store;
 
 const MAGIC: &[u8] = b"PERFILE2";
 /// The whole header in pipe mode: the magic and this size.
@@ -33,7 +32,7 @@ impl Source {
             Ok(metadata) if metadata.is_file() && metadata.len() > 0 => {
                 store::map(&store::open_regular(real)?.0)
                     .map(Self::Mapped)
-                    .map_err(|error| Error::unreadable(path, &error))
+                    .map_err(|error| Error::unreadable(path, error))
             }
             _ if is_stdin => Ok(Self::Stream(None)),
             Ok(metadata) if metadata.is_file() => Err(Error::file(path, "is empty; record it again")),
@@ -75,7 +74,7 @@ impl<'m> Input<'m> {
         let start = input.take(PIPE_HEADER_SIZE as usize).ok_or(NOT_PERF_DATA)?;
         match (&start[..8], u64_at(&start, 8), &mut input.bytes) {
             (b"2ELIFREP", ..) => {
-                Err(format!("was recorded on a big-endian machine; {}", crate::text::supported()))
+                Err(format!("was recorded on a big-endian machine; {}", crate::base::text::supported()))
             }
             (MAGIC, Some(PIPE_HEADER_SIZE), _) => Ok((Header::default(), input)),
             (MAGIC, _, Bytes::Stream(_)) => {

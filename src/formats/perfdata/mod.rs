@@ -10,13 +10,16 @@ use std::borrow::Cow;
 use std::path::Path;
 
 pub(crate) use attribute::Attribute;
-pub(crate) use header::{BuildId, Header};
+pub(crate) use header::Header;
 use input::Input;
 pub(crate) use input::Source;
 use order::Queue;
-pub(crate) use record::{Change, Context, MappedFile, RawSample, Words};
+pub(crate) use record::{BuildId, Change, Context, MappedFile, RawSample, Words};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+
+/// The size of `perf_event_header`.
+const HEADER_SIZE: usize = 8;
 
 /// The bytes of one record, its header included. They are borrowed from a mapped file.
 pub(crate) type RecordBytes<'m> = Cow<'m, [u8]>;

@@ -1,11 +1,9 @@
 //! The records that matter for call chains.
 
 use super::attribute::field;
-use super::{Attribute, BuildId};
-use crate::address::{FileOffset, RuntimeAddress};
-use crate::bytes::{string_at, u16_at, u32_at, u64_at};
-
-pub(super) const HEADER_SIZE: usize = 8;
+use super::{Attribute, HEADER_SIZE};
+use crate::base::address::{FileOffset, RuntimeAddress};
+use crate::base::bytes::{string_at, u16_at, u32_at, u64_at};
 
 const MMAP: u32 = 1;
 const LOST: u32 = 2;
@@ -110,7 +108,7 @@ pub(crate) struct RawSample<'r> {
     pub(crate) period: u64,
     pub(crate) chain: Words<'r>,
     /// Three words for each call, the first of which is the call's own address.
-    pub(crate) hardware_stack: Option<Words<'r>>,
+    pub(crate) lbr_stack: Option<Words<'r>>,
     /// The user's registers, and whether the thread was a 32-bit one.
     pub(crate) registers: Option<(Words<'r>, bool)>,
     pub(crate) stack: &'r [u8],
@@ -143,7 +141,7 @@ impl<'r> RawSample<'r> {
             cpu: cpu.map(|cpu| cpu as u32),
             period: period.unwrap_or(attribute.period),
             chain: Words::default(),
-            hardware_stack: None,
+            lbr_stack: None,
             registers: None,
             stack: &[],
         };
@@ -157,8 +155,8 @@ impl<'r> RawSample<'r> {
             cursor.u32().and_then(|size| cursor.bytes(size.into()))?;
         }
         if attribute.has(field::BRANCH_STACK) {
-            sample.hardware_stack = Some(branches(&mut cursor, attribute.branch_type)?)
-                .filter(|_| attribute.has_hardware_stack());
+            sample.lbr_stack =
+                Some(branches(&mut cursor, attribute.branch_type)?).filter(|_| attribute.has_lbr_stack());
         }
         if let abi @ 1.. = if attribute.has(field::REGS_USER) { cursor.u64()? } else { 0 } {
             sample.registers =
@@ -188,6 +186,18 @@ fn branches<'r>(cursor: &mut Cursor<'r>, branch_type: u64) -> Option<Words<'r>> 
     cursor.words(has_index)?;
     let entries = cursor.words(count.checked_mul(3)?)?;
     cursor.words(count * has_counters).map(|_| entries)
+}
+
+/// A recorded build id. Older versions of perf pad a short one with zeros.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct BuildId(pub(crate) Vec<u8>);
+
+impl BuildId {
+    pub(crate) fn matches(&self, id: Option<&[u8]>) -> bool {
+        const RECORDED: usize = 20;
+        id.and_then(|id| self.0.strip_prefix(&id[..id.len().min(RECORDED)]))
+            .is_some_and(|padding| padding.iter().all(|&byte| byte == 0))
+    }
 }
 
 /// A file that was mapped into a process, or for the pid -1, into the kernel.

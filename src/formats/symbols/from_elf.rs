@@ -2,31 +2,22 @@
 
 use object::elf;
 use probeaddr_arch::Arch;
-use rustc_hash::FxHashSet;
 
-use super::table::Key;
-use super::{Origin, Symbol, SymbolKind, SymbolTable};
-use crate::elf::{Elf, ElfSymbol, Symtab};
-use crate::store::Store;
+use super::{Origin, Symbol, SymbolKind};
+use crate::LinkAddress;
+use crate::base::store::Store;
+use crate::formats::elf::{Elf, ElfSymbol, Symtab};
 
-impl<'a> SymbolTable<'a> {
-    /// Joins the `.symtab` of `full` with the loader's symbols of `loaded`, which have the versions.
-    pub(crate) fn from_elf(full: Option<&Elf<'a>>, loaded: Option<&Elf<'a>>) -> Self {
-        let exported: Vec<_> = loaded.into_iter().flat_map(exported).collect();
-        let Some((listed, code, data)) = full.map(Listed::read) else { return Self::new(exported) };
-        if exported.is_empty() && listed.has_plain_names() {
-            return Self::deferred(listed, code, data);
-        }
-        let known: FxHashSet<_> = exported.iter().map(|symbol| (symbol.address, symbol.name)).collect();
-        let all = code.iter().chain(&data).map(|key| with_version(listed.symbol(key.index)));
-        Self::new(
-            all.filter(|symbol| !known.contains(&(symbol.address, symbol.name)))
-                .chain(exported.iter().copied()),
-        )
-    }
+/// The little that is read of every symbol.
+#[derive(Clone, Copy)]
+pub(super) struct Key {
+    pub(super) address: LinkAddress,
+    /// Where the symbol is in `.symtab`, and where its name is in the string table.
+    pub(super) index: u32,
+    pub(super) name: u32,
 }
 
-fn exported<'e, 'a>(elf: &'e Elf<'a>) -> impl Iterator<Item = Symbol<'a>> + use<'e, 'a> {
+pub(super) fn exported<'e, 'a>(elf: &'e Elf<'a>) -> impl Iterator<Item = Symbol<'a>> + use<'e, 'a> {
     elf.dynamic().symbols.iter().filter_map(|each| {
         let origin = each
             .version
@@ -36,25 +27,25 @@ fn exported<'e, 'a>(elf: &'e Elf<'a>) -> impl Iterator<Item = Symbol<'a>> + use<
 }
 
 /// A `.symtab`, from which symbols are made when they are needed.
-pub(super) struct Listed<'a> {
+pub(super) struct LazySymtab<'a> {
     store: &'a Store,
     arch: &'static dyn Arch,
     symtab: Symtab<'a>,
     /// The indexes of the symbols that name source files. Each file's local symbols follow it.
     files: Vec<u32>,
     /// The indexes of the global symbols that have no size.
-    pub(super) markers: Vec<u32>,
+    pub(super) linker_symbols: Vec<u32>,
 }
 
-impl<'a> Listed<'a> {
+impl<'a> LazySymtab<'a> {
     /// Also returns the keys of the code symbols, and of the others.
-    fn read(elf: &Elf<'a>) -> (Self, Vec<Key>, Vec<Key>) {
+    pub(super) fn read(elf: &Elf<'a>) -> (Self, Vec<Key>, Vec<Key>) {
         let mut listed = Self {
             store: elf.store,
             arch: elf.arch,
             symtab: elf.symtab(),
             files: Vec::new(),
-            markers: Vec::new(),
+            linker_symbols: Vec::new(),
         };
         let (mut code, mut data) =
             (Vec::with_capacity(listed.symtab.len()), Vec::with_capacity(listed.symtab.len()));
@@ -69,7 +60,7 @@ impl<'a> Listed<'a> {
                 Some(kind) => {
                     if kind < SymbolKind::Data { &mut code } else { &mut data }.push(key);
                     if symbol.size == 0 && symbol.binding != elf::STB_LOCAL {
-                        listed.markers.push(index);
+                        listed.linker_symbols.push(index);
                     }
                 }
                 None if symbol.kind == elf::STT_FILE => listed.files.push(index),
@@ -84,7 +75,7 @@ impl<'a> Listed<'a> {
     }
 
     /// Whether each name is just as the string table has it, so that a search of that finds it.
-    fn has_plain_names(&self) -> bool {
+    pub(super) fn has_plain_names(&self) -> bool {
         // In pieces, so that the second pass finds each in the cache.
         self.strings().chunks(16 << 10).all(|piece| piece.is_ascii() && memchr::memchr(b'@', piece).is_none())
             && u32::try_from(self.strings().len()).is_ok()
@@ -106,7 +97,7 @@ impl<'a> Listed<'a> {
 }
 
 /// Go has an @ in the names of some packages, but a path follows it there.
-fn with_version(symbol: Symbol<'_>) -> Symbol<'_> {
+pub(super) fn with_version(symbol: Symbol<'_>) -> Symbol<'_> {
     let Some((name, version)) =
         symbol.name.split_once('@').filter(|(_, version)| symbol.is_global && !version.contains('/'))
     else {
@@ -131,7 +122,7 @@ fn kind(symbol: &ElfSymbol<'_>) -> Option<SymbolKind> {
         _ if !symbol.is_defined || symbol.name_onwards().is_empty() => return None,
         _ if may_be_made_up && matches!(symbol.name_onwards(), [0, ..] | [b'.', b'L', ..]) => return None,
         elf::STT_FUNC if symbol.in_code => SymbolKind::Function,
-        elf::STT_GNU_IFUNC if symbol.in_code => SymbolKind::Indirect,
+        elf::STT_GNU_IFUNC if symbol.in_code => SymbolKind::Ifunc,
         elf::STT_NOTYPE if symbol.in_code => SymbolKind::Label,
         elf::STT_FUNC | elf::STT_NOTYPE | elf::STT_OBJECT | elf::STT_COMMON => SymbolKind::Data,
         elf::STT_TLS => SymbolKind::ThreadLocal,

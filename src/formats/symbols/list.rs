@@ -3,9 +3,9 @@
 use probeaddr_arch::Arch;
 
 use super::{Origin, Symbol, SymbolTable};
-use crate::address::LinkAddress;
-use crate::limits::FUNCTION_SIZE;
-use crate::text::{content_lines, is_prompt, printable};
+use crate::base::address::LinkAddress;
+use crate::base::limits::FUNCTION_SIZE;
+use crate::base::text::{content_lines, is_prompt, printable};
 
 pub(crate) struct SymbolList<'a> {
     pub(crate) table: SymbolTable<'a>,
@@ -14,15 +14,6 @@ pub(crate) struct SymbolList<'a> {
     /// Whether every address was zero. Then the table has made-up ones, which keep the order.
     pub(crate) addresses_are_hidden: bool,
 }
-
-/// Symbols that only the kernels of unsupported architectures have.
-const FOREIGN: &[(&str, &str)] = &[
-    ("__arm64_sys_read", "aarch64"),
-    ("__s390x_sys_read", "s390x"),
-    ("__riscv_sys_read", "RISC-V"),
-    (".start_kernel", "big-endian ppc64"),
-    ("vector_swi", "32-bit Arm"),
-];
 
 impl<'a> SymbolList<'a> {
     /// An error is a phrase that follows the file's name.
@@ -72,11 +63,13 @@ impl<'a> SymbolList<'a> {
     /// The architecture that the list's symbols show, if they show one.
     pub(crate) fn architecture(&self) -> Result<Option<&'static dyn Arch>, String> {
         let has = |name: &str| self.table.code().any(|symbol| symbol.name == name);
-        if let Some((_, name)) = FOREIGN.iter().find(|(symbol, _)| has(symbol)) {
-            return Err(format!("is a symbol list of a {name} kernel; {}", crate::text::supported()));
+        if let Some((_, name)) =
+            probeaddr_arch::unsupported::KERNEL_SYMBOLS.iter().find(|(symbol, _)| has(symbol))
+        {
+            return Err(format!("is a symbol list of a {name} kernel; {}", crate::base::text::supported()));
         }
         let by_symbol =
-            |arch: &&'static dyn Arch| arch.facts().kernel.telltale_symbols.iter().any(|name| has(name));
+            |arch: &&'static dyn Arch| arch.facts().kernel.identifying_symbols.iter().any(|name| has(name));
         Ok(probeaddr_arch::ALL.into_iter().find(by_symbol))
     }
 

@@ -1,23 +1,18 @@
 //! Symbol tables, wherever they come from: ELF, a symbol list, a kernel image or a Go program.
 
 mod from_elf;
-mod go;
-mod language;
 mod list;
-mod markers;
-mod pieces;
+mod pclntab;
+mod sdt;
 mod table;
 
-pub(crate) use go::GoTable;
-pub(crate) use language::{
-    NameQuery, demangle, is_mangled, last_component, without_parameters, without_type_arguments,
-};
 pub(crate) use list::SymbolList;
-pub(crate) use markers::{Marker, markers};
-pub(crate) use pieces::{Piece, source_name};
+pub(crate) use pclntab::Pclntab;
+pub(crate) use sdt::{SdtMarker, markers};
 pub(crate) use table::SymbolTable;
 
-use crate::address::LinkAddress;
+use crate::base::address::LinkAddress;
+use crate::lang::Piece;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Symbol<'a> {
@@ -37,7 +32,7 @@ pub(crate) struct Symbol<'a> {
 pub(crate) enum SymbolKind {
     Function,
     /// `STT_GNU_IFUNC`: its address is that of a resolver, which picks the real function.
-    Indirect,
+    Ifunc,
     /// A call stub that the linker made.
     Stub,
     /// A place in assembly that has no type.
@@ -95,7 +90,7 @@ impl<'a> Symbol<'a> {
     }
 
     /// Among the names of one address, the least is the one that people know.
-    fn obscurity(&self) -> impl Ord + use<'a> {
+    fn alias_rank(&self) -> impl Ord + use<'a> {
         let underscores = self.name.bytes().take_while(|&byte| byte == b'_').count();
         let is_old = matches!(self.origin, Origin::Version { is_default: false, .. });
         (

@@ -5,20 +5,20 @@ use std::ops::Range;
 use probeaddr_arch::Width;
 
 use super::{Symbol, SymbolKind};
-use crate::address::LinkAddress;
-use crate::bytes::{string_at, u32_at, word_at};
-use crate::elf::Elf;
+use crate::base::address::LinkAddress;
+use crate::base::bytes::{string_at, u32_at, word_at};
+use crate::formats::elf::Elf;
 
 /// The magic numbers of Go 1.16, 1.18 and 1.20. Later versions keep the last.
 const WITH_ADDRESSES: u32 = 0xffff_fffa;
 const WITH_OFFSETS: [u32; 2] = [0xffff_fff0, 0xffff_fff1];
 
 #[derive(Default)]
-pub(crate) struct GoTable<'a> {
+pub(crate) struct Pclntab<'a> {
     pub(crate) functions: Vec<Symbol<'a>>,
 }
 
-impl<'a> GoTable<'a> {
+impl<'a> Pclntab<'a> {
     pub(crate) fn is_go(elf: &Elf<'a>) -> bool {
         const BUILD_ID: u32 = 4;
         elf.section(".gopclntab").or(elf.section(".go.buildinfo")).is_some()

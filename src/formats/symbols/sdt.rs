@@ -1,11 +1,11 @@
 //! SDT markers, from the notes that `<sys/sdt.h>` emits.
 
-use crate::address::LinkAddress;
-use crate::bytes::word_at;
-use crate::elf::Elf;
+use crate::base::address::LinkAddress;
+use crate::base::bytes::word_at;
+use crate::formats::elf::Elf;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Marker<'a> {
+pub(crate) struct SdtMarker<'a> {
     pub(crate) provider: &'a str,
     pub(crate) name: &'a str,
     pub(crate) address: LinkAddress,
@@ -15,7 +15,7 @@ pub(crate) struct Marker<'a> {
     pub(crate) arguments: &'a str,
 }
 
-pub(crate) fn markers<'a>(elf: &Elf<'a>) -> Vec<Marker<'a>> {
+pub(crate) fn markers<'a>(elf: &Elf<'a>) -> Vec<SdtMarker<'a>> {
     const NT_STAPSDT: u32 = 3;
     let word_size = usize::from(elf.width().bytes());
     let parse = |note: &'a [u8]| {
@@ -25,7 +25,7 @@ pub(crate) fn markers<'a>(elf: &Elf<'a>) -> Vec<Marker<'a>> {
             elf.section(".stapsdt.base").map_or(Some(0), |base| Some(base.address.since(word(1)?)))?;
         let mut strings =
             note.get(3 * word_size..)?.split(|&byte| byte == 0).map(|text| elf.store.text(text));
-        Some(Marker {
+        Some(SdtMarker {
             address: word(0)?.plus(moved),
             semaphore: word(2).filter(|address| address.0 != 0).map(|address| address.plus(moved)),
             provider: strings.next()?,

@@ -5,23 +5,16 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use elsa::sync::FrozenMap;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::from_elf::Listed;
-use super::{Symbol, demangle, is_mangled, last_component, source_name};
-use crate::address::LinkAddress;
+use super::Symbol;
+use super::from_elf::{Key, LazySymtab, exported, with_version};
+use crate::base::address::LinkAddress;
+use crate::formats::elf::Elf;
+use crate::lang::{demangle, is_mangled, last_component, source_name};
 
 /// How many symbols are made at a time.
 const CHUNK: usize = 64;
-
-/// The little that is read of every symbol.
-#[derive(Clone, Copy)]
-pub(super) struct Key {
-    pub(super) address: LinkAddress,
-    /// Where the symbol is in `.symtab`, and where its name is in the string table.
-    pub(super) index: u32,
-    pub(super) name: u32,
-}
 
 /// A kernel has 200,000 symbols and one spec needs a handful, so they are made only when touched.
 #[derive(Default)]
@@ -32,7 +25,7 @@ pub(crate) struct SymbolTable<'a> {
     /// The symbols of both lists of keys, one after the other.
     chunks: Vec<OnceLock<Vec<Symbol<'a>>>>,
     /// Without it, every chunk is there from the start.
-    source: Option<Listed<'a>>,
+    source: Option<LazySymtab<'a>>,
     lookups: AtomicUsize,
     /// The results of the searches that are made until there is an index. One spec repeats its name.
     searched: FrozenMap<String, Box<[u32]>>,
@@ -41,6 +34,21 @@ pub(crate) struct SymbolTable<'a> {
 }
 
 impl<'a> SymbolTable<'a> {
+    /// Joins the `.symtab` of `full` with the loader's symbols of `loaded`, which have the versions.
+    pub(crate) fn from_elf(full: Option<&Elf<'a>>, loaded: Option<&Elf<'a>>) -> Self {
+        let exported: Vec<_> = loaded.into_iter().flat_map(exported).collect();
+        let Some((listed, code, data)) = full.map(LazySymtab::read) else { return Self::new(exported) };
+        if exported.is_empty() && listed.has_plain_names() {
+            return Self::deferred(listed, code, data);
+        }
+        let known: FxHashSet<_> = exported.iter().map(|symbol| (symbol.address, symbol.name)).collect();
+        let all = code.iter().chain(&data).map(|key| with_version(listed.symbol(key.index)));
+        Self::new(
+            all.filter(|symbol| !known.contains(&(symbol.address, symbol.name)))
+                .chain(exported.iter().copied()),
+        )
+    }
+
     pub(crate) fn new(symbols: impl IntoIterator<Item = Symbol<'a>>) -> Self {
         let (mut code, data): (Vec<_>, Vec<_>) = symbols.into_iter().partition(Symbol::is_code);
         code.sort_by_key(|symbol| symbol.address);
@@ -52,7 +60,7 @@ impl<'a> SymbolTable<'a> {
         Self { chunks: code.chunks(CHUNK).map(|chunk| chunk.to_vec().into()).collect(), ..table }
     }
 
-    pub(super) fn deferred(source: Listed<'a>, mut code: Vec<Key>, data: Vec<Key>) -> Self {
+    fn deferred(source: LazySymtab<'a>, mut code: Vec<Key>, data: Vec<Key>) -> Self {
         code.sort_unstable_by_key(|key| key.address);
         let chunks = vec![OnceLock::new(); (code.len() + data.len()).div_ceil(CHUNK)];
         Self { code, data, chunks, source: Some(source), ..Self::default() }
@@ -92,9 +100,9 @@ impl<'a> SymbolTable<'a> {
     }
 
     /// The symbols that a linker script may have made, and others that have no size.
-    pub(crate) fn markers(&self) -> Vec<Symbol<'a>> {
+    pub(crate) fn linker_symbols(&self) -> Vec<Symbol<'a>> {
         match &self.source {
-            Some(source) => source.markers.iter().map(|&index| source.symbol(index)).collect(),
+            Some(source) => source.linker_symbols.iter().map(|&index| source.symbol(index)).collect(),
             None => self
                 .all()
                 .filter(|symbol| symbol.size == 0 && symbol.name.starts_with('_'))
@@ -105,7 +113,7 @@ impl<'a> SymbolTable<'a> {
 
     /// The positions of the symbols whose name starts so, and goes on in a way that `may_follow` accepts.
     fn starting_with(&self, start: &str, may_follow: impl Fn(Option<&u8>) -> bool) -> Vec<u32> {
-        let Some(strings) = self.source.as_ref().map(Listed::strings) else {
+        let Some(strings) = self.source.as_ref().map(LazySymtab::strings) else {
             let fits = |name: &str| may_follow(name.as_bytes().get(start.len())) && name.starts_with(start);
             return (0..)
                 .zip(self.all())
@@ -138,7 +146,7 @@ impl<'a> SymbolTable<'a> {
     pub(crate) fn mangled_like(&self, name: &str) -> Vec<&Symbol<'a>> {
         if !self.deserves_index() {
             let mut mangled = self.at_positions(Some(
-                &[self.starting_with("_Z", |_| true), self.starting_with("_R", |_| true)].concat(),
+                &crate::lang::MANGLED_PREFIXES.map(|prefix| self.starting_with(prefix, |_| true)).concat(),
             ));
             mangled.retain(|symbol| symbol.is_code());
             return mangled;
@@ -207,7 +215,7 @@ impl<'a> SymbolTable<'a> {
     }
 
     pub(crate) fn best_of<'s>(symbols: impl Iterator<Item = &'s Symbol<'a>>) -> Option<&'s Symbol<'a>> {
-        symbols.reduce(|best, other| if other.obscurity() < best.obscurity() { other } else { best })
+        symbols.reduce(|best, other| if other.alias_rank() < best.alias_rank() { other } else { best })
     }
 
     /// The address of the first code symbol after an address.

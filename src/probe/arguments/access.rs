@@ -1,12 +1,12 @@
 //! Follows `->`, `.`, `[N]` and `*` from a variable, and picks how to show what is reached.
 
 use super::{Fetcher, Reason};
-use crate::dwarf::{Location, Sum};
-use crate::fetch::{Fetch, FetchType, Notation};
-use crate::finding::{Code, Finding};
-use crate::spec::{Cast, Step};
-use crate::text;
-use crate::types::{Type, TypeId, Types};
+use crate::base::finding::{Code, Finding};
+use crate::base::text;
+use crate::debuginfo::dwarf::{Location, Sum};
+use crate::event::{Fetch, FetchType, Notation};
+use crate::formats::types::{Type, TypeId, Types};
+use crate::probe::spec::{Cast, Step};
 
 const MAX_ARRAY: u64 = 64;
 
@@ -42,8 +42,8 @@ impl<'s, 'a> Object<'s, 'a> {
 
     /// `user` says that the last pointer leads into user space.
     pub(super) fn walk(self, steps: &[Step], user: bool) -> Result<Self, Reason> {
-        if steps.len() > crate::limits::NESTING {
-            return Err(format!("it has more steps than the limit of {}", crate::limits::NESTING));
+        if steps.len() > crate::base::limits::NESTING {
+            return Err(format!("it has more steps than the limit of {}", crate::base::limits::NESTING));
         }
         let mut object = steps.iter().try_fold(self, |object, step| {
             let object =
@@ -262,8 +262,9 @@ impl<'a> Fetcher<'_, 'a> {
         }
         let mut fetch = self.lower(&location)?;
         if let Fetch::Deref { user, .. } = &mut fetch {
-            *user |=
-                object.in_user_space && self.binary.is_kernel_code() && !matches!(ty, FetchType::Array(..));
+            *user |= object.in_user_space
+                && self.mechanism.marks_user_reads()
+                && !matches!(ty, FetchType::Array(..));
         }
         Ok((fetch, ty))
     }

@@ -3,13 +3,12 @@
 use probeaddr_arch::CallingConvention;
 
 use super::{Fetcher, Reason};
-use crate::dwarf::{Base, Location, Sum};
-use crate::types::{Signature, Type, Types};
+use crate::debuginfo::dwarf::{Base, Location, Sum};
+use crate::formats::types::{Signature, Type, Types};
 
 impl<'a> Fetcher<'_, 'a> {
     pub(super) fn convention(&self) -> CallingConvention {
-        let facts = self.binary.facts();
-        if self.binary.is_kernel_code() { facts.kernel.convention } else { facts.convention }
+        self.mechanism.convention(self.binary.facts())
     }
 
     /// Only words are followed. Structs, floating point and wide integers have rules of their own,
@@ -30,7 +29,7 @@ impl<'a> Fetcher<'_, 'a> {
             .site
             .holder()
             .and_then(|function| function.symbol)
-            .is_some_and(|symbol| crate::symbols::source_name(symbol.name) != symbol.name);
+            .is_some_and(|symbol| crate::lang::source_name(symbol.name) != symbol.name);
         if is_clone {
             return Err("the compiler has specialised this copy, and may have changed its parameters".into());
         }

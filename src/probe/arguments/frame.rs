@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use probeaddr_arch::Register;
 
 use super::{Fetcher, Reason};
-use crate::address::LinkAddress;
-use crate::cfi::{Cfa, Saved, UnwindRule};
-use crate::dwarf::{Base, Location, Moment, Sum, Variable, Whereabouts};
-use crate::resolve::{Entry, Site};
-use crate::spec::{Access, Argument, Operand, Root, Trigger};
+use crate::base::address::LinkAddress;
+use crate::debuginfo::dwarf::{Base, Location, StatementChoice, Sum, Variable, VariableLocation};
+use crate::formats::cfi::{Cfa, Saved, UnwindRule};
+use crate::probe::resolve::{Entry, Site};
+use crate::probe::spec::{Access, Argument, Operand, Root, Trigger};
 use crate::target::Target;
 
 const NO_RULE: &str = "no unwind table shows where the stack frame is";
@@ -19,8 +19,7 @@ impl<'a> Fetcher<'_, 'a> {
     pub(super) fn is_at_entry(&self) -> bool {
         self.site.holder().is_some_and(|function| {
             let pad = self.binary.code_of(&function).map_or(0, |code| self.binary.arch.landing_pad(code));
-            let is_called =
-                function.symbol.is_none_or(|symbol| symbol.piece() != crate::symbols::Piece::Cold);
+            let is_called = function.symbol.is_none_or(|symbol| symbol.piece() != crate::lang::Piece::Cold);
             is_called
                 && (self.site.entry == Some(Entry::Assumed)
                     || self.site.address <= self.binary.common_entry(&function).plus(pad.into()))
@@ -137,7 +136,7 @@ impl<'a> Fetcher<'_, 'a> {
 
     /// Whether a parameter is in the caller's frame although it should come in a register. Then the
     /// function has another convention, such as Microsoft's, which GCC's debug info does not mention.
-    pub(super) fn is_home_slot(
+    pub(super) fn is_ms_abi_home_slot(
         &self,
         location: &Location,
         passed_in: &Option<Result<Location, Reason>>,
@@ -172,11 +171,11 @@ pub(crate) fn move_past_prologue<'a>(
         let facts = dwarf.function_facts(described, site.address).filter(|facts| !facts.is_optimised)?;
         let end = fetcher.prologue_end()?;
         let is_stored_later = |variable: &Variable<'_>| {
-            matches!(&variable.whereabouts, Whereabouts::Throughout(location)
+            matches!(&variable.location, VariableLocation::Throughout(location)
                 if fetcher.must_be_stored(location, false)
-                    || fetcher.is_home_slot(location, &fetcher.passed_in(dwarf, &facts, variable.name)))
+                    || fetcher.is_ms_abi_home_slot(location, &fetcher.passed_in(dwarf, &facts, variable.name)))
         };
-        let variables = dwarf.variables(described, end, Moment::default());
+        let variables = dwarf.variables(described, end, StatementChoice::default());
         // A member's bare name is fetched through `this`.
         let is_member = |name: &str| variables.iter().all(|variable| variable.name != name);
         let is_wanted = |name: &str| wants(&|wanted| wanted == name || (name == "this" && is_member(wanted)));

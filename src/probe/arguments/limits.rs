@@ -3,8 +3,10 @@
 
 use probeaddr_arch::{Feature, Width};
 
-use crate::fetch::{FetchType, Field, MAX_DEREFERENCES};
+use crate::base::finding::Code;
+use crate::event::{FetchType, Field, MAX_DEREFERENCES};
 use crate::target::KernelProfile;
+use crate::{Finding, Remedy};
 
 /// `MAX_TRACE_ARGS`.
 const MAX_FIELDS: usize = 128;
@@ -19,46 +21,49 @@ const MAX_NESTING: usize = 8;
 const MAX_EVENT_SIZE: usize = 3072;
 
 /// Why the kernel would refuse a field after some others, if it would.
-pub(super) fn broken_by(
+pub(super) fn check(
     field: &Field,
     name: &str,
     earlier: &[Field],
     kernel: &KernelProfile<'_>,
     width: Width,
-) -> Option<String> {
-    let hint =
-        |feature| if kernel.has(feature).is_none() { "; give --for-kernel if yours takes more" } else { "" };
-    let expression = field.expression();
-    let depth = field.fetch.root().1 + hidden_dereferences(field);
-    let longest = || {
-        if kernel.has(Feature::LongFetchArgs) == Some(true) { MAX_LONG_EXPRESSION } else { MAX_EXPRESSION }
+) -> Result<(), Finding> {
+    let refuse = |cause: String| Err(Finding::error(Code::BadSpec, cause));
+    let refuse_without = |feature, cause| {
+        refuse(cause)
+            .map_err(|finding| finding.with(kernel.has(feature).is_none().then_some(Remedy::NameKernel)))
     };
     if earlier.len() == MAX_FIELDS {
-        Some(format!("the kernel takes at most {MAX_FIELDS} arguments"))
-    } else if depth > MAX_NESTING && kernel.has(Feature::NestingLimit) != Some(false) {
-        Some(format!(
-            "from Linux 7.3 the kernel follows at most {MAX_NESTING} pointers in one argument{}",
-            hint(Feature::NestingLimit)
-        ))
-    } else if depth > MAX_DEREFERENCES {
-        Some(format!("the kernel follows at most {MAX_DEREFERENCES} pointers in one argument"))
-    } else if expression.len() > MAX_EXPRESSION && expression.len() > longest() {
-        Some(format!(
-            "`{expression}` is longer than the kernel's limit of {} characters{}",
-            longest(),
-            hint(Feature::LongFetchArgs)
-        ))
-    } else if name.len() > MAX_NAME {
-        Some(format!("the name {name} is longer than the kernel's limit of {MAX_NAME} characters"))
-    } else if earlier.iter().chain([field]).map(|each| stored_size(each.ty.as_ref(), width)).sum::<usize>()
+        return refuse(format!("the kernel takes at most {MAX_FIELDS} arguments"));
+    }
+    let depth = field.fetch.root().1 + hidden_dereferences(field);
+    if depth > MAX_DEREFERENCES {
+        return refuse(format!("the kernel follows at most {MAX_DEREFERENCES} pointers in one argument"));
+    }
+    if depth > MAX_NESTING && kernel.has(Feature::NestingLimit) != Some(false) {
+        let cause =
+            format!("from Linux 7.3 the kernel follows at most {MAX_NESTING} pointers in one argument");
+        return refuse_without(Feature::NestingLimit, cause);
+    }
+    let expression = field.expression();
+    let too_long = |limit| format!("`{expression}` is longer than the kernel's limit of {limit} characters");
+    if expression.len() > MAX_EXPRESSION && kernel.has(Feature::LongFetchArgs) != Some(true) {
+        return refuse_without(Feature::LongFetchArgs, too_long(MAX_EXPRESSION));
+    }
+    if expression.len() > MAX_LONG_EXPRESSION {
+        return refuse(too_long(MAX_LONG_EXPRESSION));
+    }
+    if name.len() > MAX_NAME {
+        return refuse(format!("the name {name} is longer than the kernel's limit of {MAX_NAME} characters"));
+    }
+    if earlier.iter().chain([field]).map(|each| stored_size(each.ty.as_ref(), width)).sum::<usize>()
         > MAX_EVENT_SIZE
     {
-        Some(format!(
+        return refuse(format!(
             "the arguments take more than the kernel's limit of {MAX_EVENT_SIZE} bytes; fetch fewer or shorter arrays"
-        ))
-    } else {
-        None
+        ));
     }
+    Ok(())
 }
 
 /// traceprobe_expand_dentry_args() rewrites `%pd` and `%pD` as dereferences.

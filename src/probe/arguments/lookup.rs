@@ -3,11 +3,12 @@
 use super::Fetcher;
 use super::access::Object;
 use super::placement::Placed;
-use crate::dwarf::{Base, Location, Sum};
-use crate::finding::{Code, Finding};
-use crate::spec::Step;
-use crate::text;
-use crate::types::Type;
+use crate::base::finding::{Code, Finding};
+use crate::base::text;
+use crate::debuginfo::dwarf::{Base, Location, Sum};
+use crate::event::Mechanism;
+use crate::formats::types::Type;
+use crate::probe::spec::Step;
 
 fn refusal(why: String) -> Finding {
     Finding::error(Code::Variable, why)
@@ -110,7 +111,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             self.binary.symbols().all().filter(|symbol| !symbol.is_code()).map(|symbol| symbol.name);
         let is_near_local = !text::near_misses(name, locals.clone()).is_empty();
         let hint = match is_near_local.then(Vec::new).unwrap_or_else(|| text::near_misses(name, globals)) {
-            near if near.contains(&name) && self.binary.is_kernel_code() => {
+            near if near.contains(&name) && self.mechanism == Mechanism::Kprobe => {
                 return refusal(format!(
                     "the debug info has no type for {name}; give one, as in @{name}:u32"
                 ));

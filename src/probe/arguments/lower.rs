@@ -3,11 +3,12 @@
 use probeaddr_arch::{Relocation, Width};
 
 use super::{Fetcher, Reason};
-use crate::address::{FileOffset, LinkAddress};
-use crate::dwarf::{Base, COMPUTED, Location, Sum};
-use crate::fetch::Fetch;
-use crate::finding::Finding;
-use crate::symbols::Symbol;
+use crate::Remedy;
+use crate::base::address::{FileOffset, LinkAddress};
+use crate::base::finding::Finding;
+use crate::debuginfo::dwarf::{Base, COMPUTED, Location, Sum};
+use crate::event::{Fetch, Mechanism};
+use crate::formats::symbols::Symbol;
 use crate::target::{Binary, Role};
 
 impl<'a> Fetcher<'_, 'a> {
@@ -27,7 +28,7 @@ impl<'a> Fetcher<'_, 'a> {
     /// A 64-bit kernel reads every pointer in a chain as eight bytes, even in a 32-bit program.
     fn check_pointer_width(&mut self) -> Result<(), Reason> {
         const PROBLEM: &str = "a 64-bit kernel cannot follow a 32-bit program's pointers in memory";
-        if self.binary.facts().width == Width::Bits64 || self.binary.is_kernel_code() {
+        if self.binary.facts().width == Width::Bits64 || self.mechanism == Mechanism::Kprobe {
             return Ok(());
         }
         match self.target.profile.width() {
@@ -70,31 +71,27 @@ impl<'a> Fetcher<'_, 'a> {
     fn memory(&mut self, address: &Sum, user: bool) -> Result<Fetch, Reason> {
         let Sum { base, offset } = self.without_frame(address)?;
         match base {
-            Base::Image if self.binary.is_kernel_code() => {
-                self.kernel_data(self.binary, LinkAddress(offset as u64))
-            }
-            Base::Image => self.program_data(LinkAddress(offset as u64)),
+            Base::Image => match self.mechanism {
+                Mechanism::Kprobe => self.kernel_data(self.binary, LinkAddress(offset as u64)),
+                Mechanism::Uprobe => self.program_data(LinkAddress(offset as u64)),
+            },
             Base::Zero => Err("its pointer is a constant here, such as NULL".into()),
             _ if i32::try_from(offset).is_err() => Err("it is too far from its pointer".into()),
             // The trap that a kprobe raises writes just below the stack pointer.
             Base::Register(register)
                 if register == self.binary.facts().stack_pointer
                     && offset < 0
-                    && self.binary.is_kernel_code()
-                    && !self.has_red_zone() =>
+                    && self.mechanism == Mechanism::Kprobe
+                    && !self.binary.facts().frame.has_kernel_red_zone =>
             {
                 Err("its stack slot is not in use here".into())
             }
             base => Ok(Fetch::Deref {
                 base: Box::new(self.value(&Sum::new(base, 0))?),
                 offset,
-                user: user && self.binary.is_kernel_code(),
+                user: user && self.mechanism.marks_user_reads(),
             }),
         }
-    }
-
-    fn has_red_zone(&self) -> bool {
-        matches!(self.binary.facts().return_address, probeaddr_arch::ReturnAddress::Link { .. })
     }
 
     /// The kernel finds data by adding the probe's own address, less its file offset.
@@ -155,10 +152,10 @@ impl<'a> Fetcher<'_, 'a> {
                 Some(_) => Err(NOT_UNIQUE.into()),
                 None => {
                     let doubt = format!(
-                        "the kernel looks @{} up by name, and takes its own first if it has one; give --for-kernel FILE",
+                        "the kernel looks @{} up by name, and takes its own first if it has one",
                         symbol.name
                     );
-                    self.findings.push(Finding::unverified(doubt));
+                    self.findings.push(Finding::unverified(doubt).with(Remedy::NameKernelFile));
                     Ok(from(symbol.name, symbol.address))
                 }
             },
@@ -177,6 +174,6 @@ fn data_symbols<'b, 'a>(
     binary
         .symbols()
         .all()
-        .filter(|symbol| symbol.kind != crate::symbols::SymbolKind::ThreadLocal)
+        .filter(|symbol| symbol.kind != crate::formats::symbols::SymbolKind::ThreadLocal)
         .filter(holds)
 }

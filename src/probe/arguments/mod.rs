@@ -6,24 +6,24 @@ mod frame;
 mod limits;
 mod lookup;
 mod lower;
-mod markers;
 mod naming;
 mod placement;
 mod raw;
 mod scope;
-mod whole_scope;
+mod sdt;
+mod single_location;
 
+use access::Object;
 pub(crate) use frame::move_past_prologue;
+use naming::Named;
 pub use scope::VisibleVariable;
 
-use crate::dwarf::{Base, Location, Sum};
-use crate::fetch::{Fetch, FetchType, Field, Notation};
-use crate::finding::{Code, Finding};
-use crate::resolve::{Route, Site};
-use crate::spec::{Access, Argument, Cast, Operand, Root, Step, Trigger};
+use crate::base::finding::{Code, Finding};
+use crate::debuginfo::dwarf::{Base, Location, Sum};
+use crate::event::{Fetch, FetchType, Field, Mechanism, Notation};
+use crate::probe::resolve::{Route, Site};
+use crate::probe::spec::{Access, Argument, Cast, Operand, Root, Step, Trigger};
 use crate::target::{Binary, Target};
-use access::Object;
-use naming::Named;
 
 /// Why a value cannot be fetched, as a clause.
 type Reason = String;
@@ -33,6 +33,7 @@ pub(crate) struct Fetcher<'s, 'a> {
     target: &'s Target<'a>,
     site: &'s Site<'a>,
     binary: &'s Binary<'a>,
+    mechanism: Mechanism,
     is_return: bool,
     findings: Vec<Finding>,
 }
@@ -43,6 +44,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             target,
             site,
             binary: &site.binary,
+            mechanism: site.binary.mechanism,
             is_return: trigger == Trigger::Return,
             findings: Vec::new(),
         }
@@ -51,7 +53,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
     /// The fields, and what there is to say about them.
     pub(crate) fn fields(mut self, arguments: &[Argument]) -> (Vec<Field>, Vec<Finding>) {
         let mut fields = Vec::new();
-        if let (Route::Marker(marker), []) = (&self.site.route, arguments) {
+        if let (Route::SdtMarker(marker), []) = (&self.site.route, arguments) {
             fields = self.marker_fields(marker);
         }
         for argument in arguments {

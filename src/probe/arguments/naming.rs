@@ -3,10 +3,10 @@
 use probeaddr_arch::{Feature, Width};
 
 use super::limits::{self, MAX_NAME};
-use crate::fetch::{Fetch, Field};
-use crate::finding::{Code, Finding};
+use crate::base::finding::{Code, Finding};
+use crate::base::text::legal_name;
+use crate::event::{Fetch, Field};
 use crate::target::KernelProfile;
-use crate::text::legal_name;
 
 /// `reserved_field_names` in kernel/trace/trace_probe.c.
 const RESERVED: &[&str] = &[
@@ -39,16 +39,8 @@ pub(super) fn settle(
     let mut settled: Vec<Field> = Vec::new();
     let mut taken: Vec<String> = RESERVED.iter().map(|&name| name.into()).collect();
     for Named { mut field, is_chosen, is_optional } in fields {
-        if let Some(name) = field.name.as_mut().filter(|_| !is_chosen) {
-            let stem = legal_name(name);
-            let numbered = |number: usize| {
-                let suffix = if number == 0 { String::new() } else { format!("_{number}") };
-                format!("{}{suffix}", &stem[..stem.len().min(MAX_NAME - suffix.len())])
-            };
-            *name = (0..)
-                .map(numbered)
-                .find(|name| !taken.contains(name) && !chosen.contains(name))
-                .unwrap_or(stem.clone());
+        if !is_chosen && let Some(name) = &mut field.name {
+            *name = free_name(name, |name| taken.contains(name) || chosen.contains(name));
         }
         let name = field.name_at(settled.len());
         // traceprobe_expand_meta_args() would give an unnamed `$argN` the parameter's name and type,
@@ -59,25 +51,48 @@ pub(super) fn settle(
         {
             field.name = Some(name.clone());
         }
-        let problem = if let Some(problem) = limits::broken_by(&field, &name, &settled, kernel, width) {
-            problem
-        } else if taken.contains(&name) {
-            format!(
-                "the name {name} is {}; choose another",
-                if RESERVED.contains(&name.as_str()) { "reserved by the kernel" } else { "used twice" }
-            )
-        } else {
-            taken.push(name);
-            settled.push(field);
-            continue;
-        };
-        findings.push(match is_optional {
-            true => Finding::warning(Code::Variable, format!("{name} is left out: {problem}")),
-            false => Finding::error(
-                if field.spelling.is_some() || is_chosen { Code::BadSpec } else { Code::Variable },
-                problem,
-            ),
-        });
+        match limits::check(&field, &name, &settled, kernel, width).and_then(|()| check_name(&name, &taken)) {
+            Ok(()) => {
+                taken.push(name);
+                settled.push(field);
+            }
+            Err(problem) if is_optional => {
+                let cause = format!("{name} is left out: {}", problem.cause());
+                findings.push(Finding::warning(Code::Variable, cause).with(problem.remedy));
+            }
+            Err(problem) if field.spelling.is_some() || is_chosen => findings.push(problem),
+            Err(problem) => findings.push(Finding { code: Code::Variable, ..problem }),
+        }
     }
     settled
+}
+
+/// A legal name that is not taken: the variable's own, or that with a number.
+fn free_name(variable: &str, is_taken: impl Fn(&String) -> bool) -> String {
+    let stem = legal_name(variable);
+    let numbered = |number: usize| {
+        let suffix = if number == 0 { String::new() } else { format!("_{number}") };
+        format!("{}{suffix}", &stem[..stem.len().min(MAX_NAME - suffix.len())])
+    };
+    (0..).map(numbered).find(|name| !is_taken(name)).unwrap_or_default()
+}
+
+fn check_name(name: &String, taken: &[String]) -> Result<(), Finding> {
+    if !taken.contains(name) {
+        return Ok(());
+    }
+    let problem = if RESERVED.contains(&name.as_str()) { "reserved by the kernel" } else { "used twice" };
+    Err(Finding::error(Code::BadSpec, format!("the name {name} is {problem}; choose another")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_taken_name_gets_a_number_within_the_limit() {
+        let long = "x".repeat(40);
+        assert_eq!(free_name("a.b", |name| name == "a_b"), "a_b_1");
+        assert_eq!(free_name(&long, |name| !name.contains('_')), format!("{}_1", &long[..30]));
+    }
 }

@@ -2,15 +2,16 @@
 
 use std::ops::Range;
 
-use super::whole_scope::Unmoving;
+use super::single_location::SingleLocation;
 use super::{Fetcher, Reason};
-use crate::address::LinkAddress;
-use crate::dwarf::{
-    Base, COMPUTED, DieRef, Dwarf, FunctionFacts, Location, Sum, THREAD_LOCAL, Variable, Whereabouts,
+use crate::base::address::LinkAddress;
+use crate::base::finding::Finding;
+use crate::debuginfo::dwarf::{
+    Base, COMPUTED, DieRef, Dwarf, FunctionFacts, Location, Sum, THREAD_LOCAL, Variable, VariableLocation,
 };
-use crate::finding::Finding;
-use crate::symbols::SymbolKind;
-use crate::types::{TypeId, Types};
+use crate::formats::symbols::SymbolKind;
+use crate::formats::types::{TypeId, Types};
+use crate::target::Role;
 
 /// A variable, with its place at the site worked out.
 pub(super) struct Placed<'s, 'a> {
@@ -30,9 +31,9 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         function: Option<(DieRef, bool)>,
         variable: Variable<'a>,
     ) -> Placed<'s, 'a> {
-        let Variable { name, ty, is_parameter, whereabouts } = variable;
+        let Variable { name, ty, is_parameter, location } = variable;
         let facts = function
-            .filter(|_| !matches!(whereabouts, Whereabouts::Here(_)))
+            .filter(|_| !matches!(location, VariableLocation::Here(_)))
             .and_then(|(function, _)| dwarf.function_facts(function, self.site.address));
         let is_real = function.is_some_and(|(_, is_real)| is_real);
         let passed_in = facts
@@ -40,14 +41,16 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             .filter(|_| is_parameter && is_real)
             .and_then(|facts| self.passed_in(dwarf, facts, name));
         let certain = |location| (location, None);
-        let settled = match (whereabouts, &facts) {
-            (Whereabouts::Throughout(location), Some(facts)) => {
-                self.settle(&Unmoving { name, is_parameter, is_real, facts, location, passed_in })
+        let settled = match (location, &facts) {
+            (VariableLocation::Throughout(location), Some(facts)) => {
+                self.settle(&SingleLocation { name, is_parameter, is_real, facts, location, passed_in })
             }
-            (Whereabouts::Here(location) | Whereabouts::Throughout(location), _) => Ok(certain(location)),
-            (Whereabouts::Symbol(symbol), _) => self.by_symbol(symbol).map(certain),
+            (VariableLocation::Here(location) | VariableLocation::Throughout(location), _) => {
+                Ok(certain(location))
+            }
+            (VariableLocation::Symbol(symbol), _) => self.by_symbol(symbol).map(certain),
             // A caller need not pass a parameter that is never read.
-            (Whereabouts::Absent(why, live), facts) => {
+            (VariableLocation::Absent(why, live), facts) => {
                 let is_used = why == COMPUTED || !live.is_empty();
                 let is_passed =
                     why == COMPUTED || facts.as_ref().is_some_and(|facts| facts.gets_unread_parameters);
@@ -107,7 +110,8 @@ impl<'s, 'a> Fetcher<'s, 'a> {
     fn by_symbol(&self, name: &str) -> Result<Location, Reason> {
         let at = |address: LinkAddress| Sum::new(Base::Image, address.0 as i64);
         let slot = || {
-            let slots = &self.binary.elf.as_ref().filter(|_| !self.binary.is_kernel_code())?.dynamic().slots;
+            let (Role::Program, Some(elf)) = (self.binary.role, &self.binary.elf) else { return None };
+            let slots = &elf.dynamic().slots;
             slots.iter().find(|slot| {
                 slot.symbol == name
                     && slot.kind != Some(probeaddr_arch::Relocation::JumpSlot)

@@ -3,11 +3,12 @@
 use probeaddr_arch::Feature;
 
 use super::{Fetcher, Reason};
-use crate::fetch::{Fetch, FetchType, Field};
-use crate::finding::{Code, Finding};
-use crate::spec::Cast;
+use crate::Remedy;
+use crate::base::finding::{Code, Finding};
+use crate::base::text;
+use crate::event::{Fetch, FetchType, Field, Mechanism};
+use crate::probe::spec::Cast;
 use crate::target::Role;
-use crate::text;
 
 /// The smallest kernel stack, in words.
 const STACK_WORDS: u64 = 2048;
@@ -23,15 +24,15 @@ impl Fetcher<'_, '_> {
         spelling: &str,
         cast: Option<&Cast>,
     ) -> Result<Field, Finding> {
-        let (facts, is_kernel) = (self.binary.facts(), self.binary.is_kernel_code());
+        let facts = self.binary.facts();
         let mut field = Field {
             name: None,
             fetch: fetch.clone(),
             spelling: Some(spelling.into()),
             ty: self.word_cast(cast),
         };
-        match fetch.root().0 {
-            Fetch::Register(name) if !facts.is_tracefs_register(name) => {
+        match (fetch.root().0, self.mechanism) {
+            (Fetch::Register(name), _) if !facts.is_tracefs_register(name) => {
                 let first = || {
                     text::list(
                         facts
@@ -52,24 +53,24 @@ impl Fetcher<'_, '_> {
                 };
                 return bad(format!("there is no register %{name} on {}; {hint}", facts.name));
             }
-            Fetch::ReturnValue if !self.is_return => {
+            (Fetch::ReturnValue, _) if !self.is_return => {
                 return bad("only a return probe has $retval; add %return to the function".into());
             }
-            Fetch::Parameter(number) => {
+            (Fetch::Parameter(number), _) => {
                 if let Some(replacement) = self.numbered_parameter(*number)? {
                     (field.fetch, field.spelling) = (fetch.with_root(replacement), None);
                 }
             }
-            Fetch::StackWord(number) if is_kernel && *number > STACK_WORDS => {
+            (Fetch::StackWord(number), Mechanism::Kprobe) if *number > STACK_WORDS => {
                 return bad(format!("$stack{number} is beyond the kernel's stack"));
             }
-            Fetch::AtFileOffset(_) if is_kernel => {
+            (Fetch::AtFileOffset(_), Mechanism::Kprobe) => {
                 return bad(format!("`{spelling}` is for uprobes; in a kernel, write @SYMBOL"));
             }
-            Fetch::AtSymbol(name, _) if !is_kernel => {
+            (Fetch::AtSymbol(name, _), Mechanism::Uprobe) => {
                 return bad(format!("a uprobe cannot read @{name}; write `{name}`, which needs debug info"));
             }
-            Fetch::AtSymbol(name, offset) => {
+            (Fetch::AtSymbol(name, offset), Mechanism::Kprobe) => {
                 let place = self.kernel_symbol(name, *offset).map_err(|why| {
                     Finding::error(Code::Variable, format!("`{spelling}` cannot be fetched: {why}"))
                 })?;
@@ -110,7 +111,7 @@ impl Fetcher<'_, '_> {
         let convention = self.convention();
         let register =
             convention.registers.get(number as usize - 1).and_then(|&register| facts.tracefs_name(register));
-        if !self.binary.is_kernel_code() {
+        if self.mechanism == Mechanism::Uprobe {
             return bad(format!(
                 "a uprobe has no $arg{number}; use {}",
                 register.map_or("$stackN".into(), |name| format!("%{name}"))
@@ -160,11 +161,11 @@ impl Fetcher<'_, '_> {
         }
         let (feature, since) = match element {
             FetchType::Symbol | FetchType::SymbolString | FetchType::PathName { .. }
-                if !self.binary.is_kernel_code() =>
+                if self.mechanism == Mechanism::Uprobe =>
             {
                 return bad(format!(
                     "only a kprobe can show :{ty}; use :{}",
-                    self.word(crate::fetch::Notation::Hex)
+                    self.word(crate::event::Notation::Hex)
                 ));
             }
             FetchType::Char => (Feature::CharType, "6.3"),
@@ -178,9 +179,7 @@ impl Fetcher<'_, '_> {
             Some(false) => {
                 return bad(format!("{message}, and {} lacks it; choose another type", profile.name()));
             }
-            None => {
-                self.findings.push(Finding::unverified(format!("{message}; give --for-kernel to be sure")))
-            }
+            None => self.findings.push(Finding::unverified(message).with(Remedy::NameKernel)),
         }
         Ok(())
     }

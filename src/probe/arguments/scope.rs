@@ -4,12 +4,15 @@ use super::Fetcher;
 use super::access::Object;
 use super::naming::Named;
 use super::placement::Placed;
-use crate::dwarf::{DieRef, Dwarf, Location, Moment};
-use crate::fetch::Field;
-use crate::finding::{Code, Finding};
-use crate::resolve::{self, Route};
-use crate::symbols::source_name;
-use crate::types::{Signature, Type, TypeId, Types};
+use crate::Remedy;
+use crate::base::finding::{Code, Finding};
+use crate::debuginfo::dwarf::{DieRef, Dwarf, Location, StatementChoice};
+use crate::event::Field;
+use crate::formats::types::{Signature, Type, TypeId, Types};
+use crate::lang::source_name;
+use crate::probe::resolve;
+use crate::probe::resolve::Route;
+use crate::target::NEEDS_KERNEL_BTF;
 
 /// A variable that is in scope at a site.
 #[derive(Clone, Debug)]
@@ -37,7 +40,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                 ));
             }
             // What is inlined at a function's first byte was not asked for.
-            Route::Function | Route::Implementation => {
+            Route::Function | Route::IfuncImplementation => {
                 dwarf.functions_at(self.site.address).into_iter().take(1).collect()
             }
             _ => dwarf.functions_at(self.site.address),
@@ -62,13 +65,10 @@ impl<'s, 'a> Fetcher<'s, 'a> {
 
     /// Adds to the finding that there is no DWARF why BTF cannot stand in, if it is unreadable.
     fn with_btf_problem(&self, no_dwarf: Finding) -> Finding {
-        match self.target.btf(self.binary).problem() {
-            Some(why) => Finding {
-                message: format!("the BTF table cannot be read, since {why}; and {}", no_dwarf.message),
-                ..no_dwarf
-            },
-            None => no_dwarf,
-        }
+        let Some(why) = self.target.btf(self.binary).problem() else { return no_dwarf };
+        let finding =
+            no_dwarf.reworded(format!("the BTF table cannot be read, since {why}; and {}", no_dwarf.cause()));
+        finding.with((why == NEEDS_KERNEL_BTF).then_some(Remedy::NameKernelFile))
     }
 
     fn parameters_from_btf(&self) -> Option<Vec<Placed<'s, 'a>>> {
@@ -97,15 +97,15 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             }
             Err(why) => {
                 let message =
-                    format!("BTF does not tell this function from others, or lacks it, and {}", why.message);
-                return self.parameters_from_btf().map(|all| vec![all]).ok_or(Finding { message, ..why });
+                    format!("BTF does not tell this function from others, or lacks it, and {}", why.cause());
+                return self.parameters_from_btf().map(|all| vec![all]).ok_or_else(|| why.reworded(message));
             }
         };
         let of_function = |function: DieRef| {
             let is_real = dwarf.functions_at(self.site.address).first() == Some(&function);
             let at_start = matches!(self.site.route, Route::Inlined(_)) || (is_real && self.is_at_entry());
             let view = if let Route::Line { view, .. } = self.site.route { view } else { None };
-            let variables = dwarf.variables(function, self.site.address, Moment { at_start, view });
+            let variables = dwarf.variables(function, self.site.address, StatementChoice { at_start, view });
             variables
                 .into_iter()
                 .map(|variable| self.place(dwarf, Some((function, is_real)), variable))
@@ -174,7 +174,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                     .may_lack_result,
             )
         };
-        (function.name().contains(".isra.") || (may_read_dwarf && by_dwarf() == Some(true))).then(|| {
+        (crate::lang::gcc::is_isra_clone(&function.name()) || (may_read_dwarf && by_dwarf() == Some(true))).then(|| {
             let name = function.name();
             Finding::unverified(format!("if no caller uses the result of {name}, the compiler has dropped it, and $retval is meaningless"))
         })

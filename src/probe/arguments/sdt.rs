@@ -4,16 +4,16 @@ use probeaddr_arch::Operand;
 
 use super::naming::Named;
 use super::{Fetcher, Reason};
-use crate::dwarf::{Base, Location, Sum};
-use crate::fetch::{FetchType, Field, Notation};
-use crate::finding::{Code, Finding};
-use crate::resolve::Route;
-use crate::spec::{Access, Cast};
-use crate::symbols::Marker;
+use crate::base::finding::{Code, Finding};
+use crate::debuginfo::dwarf::{Base, Location, Sum};
+use crate::event::{FetchType, Field, Notation};
+use crate::formats::symbols::SdtMarker;
+use crate::probe::resolve::Route;
+use crate::probe::spec::{Access, Cast};
 
 impl<'a> Fetcher<'_, 'a> {
     /// Every argument that can be fetched, as `arg1`, `arg2` and so on.
-    pub(super) fn marker_fields(&mut self, marker: &Marker<'a>) -> Vec<Named> {
+    pub(super) fn marker_fields(&mut self, marker: &SdtMarker<'a>) -> Vec<Named> {
         let mut fields = Vec::new();
         for (number, operand) in (1..).zip(marker.arguments.split_whitespace()) {
             match self.marker_field(number, operand, None) {
@@ -33,14 +33,18 @@ impl<'a> Fetcher<'_, 'a> {
         access: &Access,
         cast: Option<&Cast>,
     ) -> Option<Result<Field, Reason>> {
-        let Route::Marker(marker) = &self.site.route else { return None };
+        let Route::SdtMarker(marker) = &self.site.route else { return None };
         let number: usize = name.strip_prefix("arg")?.parse().ok()?;
         Some(match marker.arguments.split_whitespace().nth(number.checked_sub(1)?) {
             Some(operand) if access.steps.is_empty() => self.marker_field(number, operand, cast),
             Some(_) => Err("a marker's argument has no type to find members in".into()),
             None => Err(format!(
                 "the marker has only {}",
-                crate::text::count(marker.arguments.split_whitespace().count(), "argument", "arguments")
+                crate::base::text::count(
+                    marker.arguments.split_whitespace().count(),
+                    "argument",
+                    "arguments"
+                )
             )),
         })
     }

@@ -2,12 +2,13 @@
 //! function has put it there. This decides whether it has, at a site.
 
 use super::{Fetcher, Reason};
-use crate::dwarf::{Base, FunctionFacts, Location, Sum};
-use crate::finding::Finding;
-use crate::resolve::Route;
+use crate::base::finding::Finding;
+use crate::debuginfo::dwarf::{Base, FunctionFacts, Location, Sum};
+use crate::probe::resolve::Route;
+use crate::target::Role;
 
 /// A variable that has one location throughout.
-pub(super) struct Unmoving<'v, 'a> {
+pub(super) struct SingleLocation<'v, 'a> {
     pub(super) name: &'a str,
     pub(super) is_parameter: bool,
     /// Whether its function is a real one, as against an inlined copy.
@@ -20,8 +21,11 @@ pub(super) struct Unmoving<'v, 'a> {
 
 impl<'a> Fetcher<'_, 'a> {
     /// Where to fetch it, and why that may be wrong.
-    pub(super) fn settle(&self, variable: &Unmoving<'_, 'a>) -> Result<(Location, Option<Finding>), Reason> {
-        let Unmoving { name, is_parameter, is_real, facts, location, passed_in } = variable;
+    pub(super) fn settle(
+        &self,
+        variable: &SingleLocation<'_, 'a>,
+    ) -> Result<(Location, Option<Finding>), Reason> {
+        let SingleLocation { name, is_parameter, is_real, facts, location, passed_in } = variable;
         let by_convention = passed_in.clone().filter(|_| self.is_at_entry()).map(|place| Ok((place?, None)));
         let as_given = |is_doubted: bool, doubt: String| {
             Ok((location.clone(), is_doubted.then(|| Finding::unverified(doubt))))
@@ -29,7 +33,7 @@ impl<'a> Fetcher<'_, 'a> {
         let too_early =
             || Err(format!("it is not in its place until the prologue ends{}", self.after_prologue()));
 
-        if self.is_home_slot(location, passed_in) && !self.is_past_prologue() {
+        if self.is_ms_abi_home_slot(location, passed_in) && !self.is_past_prologue() {
             too_early()
         } else if *is_real && self.may_be_foreign(variable) {
             as_given(
@@ -67,16 +71,17 @@ impl<'a> Fetcher<'_, 'a> {
             }
         } else {
             let is_confirmed = matches!(by_convention, Some(Ok((passed, _))) if passed == *location);
-            let is_doubted = facts.is_untracked && matches!(location, Location::Value(_)) && !is_confirmed;
+            let is_doubted =
+                facts.lacks_var_tracking && matches!(location, Location::Value(_)) && !is_confirmed;
             as_given(is_doubted, format!("it was built with -fno-var-tracking, so {name} may be elsewhere"))
         }
     }
 
     /// Whether a parameter is not where the convention says, but where another convention would have it.
-    fn may_be_foreign(&self, variable: &Unmoving<'_, 'a>) -> bool {
+    fn may_be_foreign(&self, variable: &SingleLocation<'_, 'a>) -> bool {
         let index = variable.facts.signature.parameters.iter().position(|&(other, _)| other == variable.name);
         let register = index.and_then(|index| self.binary.facts().foreign_convention.get(index));
-        !self.binary.is_kernel_code()
+        self.binary.role == Role::Program
             && matches!(&variable.passed_in, Some(Ok(usual)) if *usual != variable.location)
             && register.is_some_and(|&register| {
                 variable.location == Location::Value(Sum::new(Base::Register(register), 0))
@@ -84,7 +89,7 @@ impl<'a> Fetcher<'_, 'a> {
     }
 
     /// Whether its location is a register that cannot hold it when the function is entered.
-    fn is_later_register(&self, variable: &Unmoving<'_, 'a>) -> bool {
+    fn is_later_register(&self, variable: &SingleLocation<'_, 'a>) -> bool {
         let Location::Value(Sum { base: Base::Register(register), offset: 0 }) = variable.location else {
             return false;
         };

@@ -1,9 +1,9 @@
 //! Checks that a file is what runs on this machine.
 
-use crate::bytes::hex;
-use crate::finding::{Code, Finding};
+use crate::base::bytes::hex;
+use crate::base::finding::{Code, Finding};
 use crate::kernel::Running;
-use crate::resolve::Site;
+use crate::probe::resolve::Site;
 use crate::target::{Binary, Role, Target};
 
 /// What speaks against putting a probe from this file on this machine, if that is where it goes.

@@ -3,8 +3,10 @@
 use probeaddr_arch::{Content, Feature, Hazard, Instruction, Reference};
 
 use super::{ONLY_SYMBOLS, Subject, Verdict};
-use crate::address::LinkAddress;
-use crate::finding::{Code, Finding};
+use crate::Remedy;
+use crate::base::address::LinkAddress;
+use crate::base::finding::{Code, Finding};
+use crate::event::Mechanism;
 use crate::kernel::Patch;
 use crate::target::{Binary, Function, loops_to};
 
@@ -56,7 +58,7 @@ impl Subject<'_, '_> {
         let code = self
             .decoded
             .and_then(|decoded| decoded.code.get(instruction.offset as usize..instruction.end() as usize));
-        let is_fixed = |slot: &Reference| !matches!(slot, Reference::FromTable(_));
+        let is_fixed = |slot: &Reference| !matches!(slot, Reference::FromGot(_));
         self.binary
             .kernel_tables()
             .patches_at(self.address)
@@ -69,7 +71,7 @@ impl Subject<'_, '_> {
     }
 }
 
-pub(super) fn inside_function(subject: &Subject<'_, '_>) -> Option<Verdict> {
+pub(super) fn check_bounds(subject: &Subject<'_, '_>) -> Option<Verdict> {
     match subject.named {
         Some(_) if subject.binary.addresses_are_hidden && !subject.is_at_symbol() => {
             Some(Verdict::unknown("the list hides its addresses; read it as root"))
@@ -97,7 +99,7 @@ pub(super) fn inside_function(subject: &Subject<'_, '_>) -> Option<Verdict> {
     }
 }
 
-pub(super) fn is_code(subject: &Subject<'_, '_>) -> Option<Verdict> {
+pub(super) fn check_is_code(subject: &Subject<'_, '_>) -> Option<Verdict> {
     let place = || subject.place(subject.address);
     let refuse = |what: &str| Verdict::refuse(Code::NotCode, format!("{} is {what}", place()));
     if !subject.is_in_code() {
@@ -115,7 +117,7 @@ pub(super) fn is_code(subject: &Subject<'_, '_>) -> Option<Verdict> {
     if subject
         .function()
         .and_then(|function| function.symbol)
-        .is_some_and(|symbol| symbol.piece() == crate::symbols::Piece::Prefix)
+        .is_some_and(|symbol| symbol.piece() == crate::lang::Piece::Prefix)
     {
         return refuse("the padding before a function; drop the prefix from the name");
     }
@@ -131,7 +133,7 @@ pub(super) fn is_code(subject: &Subject<'_, '_>) -> Option<Verdict> {
     }
 }
 
-pub(super) fn on_boundary(subject: &Subject<'_, '_>) -> Option<Verdict> {
+pub(super) fn check_boundary(subject: &Subject<'_, '_>) -> Option<Verdict> {
     let alignment = u64::from(subject.binary.facts().instruction_alignment);
     let misalignment = subject.address.0 % alignment;
     let (start, length) = match subject.instruction().zip(subject.decoded) {
@@ -155,14 +157,14 @@ pub(super) fn on_boundary(subject: &Subject<'_, '_>) -> Option<Verdict> {
     )
 }
 
-pub(super) fn can_be_stepped(subject: &Subject<'_, '_>) -> Option<Verdict> {
+pub(super) fn check_single_step(subject: &Subject<'_, '_>) -> Option<Verdict> {
     const PAGE_SIZE: u64 = 4096;
     let Some(instruction) = subject.instruction() else { return subject.undecoded() };
     if !instruction.content.is_code() || subject.function().is_none() {
         return None;
     }
-    let is_kernel = subject.binary.is_kernel_code();
-    let Some(hazard) = (if is_kernel { instruction.kprobe_hazard } else { instruction.uprobe_hazard }) else {
+    let mechanism = subject.binary.mechanism;
+    let Some(hazard) = mechanism.hazard(instruction) else {
         return Some(Verdict::Passed);
     };
     let has = |feature| subject.target.profile.has(feature);
@@ -174,13 +176,11 @@ pub(super) fn can_be_stepped(subject: &Subject<'_, '_>) -> Option<Verdict> {
             Some(false) => {
                 "a uprobe on it corrupts the program, since the kernel lacks CONFIG_INTERRUPT_SANITIZE_REGISTERS"
             }
-            None => {
-                "before Linux 6.2 a uprobe on it corrupts the program (for a later kernel, give --for-kernel)"
-            }
+            None => "before Linux 6.2 a uprobe on it corrupts the program",
         },
         Hazard::Nop10 if is_in_one_page => match has(Feature::UprobeNop10) {
             Some(true) => return Some(Verdict::Passed),
-            _ => "before Linux 7.2 a uprobe on it would never fire (for a later kernel, give --for-kernel)",
+            _ => "before Linux 7.2 a uprobe on it would never fire",
         },
         Hazard::CallInRedZone
             if has(Feature::OptimizedUprobes) == Some(false) || has(Feature::UprobeNop10) == Some(true) =>
@@ -188,25 +188,29 @@ pub(super) fn can_be_stepped(subject: &Subject<'_, '_>) -> Option<Verdict> {
             return Some(Verdict::Passed);
         }
         Hazard::CallInRedZone => {
-            return Some(Verdict::unknown(
-                "Linux 6.18 to 7.1 may turn a uprobe on a 5-byte NOP into a call, which overwrites this function's red zone; \
-                 probe the next instruction, or give --for-kernel",
+            return Some(Verdict::DependsOnKernel(
+                "Linux 6.18 to 7.1 may turn a uprobe on a 5-byte NOP into a call, which overwrites this function's red zone",
             ));
         }
-        _ if is_kernel => "the kernel cannot put a kprobe on it",
+        _ if mechanism == Mechanism::Kprobe => "the kernel cannot put a kprobe on it",
         Hazard::Mistaken | Hazard::DisturbsStepping | Hazard::SystemCall => {
             "a uprobe on it would fail or harm the program"
         }
         _ => "a uprobe on it would never fire",
     };
-    let place = subject.place(subject.address);
-    Verdict::refuse(
-        Code::Instruction,
-        format!("the instruction at {place} {}, so {outcome}", hazard.reason()),
-    )
+    let depends_on_kernel = match hazard {
+        Hazard::ResultIsLost => has(Feature::SanitizedRegisters).is_none(),
+        Hazard::Nop10 => is_in_one_page && has(Feature::UprobeNop10).is_none(),
+        _ => false,
+    };
+    let cause =
+        format!("the instruction at {} {}, so {outcome}", subject.place(subject.address), hazard.reason());
+    Some(Verdict::Failed(
+        Finding::error(Code::Instruction, cause).with(depends_on_kernel.then_some(Remedy::NameKernel)),
+    ))
 }
 
-pub(super) fn outside_atomic_sequence(subject: &Subject<'_, '_>) -> Option<Verdict> {
+pub(super) fn check_atomic_sequence(subject: &Subject<'_, '_>) -> Option<Verdict> {
     let sequence = subject.binary.facts().atomic_sequence?;
     // A label in assembly may split a sequence, so where there is no size, the neighbours count too.
     let across_labels = || {

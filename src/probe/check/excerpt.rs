@@ -4,8 +4,9 @@ use std::fmt;
 
 use probeaddr_arch::{Content, Instruction};
 
-use crate::address::LinkAddress;
-use crate::resolve::Site;
+use crate::base::address::LinkAddress;
+use crate::event::Mechanism;
+use crate::probe::resolve::Site;
 use crate::target::Target;
 
 /// One instruction near a site.
@@ -66,7 +67,7 @@ pub(crate) fn excerpt<'a>(
     };
     let start = function.range.start;
     let (scanned, offset) = (binary.arch.scan(code), site.address.since(start));
-    let landing = binary.is_kernel_code().then(|| {
+    let landing = (binary.mechanism == Mechanism::Kprobe).then(|| {
         let window = target.entry_window(binary, function);
         if offset == 0 && (is_by_name || window.moves_any_spelling) { window.landing.into() } else { offset }
     });

@@ -5,20 +5,23 @@ use std::ops::Range;
 use probeaddr_arch::Feature;
 
 use super::{ONLY_SYMBOLS, Subject, Verdict};
-use crate::address::LinkAddress;
-use crate::finding::Code;
+use crate::base::address::LinkAddress;
+use crate::base::finding::Code;
+use crate::base::table::Table;
 use crate::kernel::{KernelTables, Patch};
-use crate::table::Table;
 use crate::target::Role;
 
 impl Subject<'_, '_> {
     fn tables(&self) -> Option<&KernelTables> {
-        (self.binary.is_kernel_code() && self.is_in_code()).then(|| self.binary.kernel_tables())
+        self.is_in_code().then(|| self.binary.kernel_tables())
     }
 
     /// The tables, unless the place is in code that is gone by the time they are consulted.
     fn tables_for_resident_code(&self) -> Option<&KernelTables> {
-        self.tables().filter(|_| !matches!(stays_in_memory(self), Some(Verdict::Failed(_))))
+        match check_init_text(self) {
+            Some(Verdict::Failed(_)) => None,
+            _ => self.tables(),
+        }
     }
 
     /// The symbol's span as the kernel measures it, and that of `f` too if this is `f.suffix`.
@@ -52,7 +55,8 @@ impl Subject<'_, '_> {
     }
 }
 
-pub(super) fn stays_in_memory(subject: &Subject<'_, '_>) -> Option<Verdict> {
+/// Mirrors core_kernel_text() and within_module_init(), in check_kprobe_address_safe().
+pub(super) fn check_init_text(subject: &Subject<'_, '_>) -> Option<Verdict> {
     let tables = subject.tables()?;
     let (is_resident, when) = match (subject.binary.role, &subject.binary.elf, &tables.text) {
         (Role::Module(_), Some(elf), _) => {
@@ -73,7 +77,8 @@ pub(super) fn stays_in_memory(subject: &Subject<'_, '_>) -> Option<Verdict> {
     Verdict::refuse(Code::InitText, message)
 }
 
-pub(super) fn not_blacklisted(subject: &Subject<'_, '_>) -> Option<Verdict> {
+/// Mirrors within_kprobe_blacklist() in kernel/kprobes.c, by which `f.suffix` inherits a ban on `f`.
+pub(super) fn check_blacklist(subject: &Subject<'_, '_>) -> Option<Verdict> {
     let tables = subject.tables_for_resident_code()?;
     let refuse = |why: &str| {
         Verdict::refuse(
@@ -85,7 +90,8 @@ pub(super) fn not_blacklisted(subject: &Subject<'_, '_>) -> Option<Verdict> {
         )
     };
     for address in [subject.address].into_iter().chain(subject.spans().skip(1).map(|parent| parent.start)) {
-        if let Some((_, bound)) = tables.forbidden.iter().find(|(range, _)| range.contains(&address)) {
+        if let Some((_, bound)) = tables.blacklisted_ranges.iter().find(|(range, _)| range.contains(&address))
+        {
             return refuse(&format!(
                 "is in the kernel's {} code, which takes no kprobes",
                 bound.trim_start_matches(['_', '.']).split(['_', '.']).next()?
@@ -116,8 +122,9 @@ pub(super) fn not_blacklisted(subject: &Subject<'_, '_>) -> Option<Verdict> {
     if is_listed { refuse("is on the kernel's kprobe blacklist") } else { Some(Verdict::Passed) }
 }
 
-/// Mirrors within_notrace_func() in kernel/trace/trace_kprobe.c.
-pub(super) fn is_traceable(subject: &Subject<'_, '_>) -> Option<Verdict> {
+/// Mirrors within_notrace_func() in kernel/trace/trace_kprobe.c: a function needs an fentry or mcount
+/// site. Since commit c7411a1a126f, `f.isra.0` passes if `f` has one.
+pub(super) fn check_notrace(subject: &Subject<'_, '_>) -> Option<Verdict> {
     let tables = subject.tables_for_resident_code()?;
     let has_site = match &tables.ftrace_sites {
         Table::Read(_) => Ok(subject.spans().any(|span| tables.ftrace_site_in(&span).is_some())),
@@ -135,8 +142,8 @@ pub(super) fn is_traceable(subject: &Subject<'_, '_>) -> Option<Verdict> {
         (Some(false), _) => return Some(Verdict::Passed),
         (_, Err(why)) => return subject.without_table("ftrace-sites", why),
         (None, _) if tables.ftrace_sites == Table::Absent => {
-            return Some(Verdict::unknown(
-                "the module has no ftrace-sites table; give --for-kernel FILE to show whether that matters",
+            return Some(Verdict::DependsOnKernel(
+                "the module has no ftrace-sites table, which only some kernels need",
             ));
         }
         (None, _) => " (unless it has CONFIG_KPROBE_EVENTS_ON_NOTRACE; its configuration was not found)",
@@ -150,7 +157,7 @@ pub(super) fn is_traceable(subject: &Subject<'_, '_>) -> Option<Verdict> {
 }
 
 /// Mirrors check_kprobe_address_safe(). The kernel decodes its live code, which an alternative changes.
-pub(super) fn not_patched(subject: &Subject<'_, '_>) -> Option<Verdict> {
+pub(super) fn check_patched_sites(subject: &Subject<'_, '_>) -> Option<Verdict> {
     let tables = subject.tables_for_resident_code()?;
     for (patch, start) in tables.patches_at(subject.address) {
         let what = match patch {

@@ -3,7 +3,7 @@
 mod build;
 mod code;
 mod excerpt;
-mod kernel;
+mod kprobe;
 mod returns;
 
 use std::borrow::Cow;
@@ -14,12 +14,14 @@ pub(crate) use excerpt::excerpt;
 pub use excerpt::{ExcerptLine, Mark};
 use probeaddr_arch::Instruction;
 
-use crate::address::LinkAddress;
-use crate::finding::{Code, Finding};
-use crate::resolve::Site;
-use crate::spec::Trigger;
+use crate::Remedy;
+use crate::base::address::LinkAddress;
+use crate::base::finding::{Code, Finding};
+use crate::base::text;
+use crate::event::Kind;
+use crate::probe::resolve::Site;
+use crate::probe::spec::Trigger;
 use crate::target::{Binary, Function, Target};
-use crate::text;
 
 /// The result of one check.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +31,8 @@ pub enum Verdict {
     Passed,
     /// The check could not be made, for this reason.
     Unknown(Cow<'static, str>),
+    /// The result depends on which kernel runs the probe, for this reason.
+    DependsOnKernel(&'static str),
     /// The site is refused.
     Failed(Finding),
 }
@@ -49,26 +53,43 @@ const ONLY_SYMBOLS: Verdict =
 /// A check gives nothing where it does not apply.
 type Check = fn(&Subject<'_, '_>) -> Option<Verdict>;
 
-const CHECKS: &[(&str, Check)] = &[
-    ("function bounds", code::inside_function),
-    ("code or data", code::is_code),
-    ("instruction boundary", code::on_boundary),
-    ("instruction", code::can_be_stepped),
-    ("atomic sequence", code::outside_atomic_sequence),
-    ("return address", returns::at_entry),
-    ("stack users", returns::is_harmless),
-    ("init text", kernel::stays_in_memory),
-    ("blacklist", kernel::not_blacklisted),
-    ("ftrace site", kernel::is_traceable),
-    ("patched sites", kernel::not_patched),
+/// The checks on the bytes at any site, by their titles.
+const CODE_CHECKS: &[(&str, Check)] = &[
+    ("function bounds", code::check_bounds),
+    ("code or data", code::check_is_code),
+    ("instruction boundary", code::check_boundary),
+    ("instruction", code::check_single_step),
+    ("atomic sequence", code::check_atomic_sequence),
 ];
+
+const KRETPROBE_CHECKS: &[(&str, Check)] = &[("return address", returns::check_kretprobe_entry)];
+
+const URETPROBE_CHECKS: &[(&str, Check)] =
+    &[("return address", returns::check_uretprobe_entry), ("stack users", returns::check_stack_users)];
+
+const KPROBE_CHECKS: &[(&str, Check)] = &[
+    ("init text", kprobe::check_init_text),
+    ("blacklist", kprobe::check_blacklist),
+    ("ftrace site", kprobe::check_notrace),
+    ("patched sites", kprobe::check_patched_sites),
+];
+
+fn checks_of(kind: Kind) -> impl Iterator<Item = &'static (&'static str, Check)> {
+    let own: [&[_]; 2] = match kind {
+        Kind::Kprobe => [&[], KPROBE_CHECKS],
+        Kind::Kretprobe => [KRETPROBE_CHECKS, KPROBE_CHECKS],
+        Kind::Uprobe => [&[], &[]],
+        Kind::Uretprobe => [URETPROBE_CHECKS, &[]],
+    };
+    CODE_CHECKS.iter().chain(own.into_iter().flatten())
+}
 
 /// A place, with what the checks need to know about it.
 struct Subject<'s, 'a> {
     target: &'s Target<'a>,
     binary: &'s Binary<'a>,
     address: LinkAddress,
-    is_return: bool,
+    kind: Kind,
     /// The function that the spec named.
     named: Option<&'s Function<'a>>,
     decoded: Option<&'s Decoded<'a>>,
@@ -105,7 +126,7 @@ impl<'a> Subject<'_, 'a> {
     }
 
     fn verdicts(&self) -> impl Iterator<Item = (&'static str, Verdict)> {
-        CHECKS.iter().filter_map(|&(title, check)| Some((title, check(self)?)))
+        checks_of(self.kind).filter_map(|&(title, check)| Some((title, check(self)?)))
     }
 }
 
@@ -139,12 +160,11 @@ impl<'t, 'a> Checker<'t, 'a> {
                 }
             });
         }
-        let is_return = trigger == Trigger::Return;
         Subject {
             target: self.target,
             binary,
             address: site.address,
-            is_return,
+            kind: Kind::new(binary.mechanism, trigger == Trigger::Return),
             named: site.function.as_ref(),
             decoded: self.last.as_ref(),
         }
@@ -165,6 +185,11 @@ impl<'t, 'a> Checker<'t, 'a> {
             match verdict {
                 Verdict::Passed => {}
                 Verdict::Failed(finding) => findings.push(finding),
+                Verdict::DependsOnKernel(why) => {
+                    findings.push(
+                        Finding::unverified(format!("not checked ({title}): {why}")).with(Remedy::NameKernel),
+                    );
+                }
                 Verdict::Unknown(why) => match unknown.iter_mut().find(|(known, _)| *known == why) {
                     Some((_, titles)) => titles.push(title),
                     None => unknown.push((why, vec![title])),

@@ -3,9 +3,9 @@
 use probeaddr_arch::{Flow, Instruction};
 
 use super::{Decoded, ONLY_SYMBOLS, Subject, Verdict};
-use crate::address::LinkAddress;
-use crate::finding::Code;
-use crate::symbols::{Piece, is_mangled, source_name};
+use crate::base::address::LinkAddress;
+use crate::base::finding::Code;
+use crate::lang::{Piece, c_runtime, go, is_mangled, source_name};
 use crate::target::Function;
 
 fn remedy(function: &Function<'_>) -> String {
@@ -15,75 +15,108 @@ fn remedy(function: &Function<'_>) -> String {
     )
 }
 
-pub(super) fn at_entry(subject: &Subject<'_, '_>) -> Option<Verdict> {
-    let (binary, address) = (subject.binary, subject.address);
-    if !subject.is_return {
-        return None;
-    }
-    let Some((function, decoded)) = subject.function().zip(subject.decoded) else {
-        return Verdict::refuse(
-            Code::NotEntry,
-            format!(
-                "{} is not known to be a function's entry, as a return probe needs",
-                subject.place(address)
-            ),
-        );
-    };
-    let refuse = |why: &str| {
-        Verdict::refuse(Code::NotEntry, format!("{} {why}; {}", function.place(address), remedy(function)))
-    };
-    if function.symbol.is_some_and(|symbol| symbol.piece() == Piece::Cold) {
-        return refuse("is in a cold part, which is jumped to and never called");
-    }
-    if binary.is_kernel_code()
-        && binary.facts().kernel.kretprobe_blacklist.contains(&function.name().as_str())
-    {
-        return refuse("switches stacks, so it is on the kernel's kretprobe blacklist");
-    }
-    let offset = address.since(function.range.start);
-    let (ftrace_site, last, last_possible) = if binary.is_kernel_code() {
-        let window = subject.target.entry_window(binary, function);
-        (
-            binary.kernel_tables().ftrace_site_in(&function.range),
-            window.last.into(),
-            window.last_possible.into(),
-        )
-    } else {
-        let last = binary.common_entry(function).since(function.range.start)
-            + u64::from(binary.arch.landing_pad(decoded.code));
-        (None, last, last)
-    };
-    if offset > last_possible {
-        return refuse("is past the function's entry, where a return probe would overwrite some other value");
-    }
-    let Some(elf) = &binary.elf else { return Some(ONLY_SYMBOLS) };
-    if !binary.is_kernel_code() && function.range.contains(&elf.entry) && elf.entry.0 != 0 {
-        let place = function.place(address);
-        return Verdict::refuse(
-            Code::NotEntry,
-            format!("{place} is where the program starts, and never returns; try main%return"),
-        );
-    }
-    // At the ftrace call the kernel hands the probe the caller's address, wherever that is by then.
-    if Some(address) != ftrace_site && binary.arch.return_address_was_copied(decoded.code, offset as u32) {
-        return refuse("is after the function has saved its return address");
-    }
-    let settled =
-        if Some(address) == ftrace_site { binary.common_entry(function).min(address) } else { address };
-    match (binary.rule_at(settled), binary.orc_problem()) {
-        (Some(rule), _) if !rule.is_entry_state(binary.facts()) => {
-            refuse(&format!("is not entered by a call: {}", rule.describe(binary.facts())))
+/// The function that a return probe is on, with its code. A refusal is the error.
+fn called_function<'s, 'a>(subject: &'s Subject<'_, 'a>) -> Result<&'s Decoded<'a>, Option<Verdict>> {
+    match subject.decoded {
+        Some(decoded) if !decoded.is_gap => match decoded.function.symbol.map(|symbol| symbol.piece()) {
+            Some(Piece::Cold) => {
+                Err(not_entry(subject, decoded, "is in a cold part, which is jumped to and never called"))
+            }
+            _ => Ok(decoded),
+        },
+        _ => {
+            let place = subject.place(subject.address);
+            let message = format!("{place} is not known to be a function's entry, as a return probe needs");
+            Err(Verdict::refuse(Code::NotEntry, message))
         }
-        (None, Some(problem)) => Some(Verdict::Unknown(format!("{problem}; try a newer probeaddr").into())),
-        (None, None) if !ftrace_site.is_some_and(|site| is_untouched_since_call(subject, decoded, site)) => {
-            Some(Verdict::unknown(
-                "no unwind table shows that this code is entered by a call; name the debug file, or use %exit",
-            ))
-        }
-        _ if offset > last => Some(Verdict::unknown(
-            "whether this offset counts as the function's entry depends on the kernel; give --for-kernel FILE, or drop the offset",
+    }
+}
+
+fn not_entry(subject: &Subject<'_, '_>, decoded: &Decoded<'_>, why: &str) -> Option<Verdict> {
+    let function = &decoded.function;
+    Verdict::refuse(
+        Code::NotEntry,
+        format!("{} {why}; {}", function.place(subject.address), remedy(function)),
+    )
+}
+
+const PAST_ENTRY: &str =
+    "is past the function's entry, where a return probe would overwrite some other value";
+
+/// Mirrors kprobe_on_func_entry(), and the blacklist in register_kretprobe().
+pub(super) fn check_kretprobe_entry(subject: &Subject<'_, '_>) -> Option<Verdict> {
+    let decoded = match called_function(subject) {
+        Ok(decoded) => decoded,
+        Err(refusal) => return refusal,
+    };
+    let (binary, function) = (subject.binary, &decoded.function);
+    if binary.facts().kernel.kretprobe_blacklist.contains(&function.name().as_str()) {
+        return not_entry(subject, decoded, "switches stacks, so it is on the kernel's kretprobe blacklist");
+    }
+    let (window, offset) =
+        (subject.target.entry_window(binary, function), subject.address.since(function.range.start));
+    if offset > window.last_possible.into() {
+        return not_entry(subject, decoded, PAST_ENTRY);
+    }
+    if binary.elf.is_none() {
+        return Some(ONLY_SYMBOLS);
+    }
+    match check_return_address(subject, decoded, binary.kernel_tables().ftrace_site_in(&function.range)) {
+        Some(Verdict::Passed) if offset > window.last.into() => Some(Verdict::DependsOnKernel(
+            "whether this offset counts as the function's entry depends on the kernel",
         )),
-        _ => Some(Verdict::Passed),
+        verdict => verdict,
+    }
+}
+
+/// prepare_uretprobe() checks nothing: it overwrites the place where a return address would be.
+pub(super) fn check_uretprobe_entry(subject: &Subject<'_, '_>) -> Option<Verdict> {
+    let decoded = match called_function(subject) {
+        Ok(decoded) => decoded,
+        Err(refusal) => return refusal,
+    };
+    let (binary, function) = (subject.binary, &decoded.function);
+    if subject.address > binary.common_entry(function).plus(binary.arch.landing_pad(decoded.code).into()) {
+        return not_entry(subject, decoded, PAST_ENTRY);
+    }
+    if binary.elf.as_ref().is_some_and(|elf| function.range.contains(&elf.entry) && elf.entry.0 != 0) {
+        let place = function.place(subject.address);
+        let message = format!("{place} is where the program starts, and never returns; try main%return");
+        return Verdict::refuse(Code::NotEntry, message);
+    }
+    check_return_address(subject, decoded, None)
+}
+
+/// Whether the return address is still where the call left it.
+fn check_return_address<'a>(
+    subject: &Subject<'_, 'a>,
+    decoded: &Decoded<'a>,
+    ftrace_site: Option<LinkAddress>,
+) -> Option<Verdict> {
+    let (binary, mut address) = (subject.binary, subject.address);
+    if Some(address) == ftrace_site {
+        // There the kernel hands the probe the caller's address, wherever that is by then.
+        address = binary.common_entry(&decoded.function).min(address);
+    } else if binary
+        .arch
+        .return_address_was_copied(decoded.code, address.since(decoded.function.range.start) as u32)
+    {
+        return not_entry(subject, decoded, "is after the function has saved its return address");
+    }
+    match (binary.rule_at(address), binary.orc_problem()) {
+        (Some(rule), _) if rule.is_entry_state(binary.facts()) => Some(Verdict::Passed),
+        (Some(rule), _) => not_entry(
+            subject,
+            decoded,
+            &format!("is not entered by a call: {}", rule.describe(binary.facts())),
+        ),
+        (None, Some(problem)) => Some(Verdict::Unknown(format!("{problem}; try a newer probeaddr").into())),
+        (None, None) if ftrace_site.is_some_and(|site| is_untouched_since_call(subject, decoded, site)) => {
+            Some(Verdict::Passed)
+        }
+        (None, None) => Some(Verdict::unknown(
+            "no unwind table shows that this code is entered by a call; name the debug file, or use %exit",
+        )),
     }
 }
 
@@ -106,35 +139,15 @@ fn is_untouched_since_call<'a>(
 }
 
 /// Some code reads or keeps return addresses, and breaks when it meets the probe's in their place.
-pub(super) fn is_harmless(subject: &Subject<'_, '_>) -> Option<Verdict> {
-    const READERS: &[&str] = &[
-        "setjmp",
-        "sigsetjmp",
-        "getcontext",
-        "swapcontext",
-        "mcount",
-        "dlopen",
-        "dlmopen",
-        "dlsym",
-        "dlvsym",
-        "backtrace",
-        "cxa_throw",
-        "cxa_rethrow",
-        "Unwind_Backtrace",
-        "Unwind_ForcedUnwind",
-    ];
-    let function = subject.function().filter(|_| subject.is_return && !subject.binary.is_kernel_code())?;
+pub(super) fn check_stack_users(subject: &Subject<'_, '_>) -> Option<Verdict> {
+    let function = subject.function()?;
     if subject.binary.is_go_code(subject.address) {
-        return Verdict::refuse(
-            Code::GoReturn,
-            format!("Go moves and scans its stacks, and crashes on a return probe; {}", remedy(function)),
-        );
+        return Verdict::refuse(Code::GoReturn, format!("{}; {}", go::WHY_NO_URETPROBE, remedy(function)));
     }
     let names = || subject.binary.symbols().at(function.range.start).map(|symbol| symbol.name);
     let reads_it = |name: &str| {
-        READERS.contains(&name.trim_start_matches('_'))
+        c_runtime::uses_return_address(name)
             || subject.binary.facts().return_address_readers.iter().any(|part| name.contains(part))
-            || name.starts_with("_Unwind_R")
     };
     if names().any(reads_it) {
         let message = format!(

@@ -1,23 +1,26 @@
 //! One site on its way from being found to being a [`Probe`].
 
 use super::{Detail, Explanation, InlineFrame, Options, Probe};
-use crate::arguments::{Fetcher, move_past_prologue};
-use crate::check::{Checker, check_build, excerpt};
-use crate::emit::{BOOT_GROUP, Definition, Destination, EventNamer, Kind, Place, default_group};
-use crate::fetch::Field;
-use crate::finding::{Code, Finding, Severity};
-use crate::resolve::{Entry, Route, Site};
-use crate::spec::{ProbeSpec, Trigger};
-use crate::target::{Architecture, Target};
+use crate::SourceLine;
+use crate::base::architecture::Architecture;
+use crate::base::finding::{Code, Finding, Severity};
+use crate::debuginfo::dwarf::SourceFrame;
+use crate::event::{AttachPoint, BOOT_GROUP, Definition, Destination, EventNamer, Field, Kind, Mechanism};
+use crate::probe::arguments::{Fetcher, move_past_prologue};
+use crate::probe::attach::{attach_point, default_group};
+use crate::probe::check::{Checker, check_build, excerpt};
+use crate::probe::resolve::{Entry, Route, Site};
+use crate::probe::spec::{ProbeSpec, Trigger};
+use crate::target::Target;
 
 pub(super) struct Draft<'a> {
     site: Site<'a>,
     trigger: Trigger,
-    place: Option<Place>,
+    place: Option<AttachPoint>,
     fields: Vec<Field>,
     pub(super) group: String,
     /// The event's name, before it is made legal and unique.
-    pub(super) wish: String,
+    pub(super) requested_name: String,
     definition: Option<Definition>,
     shows_code: bool,
 }
@@ -41,8 +44,11 @@ impl<'a> Draft<'a> {
         options: &Options,
     ) -> Self {
         let trigger = spec.trigger;
-        let wants_variables =
-            [crate::spec::Argument { name: None, operand: crate::spec::Operand::Variables, cast: None }];
+        let wants_variables = [crate::probe::spec::Argument {
+            name: None,
+            operand: crate::probe::spec::Operand::Variables,
+            cast: None,
+        }];
         move_past_prologue(
             target,
             &mut site,
@@ -59,7 +65,7 @@ impl<'a> Draft<'a> {
                 .filter(|finding| finding.code != Code::NoDebugInfo)
                 .for_each(|finding| finding.severity = Severity::Warning);
         }
-        let place = match Place::of(target, &site, trigger) {
+        let place = match attach_point(target, &site, trigger) {
             // That a place outside the code cannot be named goes without saying.
             Err(_) if findings.iter().any(|finding| finding.is_error() && finding.code == Code::NotCode) => {
                 None
@@ -76,8 +82,8 @@ impl<'a> Draft<'a> {
             Destination::Bootconfig => BOOT_GROUP.into(),
             _ => spec.group.clone().unwrap_or_else(|| default_group(&site)),
         };
-        let wish = spec.event.clone().unwrap_or_else(|| std::mem::take(&mut site.event));
-        Self { site, trigger, place, fields, group, wish, definition: None, shows_code: false }
+        let requested_name = spec.event.clone().unwrap_or_else(|| std::mem::take(&mut site.event));
+        Self { site, trigger, place, fields, group, requested_name, definition: None, shows_code: false }
     }
 
     pub(super) fn is_accepted(&self) -> bool {
@@ -85,7 +91,7 @@ impl<'a> Draft<'a> {
     }
 
     fn kind(&self) -> Kind {
-        Kind::new(self.site.binary.is_kernel_code(), self.trigger == Trigger::Return)
+        Kind::new(self.site.binary.mechanism, self.trigger == Trigger::Return)
     }
 
     pub(super) fn offer_remedy(&mut self, checker: &mut Checker<'_, 'a>) {
@@ -99,7 +105,8 @@ impl<'a> Draft<'a> {
         };
         self.shows_code = true;
         if let Some(clause) = checker.nearest_good(&self.site, self.trigger) {
-            self.site.findings[index].message += &format!("; {clause}");
+            let finding = &mut self.site.findings[index];
+            *finding = finding.reworded(format!("{}; {clause}", finding.cause()));
         }
     }
 
@@ -110,7 +117,7 @@ impl<'a> Draft<'a> {
         let definition = Definition {
             arch,
             kind,
-            event: namer.name(&self.group, &self.wish, kind, &fields),
+            event: namer.name(&self.group, &self.requested_name, kind, &fields),
             place,
             fields,
         };
@@ -135,7 +142,7 @@ impl<'a> Draft<'a> {
 
     /// The note for an implementation of an IFUNC that is refused, which may be the one that runs.
     pub(super) fn lost_implementation(&self, checker: &mut Checker<'_, 'a>) -> Option<String> {
-        let is_lost = matches!(self.site.route, Route::Implementation) && !self.is_accepted();
+        let is_lost = matches!(self.site.route, Route::IfuncImplementation) && !self.is_accepted();
         let name = self.site.function.as_ref().filter(|_| is_lost)?.name();
         let remedy = checker.nearest_good(&self.site, self.trigger).map(|clause| format!("; {clause}"));
         Some(format!("the event never fires on a processor that picks {name}{}", remedy.unwrap_or_default()))
@@ -149,77 +156,85 @@ impl<'a> Draft<'a> {
     ) -> Probe {
         let (site, binary) = (&self.site, &self.site.binary);
         let holder = site.holder().or_else(|| site.function.clone()).and_then(|function| function.symbol);
-        let dwarf = (options.detail != Detail::Plain).then(|| binary.dwarf().ok()).flatten();
-        let frames = dwarf.map_or_else(Vec::new, |dwarf| dwarf.source_frames(site.address));
-        let innermost = || frames.first().and_then(|frame| frame.line.clone());
-        let (source, is_inlined) = match &site.route {
-            Route::Line { line, is_inlined, .. } => (Some(line.clone()), *is_inlined),
-            Route::Inlined(_) => (innermost(), true),
-            Route::Offset => (innermost(), frames.len() > 1),
-            // A function may start with the code of another, which is not what was asked for.
-            Route::Function | Route::Implementation => {
-                (frames.last().and_then(|frame| frame.line.clone()), false)
-            }
-            Route::Exit | Route::Marker(_) => (innermost(), false),
+        let holder_name = holder.map(|symbol| symbol.name);
+        let frames = match options.detail {
+            Detail::Plain => Vec::new(),
+            _ => binary.dwarf().map_or_else(|_| Vec::new(), |dwarf| dwarf.source_frames(site.address)),
         };
+        let (source, is_inlined) = self.source(&frames);
         let is_explained = options.detail == Detail::Explanation;
-        let is_by_name = self.place.as_ref().is_some_and(Place::is_by_name);
-        let explanation = is_explained.then(|| Explanation {
-            frames: frames
-                .iter()
-                .map(|frame| InlineFrame {
-                    function: frame
-                        .function
-                        .as_deref()
-                        .or(holder.map(|symbol| symbol.name))
-                        .map(String::from),
-                    line: frame.line.clone(),
-                })
-                .collect(),
-            unwind_rule: binary.rule_at(site.address).map(|rule| rule.describe(binary.facts())),
-            checks: checker.verdicts(site, self.trigger),
-        });
+        let is_by_name = self.place.as_ref().is_some_and(AttachPoint::is_by_name);
+        let variables = match options.detail {
+            Detail::Variables => Fetcher::new(target, site, self.trigger).visible_variables(),
+            _ => Ok(Vec::new()),
+        };
         let mut probe = Probe {
             kind: self.kind(),
-            symbol: holder.map(|symbol| symbol.name.into()),
+            symbol: holder_name.map(String::from),
             offset: holder.map(|symbol| site.address.since(symbol.address)),
             address: binary.shown_address(site.address),
-            file_offset: binary
-                .elf
-                .as_ref()
-                .filter(|_| !binary.is_kernel_code())
-                .and_then(|elf| elf.file_offset(site.address)),
+            file_offset: match (binary.mechanism, &binary.elf) {
+                (Mechanism::Uprobe, Some(elf)) => elf.file_offset(site.address),
+                _ => None,
+            },
             entry: site.entry,
             is_inlined,
             source,
-            reason: (options.detail != Detail::Plain).then(|| self.reason(holder.map(|symbol| symbol.name))),
-            excerpt: if is_explained || self.shows_code {
-                excerpt(target, site, is_by_name, if is_explained { 4 } else { 2 })
-            } else {
-                Vec::new()
+            reason: (options.detail != Detail::Plain).then(|| self.reason(holder_name)),
+            excerpt: match (is_explained, self.shows_code) {
+                (true, _) => excerpt(target, site, is_by_name, 4),
+                (false, true) => excerpt(target, site, is_by_name, 2),
+                (false, false) => Vec::new(),
             },
             variables: Vec::new(),
-            explanation,
-            definition: None,
-            findings: Vec::new(),
+            explanation: is_explained.then(|| self.explanation(checker, &frames, holder_name)),
+            definition: self.definition,
+            findings: self.site.findings,
         };
-        let variables = (options.detail == Detail::Variables)
-            .then(|| Fetcher::new(target, site, self.trigger).visible_variables());
-        (probe.definition, probe.findings) = (self.definition, self.site.findings);
         match variables {
-            Some(Ok(variables)) => probe.variables = variables,
-            Some(Err(finding)) => {
+            Ok(variables) => probe.variables = variables,
+            Err(finding) => {
                 probe.findings.push(finding);
                 probe.definition = None;
             }
-            None => {}
         }
         probe
     }
 
+    /// The site's line, and whether that is in an inlined copy. `frames` is its inline stack.
+    fn source(&self, frames: &[SourceFrame<'a>]) -> (Option<SourceLine>, bool) {
+        let line_of = |frame: Option<&SourceFrame<'a>>| frame?.line.clone();
+        match &self.site.route {
+            Route::Line { line, is_inlined, .. } => (Some(line.clone()), *is_inlined),
+            Route::Inlined(_) => (line_of(frames.first()), true),
+            Route::Offset => (line_of(frames.first()), frames.len() > 1),
+            // A function may start with the code of another, which is not what was asked for.
+            Route::Function | Route::IfuncImplementation => (line_of(frames.last()), false),
+            Route::Exit | Route::SdtMarker(_) => (line_of(frames.first()), false),
+        }
+    }
+
+    fn explanation(
+        &self,
+        checker: &mut Checker<'_, 'a>,
+        frames: &[SourceFrame<'a>],
+        holder: Option<&str>,
+    ) -> Explanation {
+        let binary = &self.site.binary;
+        let frame = |frame: &SourceFrame<'a>| InlineFrame {
+            function: frame.function.as_deref().or(holder).map(String::from),
+            line: frame.line.clone(),
+        };
+        Explanation {
+            frames: frames.iter().map(frame).collect(),
+            unwind_rule: binary.rule_at(self.site.address).map(|rule| rule.describe(binary.facts())),
+            checks: checker.verdicts(&self.site, self.trigger),
+        }
+    }
+
     /// Why the site is where it is.
     fn reason(&self, holder: Option<&str>) -> String {
-        let (site, holder) = (&self.site, crate::symbols::demangle(holder.unwrap_or("an unnamed function")));
+        let (site, holder) = (&self.site, crate::lang::demangle(holder.unwrap_or("an unnamed function")));
         let has_two_entries = site.function.as_ref().is_some_and(|function| {
             site.binary.local_entry(function) != Some(probeaddr_arch::LocalEntry::None)
         });
@@ -241,7 +256,7 @@ impl<'a> Draft<'a> {
         };
         match &site.route {
             Route::Function => entry,
-            Route::Implementation => format!("{entry}, an implementation of the IFUNC"),
+            Route::IfuncImplementation => format!("{entry}, an implementation of the IFUNC"),
             Route::Offset => format!("an explicit place in {holder}, which is never moved"),
             Route::Inlined(copy) => {
                 let call = site.binary.dwarf().ok().and_then(|dwarf| dwarf.call_line(*copy));
@@ -254,7 +269,7 @@ impl<'a> Draft<'a> {
                 format!("the start of {line}, {} {holder}", if *is_inlined { "inlined into" } else { "in" })
             }
             Route::Exit => format!("an instruction that leaves {holder}"),
-            Route::Marker(marker) => format!("the marker {}:{} in {holder}", marker.provider, marker.name),
+            Route::SdtMarker(marker) => format!("the marker {}:{} in {holder}", marker.provider, marker.name),
         }
     }
 }

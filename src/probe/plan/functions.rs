@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use super::{Options, map_all};
-use crate::address::LinkAddress;
-use crate::check::Checker;
-use crate::emit::Place;
-use crate::finding::{Code, Finding};
-use crate::resolve::{Resolver, Site, matching_symbols, narrow};
-use crate::spec::{Named, Point, Position, ProbeSpec, Trigger};
-use crate::symbols::{NameQuery, Origin, Symbol, demangle, source_name};
+use crate::Remedy;
+use crate::base::address::LinkAddress;
+use crate::base::finding::{Code, Finding};
+use crate::base::text::printable;
+use crate::formats::symbols::{Origin, Symbol};
+use crate::lang::{NameQuery, demangle, source_name};
+use crate::probe::attach::attach_point;
+use crate::probe::check::Checker;
+use crate::probe::resolve::{Resolver, Site, matching_symbols, narrow};
+use crate::probe::spec::{Named, Point, Position, ProbeSpec, Trigger};
 use crate::target::{Binary, Target};
-use crate::text::printable;
 
 /// A function or an SDT marker.
 #[derive(Clone, Debug)]
@@ -54,15 +56,13 @@ pub fn list_functions(
             if named.name == "*" { resolver.markers("*", "*").unwrap_or_default() } else { Vec::new() }
         }
         _ => {
-            return Err(Finding::error(
-                Code::BadSpec,
-                "-F takes a name or a glob; for a place, use --explain",
-            ));
+            return Err(Finding::error(Code::BadSpec, "functions are listed by a name or a glob")
+                .with(Remedy::Explain));
         }
     };
     let mut checker = Checker::new(target);
     listed.extend(markers.iter().filter_map(|site| {
-        let crate::resolve::Route::Marker(marker) = &site.route else { return None };
+        let crate::probe::resolve::Route::SdtMarker(marker) = &site.route else { return None };
         let spec = format!("%sdt_{}:{}", marker.provider, marker.name);
         Some(ListedFunction {
             spec,
@@ -73,7 +73,7 @@ pub fn list_functions(
     }));
     if listed.is_empty() {
         let none =
-            Finding::error(Code::NotFound, "it has no symbol, only inlined copies; -L lists their lines");
+            Finding::error(Code::NotFound, "it has no symbol, only inlined copies").with(Remedy::ListLines);
         return Err(resolver.resolve(&parsed).err().unwrap_or(none));
     }
     Ok(listed)
@@ -91,7 +91,7 @@ fn verdict<'a>(
         .iter()
         .cloned()
         .chain(checker.findings(site, trigger))
-        .chain(Place::of(target, site, trigger).err());
+        .chain(attach_point(target, site, trigger).err());
     findings
         .filter(|finding| finding.is_error() || finding.code == Code::Unverified)
         .min_by_key(|finding| !finding.is_error())
@@ -143,5 +143,5 @@ fn spelling(symbol: &str) -> String {
             && query.matches_symbol(symbol)
             && printable(&pretty) == pretty
     };
-    if crate::symbols::is_mangled(symbol) && finds_it() { pretty.into() } else { symbol.into() }
+    if crate::lang::is_mangled(symbol) && finds_it() { pretty.into() } else { symbol.into() }
 }

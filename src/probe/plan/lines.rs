@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use super::Options;
-use crate::check::Checker;
-use crate::finding::{Code, Finding};
-use crate::resolve::{Route, source_text};
-use crate::spec::{Point, Position, Trigger};
+use crate::base::finding::{Code, Finding};
+use crate::probe::check::Checker;
+use crate::probe::resolve::{Route, source_text};
+use crate::probe::spec::{Point, Position, Trigger};
 use crate::target::Target;
 
 /// The lines of one function, or of one file.
@@ -58,14 +58,12 @@ fn split_range(spec: &str) -> (&str, RangeInclusive<u32>) {
 pub fn list_lines(target: &Target<'_>, spec: &str, options: &Options) -> Result<Vec<Listing>, Finding> {
     let resolver = options.resolver(target);
     let (name, range) = split_range(spec.trim());
-    let Some(named) =
-        (if let Point::Named(named) = resolver.parse(name)?.point { Some(named) } else { None })
-            .filter(|named| named.position == Position::Entry)
-    else {
-        return Err(Finding::error(
-            Code::BadSpec,
-            "-L takes a function or a file, and perhaps a range, as in vfs_read:3-9",
-        ));
+    let named = match resolver.parse(name)?.point {
+        Point::Named(named) if named.position == Position::Entry => named,
+        _ => {
+            let cause = "lines are listed for a function or a file, and perhaps a range, as in vfs_read:3-9";
+            return Err(Finding::error(Code::BadSpec, cause));
+        }
     };
     let binary = target.binaries(named.module.as_deref(), None)?.swap_remove(0);
     let mut checker = Checker::new(target);

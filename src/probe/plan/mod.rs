@@ -11,12 +11,13 @@ pub use lines::{ListedLine, Listing, list_lines};
 pub use probe::{Explanation, InlineFrame, Outcome, Probe};
 use rayon::prelude::*;
 
-use crate::check::Checker;
-use crate::emit::{Destination, EventNamer};
-use crate::finding::{Code, Finding};
-use crate::resolve::{EntryChoice, Resolver};
-use crate::spec::{Point, Position, ProbeSpec};
-use crate::symbols::NameQuery;
+use crate::Remedy;
+use crate::base::finding::{Code, Finding};
+use crate::event::{Destination, EventNamer};
+use crate::lang::NameQuery;
+use crate::probe::check::Checker;
+use crate::probe::resolve::{EntryChoice, Resolver};
+use crate::probe::spec::{Point, Position, ProbeSpec};
 use crate::target::Target;
 
 /// How to turn specs into probes.
@@ -99,8 +100,8 @@ pub fn plan<'a>(target: &Target<'a>, specs: &[impl AsRef<str>], options: &Option
     let mut namer = EventNamer::default();
     let accepted =
         || drafts.iter().flatten().flat_map(|(drafts, _)| drafts).filter(|draft| draft.is_accepted());
-    accepted().for_each(|draft| namer.announce(&draft.group, &draft.wish));
-    accepted().for_each(|draft| namer.reserve(&draft.group, &draft.wish));
+    accepted().for_each(|draft| namer.announce(&draft.group, &draft.requested_name));
+    accepted().for_each(|draft| namer.reserve(&draft.group, &draft.requested_name));
     for (spec, drafted) in parsed.iter().zip(&mut drafts) {
         let (Ok(spec), Ok((drafts, _))) = (spec, drafted) else { continue };
         drafts.iter_mut().for_each(|draft| draft.define(&mut namer, options.destination));
@@ -164,11 +165,11 @@ fn draft_spec<'a>(
     let accepted = drafts.iter().filter(|draft| draft.is_accepted()).count();
     if accepted > options.max_probes {
         let message = format!(
-            "it has {}, more than the limit of {}; narrow it, or give --max-probes {accepted}",
-            crate::text::count(accepted, "site", "sites"),
+            "it has {}, more than the limit of {}",
+            crate::base::text::count(accepted, "site", "sites"),
             options.max_probes
         );
-        return Err(Finding::error(Code::TooManySites, message));
+        return Err(Finding::error(Code::TooManySites, message).with(Remedy::RaiseMaxProbes(accepted)));
     }
     let is_glob = matches!(&spec.point, Point::Named(named) if NameQuery::new(&named.name).is_glob());
     if accepted > 0 && accepted < drafts.len() && !is_glob {

@@ -1,12 +1,12 @@
 //! The results of planning.
 
-use crate::address::{FileOffset, LinkAddress};
-use crate::arguments::VisibleVariable;
-use crate::check::{ExcerptLine, Verdict};
-use crate::dwarf::SourceLine;
-use crate::emit::{Definition, Kind};
-use crate::finding::Finding;
-use crate::resolve::Entry;
+use crate::base::address::{FileOffset, LinkAddress};
+use crate::base::finding::Finding;
+use crate::debuginfo::dwarf::SourceLine;
+use crate::event::{Definition, Kind};
+use crate::probe::arguments::VisibleVariable;
+use crate::probe::check::{ExcerptLine, Verdict};
+use crate::probe::resolve::Entry;
 
 /// What one spec came to.
 #[derive(Clone, Debug)]

@@ -9,9 +9,10 @@ use std::sync::Arc;
 use probeaddr_arch::{Feature, Hazard, LocalEntry};
 
 use super::{Resolver, Route, Site};
-use crate::address::LinkAddress;
-use crate::finding::{Code, Finding};
-use crate::spec::Trigger;
+use crate::Remedy;
+use crate::base::address::LinkAddress;
+use crate::base::finding::{Code, Finding};
+use crate::probe::spec::Trigger;
 use crate::target::{Binary, Function, Target};
 
 /// Which of a function's entries a probe is at.
@@ -101,7 +102,7 @@ impl<'a> Resolver<'_, 'a> {
         };
         let address = function.range.start.plus(offset.into());
         let later = (moves && trigger == Trigger::Reach)
-            .then(|| self.past_lost_results(binary, &function, address))
+            .then(|| self.past_go_stack_check(binary, &function, address))
             .flatten();
         let (address, entry) = later.map_or((address, entry), |later| (later, Entry::Prologue));
         Site {
@@ -113,19 +114,21 @@ impl<'a> Resolver<'_, 'a> {
 
     /// Go's stack check starts by loading a register whose change some kernels lose under a probe.
     /// The first instruction after that is as much the entry, and is harmless.
-    fn past_lost_results(
+    fn past_go_stack_check(
         &self,
         binary: &Binary<'a>,
         function: &Function<'a>,
         entry: LinkAddress,
     ) -> Option<LinkAddress> {
-        const STACK_CHECK: u64 = 32;
         if !binary.is_go_code(entry) || self.target.profile.has(Feature::SanitizedRegisters) == Some(true) {
             return None;
         }
-        let scanned = binary
-            .arch
-            .scan(binary.elf.as_ref()?.bytes_in(&(entry..entry.plus(STACK_CHECK).min(function.range.end)))?);
+        let scanned = binary.arch.scan(
+            binary
+                .elf
+                .as_ref()?
+                .bytes_in(&(entry..entry.plus(crate::lang::go::STACK_CHECK_SIZE).min(function.range.end)))?,
+        );
         let first = scanned.iter().find(|each| each.uprobe_hazard != Some(Hazard::ResultIsLost))?;
         (first.offset > 0).then(|| entry.plus(first.offset.into()))
     }
@@ -171,21 +174,25 @@ impl<'a> Site<'a> {
             Some(_) => return None,
         };
         let local = function.range.start.plus(local.into());
-        let remedy = match (trigger, self.entry) {
-            _ if self.address >= local => return None,
-            (Trigger::Return, Some(Entry::Global)) => "give --entry local".into(),
-            (_, Some(Entry::Offset)) if function.symbol.is_some() => {
-                format!("drop the offset or use {}", function.place(local))
-            }
-            (_, Some(Entry::Offset)) => format!("use {local}"),
-            _ => "drop --entry global".into(),
-        };
-        let remedy =
-            if trigger == Trigger::Return { remedy.replace("drop the offset or ", "") } else { remedy };
-        let message = format!(
-            "{} {certainty} before the local entry, so direct calls will not fire it; {remedy} to catch them all",
+        if self.address >= local {
+            return None;
+        }
+        let cause = format!(
+            "{} {certainty} before the local entry, so direct calls will not fire it",
             function.place(self.address)
         );
-        Some(Finding::warning(Code::MissesLocalCalls, message))
+        let warning = |cause| Finding::warning(Code::MissesLocalCalls, cause);
+        Some(match (trigger, self.entry) {
+            (Trigger::Return, Some(Entry::Global)) => warning(cause).with(Remedy::UseLocalEntry),
+            (_, Some(Entry::Offset)) => {
+                let or_drop = if function.symbol.is_some() && trigger != Trigger::Return {
+                    "drop the offset or "
+                } else {
+                    ""
+                };
+                warning(format!("{cause}; {or_drop}use {} to catch them all", function.place(local)))
+            }
+            _ => warning(cause).with(Remedy::UseDefaultEntry),
+        })
     }
 }

@@ -4,12 +4,11 @@ use std::cell::OnceCell;
 
 use probeaddr_arch::{Content, Flow, Instruction};
 
-use super::functions::display_name;
 use super::{Resolver, Route, Site};
-use crate::finding::{Code, Finding};
-use crate::limits::NESTING;
-use crate::symbols::Piece;
-use crate::target::{Binary, Function};
+use crate::base::finding::{Code, Finding};
+use crate::base::limits::NESTING;
+use crate::lang::{Piece, display_name};
+use crate::target::{Binary, Function, Role};
 
 /// What a branch does to the function that it is in.
 enum Effect<'a> {
@@ -66,19 +65,19 @@ impl<'a> Resolver<'_, 'a> {
         let is_cold = function.symbol.is_some_and(|symbol| symbol.piece() == Piece::Cold);
         let mut parts = if is_cold { vec![function] } else { binary.parts_of(&function) };
         let mut sites = Vec::new();
-        let (mut next, mut hidden_entries) = (0, OnceCell::new());
+        let (mut next, mut indirect_targets) = (0, OnceCell::new());
         while let Some(part) = parts.get(next).cloned().filter(|_| next < NESTING) {
             next += 1;
             let scanned = binary.code_of(&part).map_or_else(Vec::new, |code| binary.arch.scan(code));
             for (index, instruction) in scanned.iter().enumerate() {
                 let address = part.range.start.plus(instruction.offset.into());
-                let has_hidden_entries =
-                    || *hidden_entries.get_or_init(|| binary.graph(&parts).has_hidden_entries());
-                match effect(&binary, &parts, &part, &scanned, index, has_hidden_entries) {
+                let has_indirect_targets =
+                    || *indirect_targets.get_or_init(|| binary.graph(&parts).has_indirect_targets());
+                match effect(&binary, &parts, &part, &scanned, index, has_indirect_targets) {
                     Effect::Stays => {}
                     Effect::Enters(cold) => {
                         parts.push(cold);
-                        hidden_entries = OnceCell::new();
+                        indirect_targets = OnceCell::new();
                     }
                     Effect::Leaves { conditional, is_certain } => {
                         let mut site = Site::in_function(
@@ -128,7 +127,7 @@ fn effect<'a>(
     part: &Function<'a>,
     scanned: &[Instruction],
     index: usize,
-    has_hidden_entries: impl Fn() -> bool,
+    has_indirect_targets: impl Fn() -> bool,
 ) -> Effect<'a> {
     let (start, instruction) = (part.range.start, &scanned[index]);
     let has_no_frame = || {
@@ -140,9 +139,9 @@ fn effect<'a>(
             Some(false) => Effect::Stays,
             known => {
                 // A computed `goto` looks the same, but leaves code behind that nothing else reaches.
-                let may_be_goto = !binary.is_kernel_code()
+                let may_be_goto = binary.role == Role::Program
                     && scanned.iter().all(|each| each.flow != Flow::Switch)
-                    && has_hidden_entries();
+                    && has_indirect_targets();
                 Effect::Leaves { conditional, is_certain: known.is_some() && !may_be_goto }
             }
         },
@@ -152,7 +151,7 @@ fn effect<'a>(
                 ..start.plus(instruction.end().into());
             let leads_inside =
                 |case| case != parts[0].range.start && parts.iter().any(|part| part.range.contains(&case));
-            match (binary.first_in_indexed_table(&lead_up), has_hidden_entries()) {
+            match (binary.first_in_indexed_table(&lead_up), has_indirect_targets()) {
                 (Some(case), _) if leads_inside(case) => Effect::Stays,
                 (None, true) => Effect::Stays,
                 (first, has_cases) => {

@@ -1,6 +1,5 @@
 //! Finds every entry of a function: its symbols, clones, implementations and inlined copies.
 
-use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -8,24 +7,15 @@ use probeaddr_arch::Flow;
 use rustc_hash::FxHashSet;
 
 use super::{Resolver, Route, Site};
-use crate::dwarf::{DieRef, Instance};
-use crate::finding::{Code, Finding};
-use crate::spec::{Named, Qualifier, Trigger};
-use crate::symbols::{
-    NameQuery, Origin, Piece, Symbol, SymbolKind, SymbolTable, demangle, is_mangled, source_name,
-    without_parameters, without_type_arguments,
-};
-use crate::target::{Binary, Function};
-use crate::text;
-
-/// The name that a function has in the source, without its parameters.
-pub(crate) fn display_name(symbol: &str) -> Cow<'_, str> {
-    let symbol = if Piece::of(symbol) == Piece::Whole { source_name(symbol) } else { symbol };
-    match demangle(symbol) {
-        Cow::Owned(name) => Cow::Owned(without_parameters(&name).into()),
-        plain => plain,
-    }
-}
+use crate::Remedy;
+use crate::base::finding::{Code, Finding};
+use crate::base::text;
+use crate::debuginfo::dwarf::{DieRef, Instance};
+use crate::formats::symbols::{Origin, Symbol, SymbolKind, SymbolTable};
+use crate::lang::go::{self, without_type_arguments};
+use crate::lang::{NameQuery, Piece, display_name, is_mangled, source_name, without_parameters};
+use crate::probe::spec::{Named, Qualifier, Trigger};
+use crate::target::{Binary, Function, Role};
 
 /// The code symbols that a name or a glob means, in order of address, aliases included.
 pub(crate) fn matching_symbols<'a>(binary: &Binary<'a>, name: &str) -> Vec<Symbol<'a>> {
@@ -37,7 +27,7 @@ pub(crate) fn matching_symbols<'a>(binary: &Binary<'a>, name: &str) -> Vec<Symbo
         symbol.is_code() && (symbol.name == name || (source_name(name) == name && is_entry(symbol)))
     });
     if query.is_glob() && found.is_empty() {
-        let wants_pieces = [".cold", ".part", "__pfx_"].iter().any(|piece| name.contains(piece));
+        let wants_pieces = crate::lang::names_a_piece(name);
         let is_function = |symbol: &Symbol<'_>| match symbol.kind {
             SymbolKind::Label => {
                 symbol.is_global
@@ -49,7 +39,7 @@ pub(crate) fn matching_symbols<'a>(binary: &Binary<'a>, name: &str) -> Vec<Symbo
         found.extend(matching.filter(|symbol| {
             is_function(symbol) && !symbol.is_boundary() && (wants_pieces || is_entry(symbol))
         }));
-    } else if !is_mangled(name) && (found.is_empty() || !binary.is_kernel_code()) {
+    } else if !is_mangled(name) && (found.is_empty() || binary.role == Role::Program) {
         // A C function may have C++ overloads, but not in a kernel.
         found.extend(table.mangled_like(name).into_iter().filter(|symbol| {
             symbol.kind != SymbolKind::Stub && query.matches_symbol(symbol.name) && is_entry(symbol)
@@ -66,10 +56,9 @@ pub(crate) fn matching_symbols<'a>(binary: &Binary<'a>, name: &str) -> Vec<Symbo
 }
 
 /// Go gives a function a wrapper for its other calling convention. To probe both would count a call twice.
-fn drop_wrappers<'a>(binary: &Binary<'a>, symbols: &mut Vec<Symbol<'a>>) {
+fn drop_go_abi_wrappers<'a>(binary: &Binary<'a>, symbols: &mut Vec<Symbol<'a>>) {
     let is_wrapper = |symbol: &Symbol<'a>| {
-        let twin =
-            symbol.name.strip_suffix(".abi0").map_or_else(|| format!("{}.abi0", symbol.name), String::from);
+        let twin = go::abi_twin(symbol.name);
         let Some(twin) = symbols.iter().find(|other| other.name == twin) else { return false };
         let code = binary.code_of(&binary.function_of(symbol));
         binary.arch.scan(code.unwrap_or_default()).iter().any(|each| {
@@ -184,7 +173,7 @@ impl<'a> Resolver<'_, 'a> {
         notes: &mut Vec<String>,
     ) -> Result<Vec<Site<'a>>, Finding> {
         let (mut symbols, file) = distinct_symbols(binary, named)?;
-        drop_wrappers(binary, &mut symbols);
+        drop_go_abi_wrappers(binary, &mut symbols);
         let is_glob =
             NameQuery::new(&named.name).is_glob() && !symbols.iter().any(|symbol| symbol.name == named.name);
         let event = |name: &str| if is_glob { display_name(name).into() } else { named.name.clone() };
@@ -229,17 +218,18 @@ impl<'a> Resolver<'_, 'a> {
                 sites.extend(copies.filter(|site| taken.insert((site.address, site.event.clone()))));
             }
             (_, count) if sites.is_empty() && real.is_empty() => {
-                let remedy = if trigger == Trigger::Reach {
-                    "drop --no-inlines"
-                } else {
-                    "they have no return, so probe one of their lines"
-                };
-                let message = format!(
-                    "{} exists only as {}; {remedy}",
+                let cause = format!(
+                    "{} exists only as {}",
                     named.name,
                     text::count(count, "inlined copy", "inlined copies")
                 );
-                return Err(Finding::error(Code::NotFound, message));
+                return Err(match trigger {
+                    Trigger::Reach => Finding::error(Code::NotFound, cause).with(Remedy::AllowInlines),
+                    _ => Finding::error(
+                        Code::NotFound,
+                        cause + "; they have no return, so probe one of their lines",
+                    ),
+                });
             }
             (Trigger::Reach, _) => {}
             (_, count) => notes.push(format!(
@@ -263,10 +253,10 @@ impl<'a> Resolver<'_, 'a> {
         event: String,
     ) -> Vec<Site<'a>> {
         let function = binary.function_of(symbol);
-        if symbol.kind != SymbolKind::Indirect {
+        if symbol.kind != SymbolKind::Ifunc {
             return vec![self.entry_site(binary, function, trigger, event)];
         }
-        let implementations = binary.functions_named_by(&function);
+        let implementations = binary.ifunc_candidates(&function);
         // A resolver that calls out may pick a function of the vdso, which is in no file.
         let scanned = binary.code_of(&function).map_or_else(Vec::new, |code| binary.arch.scan(code));
         let calls_out = scanned.iter().skip(2).any(|instruction| instruction.flow == Flow::Call);
@@ -286,7 +276,7 @@ impl<'a> Resolver<'_, 'a> {
         };
         let site = |function: Function<'a>| {
             let mut site = Site {
-                route: Route::Implementation,
+                route: Route::IfuncImplementation,
                 ..self.entry_site(binary, function, trigger, event.clone())
             };
             site.findings.extend(

@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::functions::{display_name, distinct_symbols, instances};
+use super::functions::{distinct_symbols, instances};
 use super::{Resolver, Route, Site, missing};
-use crate::address::LinkAddress;
-use crate::dwarf::{Instance, LineSite, SourceFile, SourceLine, View};
-use crate::finding::{Code, Finding};
-use crate::glob::Glob;
-use crate::spec::{Named, Position};
-use crate::symbols::source_name;
+use crate::Remedy;
+use crate::base::address::LinkAddress;
+use crate::base::finding::{Code, Finding};
+use crate::base::glob::Glob;
+use crate::base::{store, text};
+use crate::debuginfo::dwarf::{Instance, LineSite, SourceFile, SourceLine, View};
+use crate::lang::{display_name, source_name};
+use crate::probe::spec::{Named, Position};
 use crate::target::Binary;
-use crate::{store, text};
 
 /// The lines of one file, or of one function.
 pub(crate) struct LineScope<'a> {
@@ -122,7 +123,8 @@ impl<'a> Resolver<'_, 'a> {
         }
         if sites.is_empty() {
             return Err(refusal.unwrap_or_else(|| {
-                Finding::error(Code::NotFound, "that line has code only in inlined copies; drop --no-inlines")
+                Finding::error(Code::NotFound, "that line has code only in inlined copies")
+                    .with(Remedy::AllowInlines)
             }));
         }
         Ok(sites)
@@ -198,10 +200,9 @@ fn wanted_lines(binary: &Binary<'_>, scope: &LineScope<'_>, named: &Named) -> Re
     match &named.position {
         Position::Pattern(pattern) => {
             let Some(lines) = source_text(binary, &scope.file) else {
-                return refuse(format!(
-                    "a pattern needs the source, and {} is missing; give its tree with --source",
-                    scope.file.path.display()
-                ));
+                let cause =
+                    format!("a pattern needs the source, and {} is missing", scope.file.path.display());
+                return Err(Finding::error(Code::NotFound, cause).with(Remedy::NameSourceTree));
             };
             let squeezed = |text: &str| text.split_whitespace().collect::<String>();
             let glob = Glob::plain(&squeezed(pattern));

@@ -1,16 +1,19 @@
 //! Says why a name was not found, and what may have been meant.
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 
-use super::functions::{display_name, matching_symbols};
-use crate::elf::Elf;
-use crate::finding::{Code, Finding};
+use super::functions::matching_symbols;
+use crate::Remedy;
+use crate::base::finding::{Code, Finding};
+use crate::base::text;
+use crate::debuginfo::locate;
+use crate::formats::elf::Elf;
+use crate::formats::symbols::SymbolKind;
 use crate::kernel::Running;
-use crate::locate;
-use crate::spec::{Named, Position};
-use crate::symbols::{NameQuery, Piece, SymbolKind, last_component};
+use crate::lang::{NameQuery, Piece, display_name, last_component, without_parameters};
+use crate::probe::spec::{Named, Position};
 use crate::target::{Binary, Role};
-use crate::text;
 
 pub(super) fn explain(binary: &Binary<'_>, named: &Named, may_read_dwarf: bool) -> Finding {
     let is_running = binary.role == Role::Kernel && binary.path.as_os_str() == Running::KALLSYMS;
@@ -25,44 +28,62 @@ pub(super) fn explain(binary: &Binary<'_>, named: &Named, may_read_dwarf: bool) 
     }
     let is_source_file =
         name.contains(['.', '/']) && !matches!(named.position, Position::Entry | Position::Offset { .. });
-    let hint = if named.qualifier.is_some() && !matching_symbols(binary, name).is_empty() {
-        Some("it is not in that file or version; drop the @".into())
-    } else if is_source_file {
+    let is_elsewhere = named.qualifier.is_some() && !matching_symbols(binary, name).is_empty();
+    if is_source_file && !is_elsewhere {
         return undescribed_split(binary).unwrap_or_else(|| {
             Finding::error(Code::NotFound, format!("{file} has no code from a file {name}; check its name"))
         });
-    } else {
-        let pieces: Vec<_> =
-            family.iter().filter(|symbol| symbol.is_code()).map(|symbol| symbol.name).collect();
-        let only_pieces = (!pieces.is_empty())
-            .then(|| format!("only {} is left of it, which some calls skip", text::list(pieces, "and")));
-        let inlined = || {
-            let wants_offset = matches!(named.position, Position::Offset { .. }) && may_read_dwarf;
-            (wants_offset && !binary.dwarf().ok()?.instances(name).is_empty())
-                .then(|| "it is only inlined, so drop the offset".into())
-        };
-        only_pieces
-            .or_else(|| imported(binary, name))
-            .or_else(|| system_call(binary, name))
-            .or_else(inlined)
-            .or_else(|| similar(binary, name))
-    };
-    if let Some(wrong) = binary.wrong_debug_file().filter(|_| !binary.has_all_symbols()) {
+    }
+    if !binary.has_all_symbols()
+        && let Some(wrong) = binary.wrong_debug_file()
+    {
         return wrong;
     }
-    let hint = hint.unwrap_or_else(|| match binary.role {
-        _ if !binary.has_all_symbols() => format!(
+    let what = if NameQuery::new(name).is_glob() { "that matches" } else { "named" };
+    let cause = format!("{file} has no function {what} {name}");
+    let not_found = |hint: &str| Finding::error(Code::NotFound, format!("{cause}; {hint}"));
+    if is_elsewhere {
+        return not_found("it is not in that file or version; drop the @");
+    }
+    let hint = only_pieces(binary, name)
+        .or_else(|| imported(binary, name))
+        .or_else(|| system_call(binary, name))
+        .or_else(|| may_read_dwarf.then(|| only_inlined(binary, named))?);
+    if let Some(hint) = hint {
+        return not_found(&hint);
+    }
+    let names = function_names(binary);
+    let path = without_parameters(name);
+    if path != name && names.iter().any(|each| each == path) {
+        return not_found("no overload has those parameters").with(Remedy::ListFunctions(Some(path.into())));
+    }
+    match (similar(&names, name), binary.role) {
+        (Some(hint), _) => not_found(&hint),
+        _ if !binary.has_all_symbols() => not_found(&format!(
             "it is stripped, and no debug file was found ({}); install one, or give an address",
             binary.debug_search().places()
-        ),
+        )),
         _ if name.contains('/') || name.ends_with(".c") => {
-            "for a source file, add a line, as in FILE:12".into()
+            not_found("for a source file, add a line, as in FILE:12")
         }
-        Role::Kernel => "for a function in a module, write MODULE:FUNCTION; -F lists the functions".into(),
-        _ => "-F lists the functions".into(),
-    });
-    let what = if NameQuery::new(name).is_glob() { "that matches" } else { "named" };
-    Finding::error(Code::NotFound, format!("{file} has no function {what} {name}; {hint}"))
+        (_, Role::Kernel) => {
+            not_found("for a function in a module, write MODULE:FUNCTION").with(Remedy::ListFunctions(None))
+        }
+        _ => Finding::error(Code::NotFound, cause).with(Remedy::ListFunctions(None)),
+    }
+}
+
+fn only_pieces(binary: &Binary<'_>, name: &str) -> Option<String> {
+    let pieces: Vec<_> =
+        binary.symbols().family(name).iter().filter(|each| each.is_code()).map(|each| each.name).collect();
+    (!pieces.is_empty())
+        .then(|| format!("only {} is left of it, which some calls skip", text::list(pieces, "and")))
+}
+
+fn only_inlined(binary: &Binary<'_>, named: &Named) -> Option<String> {
+    let wants_offset = matches!(named.position, Position::Offset { .. });
+    (wants_offset && !binary.dwarf().ok()?.instances(&named.name).is_empty())
+        .then(|| "it is only inlined, so drop the offset".into())
 }
 
 fn undescribed_split(binary: &Binary<'_>) -> Option<Finding> {
@@ -80,7 +101,7 @@ pub(crate) fn undescribed(binary: &Binary<'_>, name: &str) -> Finding {
 }
 
 fn imported(binary: &Binary<'_>, name: &str) -> Option<String> {
-    let elf = binary.elf.as_ref().filter(|_| binary.role != Role::Kernel)?;
+    let (Role::Program | Role::Module(_), Some(elf)) = (binary.role, &binary.elf) else { return None };
     if elf.is_relocatable {
         let is_imported = elf.symtab().iter().any(|symbol| !symbol.is_defined && symbol.is_named(name));
         return is_imported
@@ -127,16 +148,16 @@ fn system_call(binary: &Binary<'_>, name: &str) -> Option<String> {
     Some(format!("that system call is entered at {wrapper}"))
 }
 
-fn similar(binary: &Binary<'_>, name: &str) -> Option<String> {
+fn function_names<'a>(binary: &Binary<'a>) -> Vec<Cow<'a, str>> {
     let functions = binary
         .symbols()
         .code()
         .filter(|symbol| symbol.kind != SymbolKind::Stub && symbol.piece() == Piece::Whole);
-    let names: Vec<_> = functions.map(|symbol| display_name(symbol.name)).collect();
-    let path = crate::symbols::without_parameters(name);
-    if path != name && names.iter().any(|each| each == path) {
-        return Some(format!("no overload has those parameters, and -F {path} lists them"));
-    }
+    functions.map(|symbol| display_name(symbol.name)).collect()
+}
+
+fn similar(names: &[Cow<'_, str>], name: &str) -> Option<String> {
+    let path = without_parameters(name);
     let is_qualified_form = |full: &&str| {
         full.contains("::") && last_component(full) == last_component(name)
             || full.strip_suffix(name).is_some_and(|rest| rest.ends_with('.'))

@@ -14,14 +14,16 @@ pub(crate) use functions::{matching_symbols, narrow};
 pub(crate) use lines::source_text;
 pub(crate) use missing::undescribed;
 
-use crate::address::LinkAddress;
-use crate::dwarf::{DieRef, SourceLine, View};
-use crate::finding::{Code, Finding};
-use crate::glob::Glob;
-use crate::spec::{Named, Point, Position, ProbeSpec, Trigger};
-use crate::symbols::{self, Marker};
+use crate::base::address::LinkAddress;
+use crate::base::finding::{Code, Finding};
+use crate::base::glob::Glob;
+use crate::base::text;
+use crate::debuginfo::dwarf::{DieRef, SourceLine, View};
+use crate::event::Mechanism;
+use crate::formats::symbols;
+use crate::formats::symbols::SdtMarker;
+use crate::probe::spec::{Named, Point, Position, ProbeSpec, Trigger};
 use crate::target::{Binary, Function, Target};
-use crate::text;
 
 /// One place for a probe.
 #[derive(Clone)]
@@ -43,7 +45,7 @@ pub(crate) struct Site<'a> {
 pub(crate) enum Route<'a> {
     Function,
     /// One of the functions that an IFUNC's resolver picks from.
-    Implementation,
+    IfuncImplementation,
     Offset,
     Inlined(DieRef),
     Line {
@@ -54,7 +56,7 @@ pub(crate) enum Route<'a> {
         is_inlined: bool,
     },
     Exit,
-    Marker(Marker<'a>),
+    SdtMarker(SdtMarker<'a>),
 }
 
 impl<'a> Site<'a> {
@@ -74,7 +76,7 @@ impl<'a> Site<'a> {
 
     /// Whether it is where a function is entered because the spec named the function.
     pub(crate) fn is_function_entry(&self) -> bool {
-        matches!(self.route, Route::Function | Route::Implementation)
+        matches!(self.route, Route::Function | Route::IfuncImplementation)
     }
 
     /// The function that holds the site.
@@ -162,13 +164,15 @@ impl<'a> Resolver<'_, 'a> {
 
     pub(crate) fn markers(&self, provider: &str, name: &str) -> Result<Vec<Site<'a>>, Finding> {
         let binary = &self.target.main;
-        let all =
-            binary.elf.as_ref().filter(|_| !binary.is_kernel_code()).map_or_else(Vec::new, symbols::markers);
+        let all = match (binary.mechanism, &binary.elf) {
+            (Mechanism::Uprobe, Some(elf)) => symbols::markers(elf),
+            _ => Vec::new(),
+        };
         let (providers, names) = (Glob::plain(provider), Glob::plain(name));
         let wanted =
             all.iter().filter(|marker| providers.matches(marker.provider) && names.matches(marker.name));
-        let site = |marker: &Marker<'a>| {
-            Site::new(binary, marker.address, Route::Marker(marker.clone()), marker.name.into())
+        let site = |marker: &SdtMarker<'a>| {
+            Site::new(binary, marker.address, Route::SdtMarker(marker.clone()), marker.name.into())
         };
         let sites: Vec<_> = wanted.map(site).collect();
         if sites.is_empty() {

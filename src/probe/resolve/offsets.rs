@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use super::functions::{display_name, distinct_symbols};
+use super::functions::distinct_symbols;
 use super::{Entry, Resolver, Route, Site};
-use crate::address::LinkAddress;
-use crate::finding::{Code, Finding};
-use crate::spec::Named;
-use crate::symbols::{NameQuery, Symbol, SymbolKind};
+use crate::base::address::LinkAddress;
+use crate::base::finding::{Code, Finding};
+use crate::base::text;
+use crate::formats::symbols::{Symbol, SymbolKind};
+use crate::lang::{NameQuery, display_name};
+use crate::probe::spec::Named;
 use crate::target::{Binary, Role};
-use crate::text;
 
 impl<'a> Resolver<'_, 'a> {
     pub(super) fn offsets(
@@ -99,7 +100,7 @@ impl<'a> Resolver<'_, 'a> {
                 Route::Offset,
                 format!("{name}+{bytes:#x}"),
             );
-            let in_resolver = (symbol.kind == SymbolKind::Indirect).then(|| {
+            let in_resolver = (symbol.kind == SymbolKind::Ifunc).then(|| {
                 let message = format!("{name} is an IFUNC, so an offset would count from its resolver, which runs once; drop the offset, or name an implementation");
                 Finding::error(Code::Ifunc, message)
             });

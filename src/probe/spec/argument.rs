@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::{Malformed, malformed};
-use crate::fetch::{Fetch, FetchType, Notation};
-use crate::text::{is_identifier, is_identifier_char, parse_signed};
+use crate::base::text::{is_identifier, is_identifier_char, parse_signed};
+use crate::event::{Fetch, FetchType, Notation};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Argument {

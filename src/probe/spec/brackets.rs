@@ -1,13 +1,8 @@
 //! Finds the characters of a point that are syntax, as against part of a C++, Rust or Go name.
 
 use super::{Malformed, malformed};
-use crate::text::is_identifier_char;
-
-/// Longest first, so that the first match is the whole operator.
-const OPERATORS: &[&str] = &[
-    "<<=", ">>=", "<=>", "->*", "()", "[]", "<<", ">>", "<=", ">=", "->", "++", "--", "+=", "-=", "%=", "<",
-    ">", "+", "%",
-];
+use crate::base::text::is_identifier_char;
+use crate::lang::cpp;
 
 /// A point's text, and the positions of its characters that are outside brackets.
 pub(super) struct Outline<'a> {
@@ -67,7 +62,7 @@ fn operator_length(before: &str, rest: &str) -> usize {
     // In `operator++4`, the second plus starts an offset.
     let starts_offset = |after: &str| after.starts_with(|c: char| c.is_ascii_digit());
     let fits = |symbol: &&&str| rest.strip_prefix(**symbol).is_some_and(|after| !starts_offset(after));
-    OPERATORS.iter().find(fits).map_or(0, |symbol| symbol.len())
+    cpp::OPERATORS.iter().find(fits).map_or(0, |symbol| symbol.len())
 }
 
 /// The length of a member function's qualifier, as in `size() const`.

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use crate::error::{Error, Result};
-use crate::{store, text};
+use crate::base::error::{Error, Result};
+use crate::base::{store, text};
 
 /// Reads specs from a file, or from standard input if `path` is `-`. Blank lines, comments and
 /// pasted shell prompts are skipped.

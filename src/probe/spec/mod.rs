@@ -11,12 +11,10 @@ pub(crate) use argument::{Access, Argument, Cast, Operand, Root, Step};
 pub use list::read_spec_list;
 pub(crate) use point::{Named, Point, Position, Qualifier};
 
-use crate::finding::{Code, Finding};
-use crate::limits;
-use crate::text::{is_identifier, is_identifier_char};
-
-/// The longest name of an event or a group that the kernel takes.
-pub(crate) const MAX_EVENT_NAME: usize = 63;
+use crate::base::finding::{Code, Finding};
+use crate::base::limits;
+use crate::base::text::{is_identifier, is_identifier_char};
+use crate::event::MAX_EVENT_NAME;
 
 /// A parsed spec. `func` and `func+0` are different specs.
 #[derive(Clone, Debug, PartialEq, Eq)]

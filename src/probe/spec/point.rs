@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::brackets::{Outline, outline};
 use super::{Malformed, Trigger, malformed};
-use crate::address::LinkAddress;
-use crate::text::{is_identifier_char, parse_number};
+use crate::base::address::LinkAddress;
+use crate::base::text::{is_identifier_char, parse_number};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Point {
@@ -60,7 +60,10 @@ pub(super) fn parse<'a>(
         return Ok((Point::Named(Named::entry(text)), Trigger::Reach, ""));
     }
     // An oops puts the code segment before the place.
-    let text = ["0010:", "0060:"].iter().find_map(|segment| text.strip_prefix(segment)).unwrap_or(text);
+    let text = probeaddr_arch::ALL
+        .iter()
+        .find_map(|arch| text.strip_prefix(arch.facts().kernel.oops_code_segment?))
+        .unwrap_or(text);
     let outline = outline(text);
     let word =
         outline.as_ref().map_or_else(|_| text.split_whitespace().next().unwrap_or(text), |found| found.text);

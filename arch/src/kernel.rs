@@ -1,0 +1,48 @@
+//! What sets an architecture's Linux kernel apart.
+
+use crate::{CallingConvention, FeatureRule, OrcLayout};
+
+/// A table of code that the kernel may replace at boot by instructions of other lengths.
+#[derive(Clone, Copy, Debug)]
+pub struct AlternativesTable {
+    /// Its name in messages.
+    pub name: &'static str,
+    /// The section that holds it. Each entry starts with the code's address.
+    pub section: &'static str,
+    /// The kernel function that reads it. A kernel without that has no such table.
+    pub reader: &'static str,
+    /// For each known layout, an entry's size and the position of the byte that gives the code's length.
+    pub layouts: &'static [(usize, usize)],
+}
+
+/// What sets this architecture's Linux kernel apart.
+#[derive(Clone, Copy, Debug)]
+pub struct KernelTraits {
+    /// Symbols that only this architecture's kernel has. They identify a symbol list.
+    pub identifying_symbols: &'static [&'static str],
+    /// The first and last address at which its text is usually found.
+    pub text_addresses: (u64, u64),
+    /// Pairs of symbols that bound code which must not be probed, beside the generic ranges.
+    pub blacklisted_ranges: &'static [(&'static str, &'static str)],
+    /// What an oops prints before the faulting place, such as x86's `0010:`.
+    pub oops_code_segment: Option<&'static str>,
+    /// The local entry to assume where only a symbol list is at hand. Where there is one, the
+    /// kernel also moves a probe that names a function with no offset.
+    pub assumed_local_entry: Option<u8>,
+    /// The prefixes of a system call's entry function, the likeliest first.
+    pub syscall_prefixes: &'static [&'static str],
+    /// Whether every supported kernel version has `$argN`.
+    pub has_argument_fetch: bool,
+    /// The functions that take no kretprobe: `kretprobe_blacklist`.
+    pub kretprobe_blacklist: &'static [&'static str],
+    /// Its tables of alternatives.
+    pub alternatives: &'static [AlternativesTable],
+    /// How many bytes before and from a `.kcfi_traps` site belong to the check of an indirect call.
+    pub kcfi_check: (u8, u8),
+    /// Its layouts of ORC, the newest first. Empty without ORC.
+    pub orc_layouts: &'static [OrcLayout],
+    /// The features that only this architecture's kernels have, or that they show in their own way.
+    pub features: &'static [FeatureRule],
+    /// The calling convention inside the kernel.
+    pub convention: CallingConvention,
+}

@@ -1,0 +1,45 @@
+//! What sets the ppc64le kernel apart.
+
+use super::facts::CONVENTION;
+use crate::Sign::{Calls, Config, Function, NoLocalEntry, NotBefore, Since};
+use crate::{Feature, FeatureRule, KernelTraits, KernelVersion as Version};
+
+const FEATURES: &[FeatureRule] = &[
+    (
+        Feature::EntryEndsAtFtraceSite,
+        &[
+            Calls("arch_adjust_kprobe_addr", "ftrace_location"),
+            Since(Version(7, 2)),
+            NotBefore(Version(6, 13)),
+        ],
+    ),
+    (
+        Feature::FtraceOutOfLine,
+        &[Function("ftrace_ool_stub_text"), Config(&["PPC_FTRACE_OUT_OF_LINE"]), NotBefore(Version(6, 13))],
+    ),
+    (
+        Feature::PcRelative,
+        &[NoLocalEntry("start_kernel"), Config(&["PPC_KERNEL_PCREL"]), NotBefore(Version(6, 4))],
+    ),
+    // The option is on by default for pSeries and PowerNV.
+    (
+        Feature::SanitizedRegisters,
+        &[Config(&["INTERRUPT_SANITIZE_REGISTERS"]), Since(Version(6, 2)), NotBefore(Version(6, 2))],
+    ),
+];
+
+pub(super) const TRAITS: KernelTraits = KernelTraits {
+    identifying_symbols: &["system_call_common", "__start_interrupts", "start_here_multiplatform"],
+    text_addresses: (0xc000_0000_0000_0000, 0xdfff_ffff_ffff_ffff),
+    blacklisted_ranges: &[("_stext", "__head_end")],
+    oops_code_segment: None,
+    assumed_local_entry: Some(8),
+    syscall_prefixes: &["sys_", "__se_sys_"],
+    has_argument_fetch: false,
+    kretprobe_blacklist: &[],
+    alternatives: &[],
+    kcfi_check: (0, 0),
+    orc_layouts: &[],
+    features: FEATURES,
+    convention: CONVENTION,
+};

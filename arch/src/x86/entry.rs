@@ -1,0 +1,14 @@
+//! Where the kernel takes a function to be entered: at its start, or past the endbr of IBT.
+
+use crate::EntryWindow;
+
+/// Mirrors arch_adjust_kprobe_addr(). An endbr that IBT seals or FineIBT poisons still counts.
+pub(super) fn entry_window(code: &[u8]) -> EntryWindow {
+    let landing = landing_pad(code);
+    EntryWindow { last: landing, last_possible: landing, landing, moves_any_spelling: true }
+}
+
+pub(super) fn landing_pad(code: &[u8]) -> u32 {
+    let starts_with_endbr = matches!(code, [0xf3, 0x0f, 0x1e, 0xfa | 0xfb, ..]);
+    if starts_with_endbr { 4 } else { 0 }
+}

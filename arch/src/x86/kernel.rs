@@ -1,0 +1,59 @@
+//! What sets the x86 kernels apart.
+
+use super::facts::CONVENTION_64;
+use super::{alternatives, orc};
+use crate::Sign::{Config, Function, NotBefore, Readme, Since};
+use crate::{
+    CallingConvention, Feature, FeatureRule, KernelTraits, KernelVersion as Version, Register, Width,
+};
+
+const BLACKLISTED_RANGES: &[(&str, &str)] = &[("__entry_text_start", "__entry_text_end")];
+
+const ARG_N: FeatureRule = (Feature::ArgN, &[Readme("$arg<N>"), Since(Version(4, 20))]);
+
+const FEATURES_64: &[FeatureRule] = &[
+    ARG_N,
+    (Feature::Kcfi, &[Function("is_cfi_trap"), Config(&["CFI", "CFI_CLANG"]), NotBefore(Version(6, 1))]),
+    (
+        Feature::OptimizedUprobes,
+        &[Function("__x64_sys_uprobe"), Since(Version(6, 18)), NotBefore(Version(6, 18))],
+    ),
+    (Feature::UprobeNop10, &[Since(Version(7, 2)), NotBefore(Version(6, 18))]),
+];
+
+pub(super) const TRAITS_64: KernelTraits = KernelTraits {
+    identifying_symbols: &["entry_SYSCALL_64", "startup_64", "__x64_sys_read"],
+    text_addresses: (0xffff_ffff_8100_0000, 0xffff_ffff_feff_ffff),
+    blacklisted_ranges: BLACKLISTED_RANGES,
+    oops_code_segment: Some("0010:"),
+    assumed_local_entry: None,
+    syscall_prefixes: &["__x64_sys_", "__do_sys_"],
+    has_argument_fetch: true,
+    kretprobe_blacklist: &["__switch_to"],
+    alternatives: alternatives::tables(Width::Bits64),
+    // `mov`, `add` and `je`, then `ud2`. can_probe() refuses the first two, and FineIBT rewrites all four.
+    kcfi_check: (12, 2),
+    orc_layouts: orc::LAYOUTS,
+    features: FEATURES_64,
+    convention: CONVENTION_64,
+};
+
+pub(super) const TRAITS_32: KernelTraits = KernelTraits {
+    identifying_symbols: &["entry_INT80_32", "entry_SYSENTER_32", "startup_32_smp"],
+    text_addresses: (0xc100_0000, 0xffff_ffff),
+    blacklisted_ranges: BLACKLISTED_RANGES,
+    oops_code_segment: Some("0060:"),
+    assumed_local_entry: None,
+    syscall_prefixes: &["__ia32_sys_", "__do_sys_"],
+    has_argument_fetch: true,
+    kretprobe_blacklist: &["__switch_to"],
+    alternatives: alternatives::tables(Width::Bits32),
+    kcfi_check: (0, 0),
+    orc_layouts: &[],
+    features: &[ARG_N],
+    // The kernel is built with -mregparm=3.
+    convention: CallingConvention {
+        registers: &[Register(0), Register(2), Register(1)],
+        first_stack_slot: 0,
+    },
+};

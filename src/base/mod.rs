@@ -1,0 +1,15 @@
+//! Values and helpers that know nothing of probes.
+
+pub(crate) mod address;
+pub(crate) mod architecture;
+pub(crate) mod bytes;
+pub(crate) mod compress;
+pub(crate) mod error;
+pub(crate) mod finding;
+pub(crate) mod glob;
+pub mod json;
+pub(crate) mod limits;
+pub(crate) mod remedy;
+pub(crate) mod store;
+pub(crate) mod table;
+pub(crate) mod text;

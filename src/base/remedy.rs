@@ -1,0 +1,90 @@
+//! The remedies that call for another option or operation. A front end words them as its own flags.
+
+use std::fmt;
+
+/// What to ask for differently. It displays in the library's own terms.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Remedy {
+    /// Set [`Search::debug_file`](crate::Search).
+    NameDebugFile,
+    /// Set [`Search::source_directories`](crate::Search).
+    NameSourceTree,
+    /// Set [`Search::sysroot`](crate::Search).
+    NameSysroot,
+    /// Unset [`Search::pid`](crate::Search), and open this path.
+    DropPidAndName(String),
+    /// Set [`TargetOptions::architecture`](crate::TargetOptions).
+    NameArchitecture,
+    /// Unset it.
+    DropArchitecture,
+    /// Set [`TargetOptions::for_kernel`](crate::TargetOptions).
+    NameKernel,
+    /// Set it to the kernel's image.
+    NameKernelFile,
+    /// Unset it.
+    DropKernel,
+    /// Set [`unwind::Options::kernel`](crate::unwind::Options).
+    NameRecordedKernel,
+    /// Say where tracefs is.
+    NameTracefs,
+    /// Set [`Options::inlines`](crate::Options).
+    AllowInlines,
+    /// Use [`EntryChoice::Local`](crate::EntryChoice).
+    UseLocalEntry,
+    /// Use [`EntryChoice::Auto`](crate::EntryChoice).
+    UseDefaultEntry,
+    /// Raise [`Options::max_probes`](crate::Options) to this.
+    RaiseMaxProbes(usize),
+    /// Call [`list_functions`](crate::list_functions), perhaps with this spec.
+    ListFunctions(Option<String>),
+    /// Call [`list_lines`](crate::list_lines).
+    ListLines,
+    /// Use [`Detail::Explanation`](crate::Detail).
+    Explain,
+    /// Use [`Destination::Install`](crate::Destination).
+    Install,
+    /// List the installed probes.
+    ListEvents,
+    /// Remove this event.
+    RemoveEvent(String),
+    /// Call [`read_recording`](crate::unwind::read_recording).
+    ReadAsRecording,
+}
+
+impl fmt::Display for Remedy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NameDebugFile => "name the debug file",
+            Self::NameSourceTree => "name its source tree",
+            Self::NameSysroot => "name a sysroot",
+            Self::DropPidAndName(path) => return write!(f, "or name {path}, and no process"),
+            Self::NameArchitecture => "name the architecture",
+            Self::DropArchitecture => "name no architecture",
+            Self::NameKernel => "name the kernel that will run it",
+            Self::NameKernelFile => "name the kernel's image",
+            Self::DropKernel => "name that kernel, or none",
+            Self::NameRecordedKernel => "name the recorded kernel's vmlinux or kallsyms",
+            Self::NameTracefs => "or name its directory",
+            Self::AllowInlines => "allow inlined copies",
+            Self::UseLocalEntry => "move return probes to the local entry to catch them all",
+            Self::UseDefaultEntry => "use the default entry to catch them all",
+            Self::RaiseMaxProbes(needed) => return write!(f, "narrow it, or raise the limit to {needed}"),
+            Self::ListFunctions(None) => "list the functions",
+            Self::ListFunctions(Some(spec)) => return write!(f, "list the functions that {spec} matches"),
+            Self::ListLines => "list their lines",
+            Self::Explain => "for a place, ask for an explanation",
+            Self::Install => "install it through /proc/self/fd, or name a link to the file",
+            Self::ListEvents => "list the events",
+            Self::RemoveEvent(event) => return write!(f, "remove {event}"),
+            Self::ReadAsRecording => "read it as one",
+        })
+    }
+}
+
+impl Remedy {
+    /// A message, less this remedy at its end.
+    pub(super) fn strip_from<'m>(&self, message: &'m str) -> &'m str {
+        message.strip_suffix(&format!("; {self}")).unwrap_or(message)
+    }
+}

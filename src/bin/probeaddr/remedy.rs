@@ -1,0 +1,54 @@
+//! Words the library's remedies as this command's flags.
+
+use probeaddr::unwind::End;
+use probeaddr::{Error, Finding, Remedy};
+
+fn as_flag(remedy: &Remedy) -> String {
+    match remedy {
+        Remedy::NameDebugFile => "give the debug file with --debug-file".into(),
+        Remedy::NameSourceTree => "give its tree with --source".into(),
+        Remedy::NameSysroot => "give --sysroot".into(),
+        Remedy::DropPidAndName(path) => format!("or drop --pid and name {path}"),
+        Remedy::NameArchitecture => "give --arch".into(),
+        Remedy::DropArchitecture => "drop --arch".into(),
+        Remedy::NameKernel => "name the kernel with --for-kernel".into(),
+        Remedy::NameKernelFile => "give --for-kernel FILE".into(),
+        Remedy::DropKernel => "drop --for-kernel, or name that kernel".into(),
+        Remedy::NameRecordedKernel => "give the recorded kernel's vmlinux or kallsyms with -k".into(),
+        Remedy::NameTracefs => "or give --tracefs DIR".into(),
+        Remedy::AllowInlines => "drop --no-inlines".into(),
+        Remedy::UseLocalEntry => "give --entry local to catch them all".into(),
+        Remedy::UseDefaultEntry => "drop --entry global to catch them all".into(),
+        Remedy::RaiseMaxProbes(needed) => format!("narrow it, or give --max-probes {needed}"),
+        Remedy::ListFunctions(None) => "-F lists the functions".into(),
+        Remedy::ListFunctions(Some(spec)) => format!("-F {spec} lists them"),
+        Remedy::ListLines => "-L lists their lines".into(),
+        Remedy::Explain => "for a place, use --explain".into(),
+        Remedy::Install => "--add can, through /proc/self/fd, or name a link to the file".into(),
+        Remedy::ListEvents => "--list shows the events".into(),
+        Remedy::RemoveEvent(event) => format!("`probeaddr --del {event}` removes it"),
+        Remedy::ReadAsRecording => "read it with --unwind".into(),
+        other => other.to_string(),
+    }
+}
+
+fn joined(cause: &str, remedy: Option<&Remedy>) -> String {
+    remedy.map_or_else(|| cause.into(), |remedy| format!("{cause}; {}", as_flag(remedy)))
+}
+
+pub fn of_error(error: &Error) -> String {
+    joined(error.cause(), error.remedy())
+}
+
+/// A finding's message, without its code.
+pub fn of_finding(finding: &Finding) -> String {
+    joined(finding.cause(), finding.remedy.as_ref())
+}
+
+pub fn of_end(end: End) -> &'static str {
+    match end {
+        End::MissingFile => "give --sysroot, or unpack what `perf archive` makes into ~/.debug",
+        End::WrongBuild => "a file has changed since the recording; give --sysroot with the old one",
+        _ => end.remedy(),
+    }
+}

@@ -1,0 +1,33 @@
+//! clang and other users of LLVM, as they show in `DW_AT_producer`.
+
+/// Dead-argument elimination drops a static function's unused parameters or result, and keeps its
+/// name. From this version, it marks such a function `DW_CC_nocall`.
+const FIRST_CLANG_WITH_DW_CC_NOCALL: u32 = 15;
+
+/// rustc calls itself clang too, and passes plain words as C does.
+pub(crate) fn is_llvm(producer: &str) -> bool {
+    producer.contains("clang")
+}
+
+pub(crate) fn version(producer: &str) -> Option<u32> {
+    producer.split_once("clang version ")?.1.split('.').next()?.parse().ok()
+}
+
+/// Whether it may have changed a static function's signature without a `DW_CC_nocall` to say so.
+pub(crate) fn lacks_dw_cc_nocall(producer: &str) -> bool {
+    version(producer).is_some_and(|version| version < FIRST_CLANG_WITH_DW_CC_NOCALL)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_old_clang_lacks_dw_cc_nocall() {
+        assert!(lacks_dw_cc_nocall("Debian clang version 14.0.6"));
+        assert!(
+            !lacks_dw_cc_nocall("clang version 22.1.0")
+                && !lacks_dw_cc_nocall("clang LLVM (rustc version 1.93.0)")
+        );
+    }
+}

@@ -1,0 +1,6 @@
+//! Rust. rustc's DWARF calls its producer clang, and the rules in `clang.rs` hold for it.
+
+/// A legacy or a v0 name. Its alternate form leaves out the hash.
+pub(super) fn demangle(name: &str) -> Option<rustc_demangle::Demangle<'_>> {
+    rustc_demangle::try_demangle(name).ok()
+}
