@@ -86,3 +86,17 @@ fn expand_lz4(bytes: &[u8], limit: usize) -> io::Result<Vec<u8>> {
     }
     Ok(expanded)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_must_be_whole_and_no_larger_than_stated() {
+        let packed = zstd::encode_all(&[7; 100][..], 1).unwrap();
+        assert_eq!(Compression::detect(&packed), Some(Compression::Zstd));
+        assert_eq!(Compression::Zstd.expand(&packed, Some(100)), Ok(vec![7; 100]));
+        assert_eq!(Compression::Zstd.expand(&packed, Some(99)), Err("it expands past the size that its header states".into()));
+        assert!(Compression::Zstd.expand(&packed[..packed.len() - 1], None).unwrap_err().contains("truncated or damaged"));
+    }
+}

@@ -57,9 +57,8 @@ impl Store {
             ));
         }
         // Files in /proc and /sys cannot be mapped, and many claim to be empty.
-        match map(&file).ok().filter(|_| size > 0) {
-            Some(mapping) => Ok(&self.mappings[self.mappings.push(mapping)]),
-            None => Ok(self.keep(read_limited(file, path)?)),
+        match map(&file) { Ok(mapping) if size > 0 => Ok(&self.mappings[self.mappings.push(mapping)]),
+            _ => Ok(self.keep(read_limited(file, path)?)),
         }
     }
 }

@@ -76,10 +76,8 @@ impl Writer<'_> {
     fn field(&self, field: &Field) -> Option<(&'static str, String)> {
         let word = 8 * self.facts.width.bytes();
         if let AttachPoint::File { semaphore: Some(_), .. } = self.definition.place {
-            let number = field
-                .name
-                .as_ref()
-                .filter(|_| field.spelling.is_none())?
+            if field.spelling.is_some() { return None; }
+ let number = field.name.as_ref()?
                 .strip_prefix("arg")?
                 .parse::<u8>()
                 .ok()?

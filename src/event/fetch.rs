@@ -302,3 +302,33 @@ impl fmt::Display for Field {
         f.write_str(&self.expression())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fetch_parses_whole_and_prints_as_it_was_written() {
+        let register = || Fetch::Register("di".into());
+        for (text, expected) in [
+            ("-u8(+16(%di))", Fetch::Deref { base: Box::new(register().deref(16)), offset: -8, user: true }),
+            ("@jiffies+4", Fetch::AtSymbol("jiffies".into(), 4)),
+            ("@+0x10", Fetch::AtFileOffset(FileOffset(16))),
+            ("$stack3", Fetch::StackWord(3)),
+            ("\\-5", Fetch::Immediate(-5)),
+        ] {
+            assert_eq!((Fetch::parse(text), expected.to_string()), (Ok(expected), text.into()));
+        }
+        assert_eq!(Fetch::parse("+0($comm)"), Err("a string cannot be dereferenced".into()));
+        assert_eq!(Fetch::parse("$arg0"), Err("parameters count from $arg1".into()));
+    }
+
+    #[test]
+    fn a_type_keeps_to_the_kernels_bounds() {
+        assert_eq!(FetchType::parse("b3@5/8"), Ok(FetchType::Bitfield { width: 3, shift: 5, container: 8 }));
+        assert_eq!(FetchType::parse("s16[64]"), Ok(FetchType::Array(Box::new(FetchType::Integer(Notation::Signed, 16)), 64)));
+        for (text, problem) in [("b4@5/8", "is not a type"), ("u8[65]", "1 to 64"), ("symstr[2]", "no arrays")] {
+            assert!(FetchType::parse(text).unwrap_err().contains(problem), "{text}");
+        }
+    }
+}

@@ -149,7 +149,7 @@ pub(crate) trait Types<'a> {
     fn flat_members(&self, record: TypeId) -> Vec<Member<'a>> {
         const MAX_ANONYMOUS: usize = 4096;
         let (mut named, mut pending, mut next) = (Vec::new(), vec![(record, 0u64)], 0);
-        while let Some(&(record, base)) = pending.get(next).filter(|_| next < MAX_ANONYMOUS) {
+        while next < MAX_ANONYMOUS && let Some(&(record, base)) = pending.get(next) {
             next += 1;
             for member in self.members(record) {
                 let bit_offset = base.wrapping_add(member.bit_offset);

@@ -200,3 +200,61 @@ fn fits_code(names: &str, addresses: &[LinkAddress], code: &[Range<LinkAddress>]
         && inside.len() > 4 * outside.len()
         && addresses.first() != addresses.last()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TEXT: u64 = 0xffff_ffff_8100_0000;
+    const RODATA: u64 = 0xffff_ffff_8200_0000;
+    const COUNT: usize = 300;
+
+    fn name(index: usize) -> String {
+        if index == 0 { "T_text".into() } else { format!("tf{index}") }
+    }
+
+    fn align(bytes: &mut Vec<u8>, alignment: usize) {
+        bytes.resize(bytes.len().next_multiple_of(alignment), 0);
+    }
+
+    /// The arrays from the count to the token index, with each character as its own token.
+    fn names_and_tokens(bytes: &mut Vec<u8>, alignment: usize) {
+        bytes.extend((COUNT as u32).to_le_bytes());
+        align(bytes, alignment);
+        let (start, mut markers) = (bytes.len(), Vec::new());
+        for index in 0..COUNT {
+            markers.extend((index % NAMES_PER_MARKER == 0).then_some((bytes.len() - start) as u32));
+            bytes.push(name(index).len() as u8);
+            bytes.extend(name(index).bytes());
+        }
+        align(bytes, alignment);
+        bytes.extend(markers.iter().flat_map(|marker| marker.to_le_bytes()));
+        bytes.extend((0..=u8::MAX).flat_map(|code| [if code.is_ascii_graphic() { code } else { b'?' }, 0]));
+        bytes.extend((0..256u16).flat_map(|code| (2 * code).to_le_bytes()));
+    }
+
+    fn offsets_and_base(bytes: &mut Vec<u8>) {
+        bytes.extend((0..COUNT as u32).flat_map(|index| (16 * index).to_le_bytes()));
+        bytes.extend(TEXT.to_le_bytes());
+    }
+
+    #[test]
+    fn each_layout_gives_the_same_symbols() {
+        let (mut before_6_4, mut from_6_4, mut from_7_0) = (Vec::new(), Vec::new(), vec![0; 4]);
+        offsets_and_base(&mut before_6_4);
+        names_and_tokens(&mut before_6_4, 8);
+        names_and_tokens(&mut from_6_4, 8);
+        offsets_and_base(&mut from_6_4);
+        names_and_tokens(&mut from_7_0, 4);
+        for index in 0..COUNT as u64 {
+            let slot = RODATA + from_7_0.len() as u64;
+            from_7_0.extend(((TEXT + 16 * index).wrapping_sub(slot) as u32).to_le_bytes());
+        }
+        let code = [LinkAddress(TEXT)..LinkAddress(TEXT + 0x10000), LinkAddress(RODATA)..LinkAddress(RODATA)];
+        let around = Surroundings { width: Width::Bits64, start: LinkAddress(RODATA), code: &code[..1] };
+        let expected: (String, Vec<_>) = (0..COUNT).map(|index| (name(index) + "\n", LinkAddress(TEXT + 16 * index as u64))).unzip();
+        for bytes in [before_6_4, from_6_4, from_7_0] {
+            assert_eq!(decode_kallsyms(&bytes, &around).as_ref(), Some(&expected));
+        }
+    }
+}

@@ -109,8 +109,7 @@ impl<'a> Running<'a> {
                 .tracefs
                 .iter()
                 .find_map(|directory| self.text(&directory.join("available_filter_functions")).ok())?;
-            Some(list.lines().filter_map(|line| line.split(' ').next()).collect())
-                .filter(|_| !list.is_empty())
+            (!list.is_empty()).then(|| list.lines().filter_map(|line| line.split(' ').next()).collect())
         };
         self.traceable.get_or_init(read).as_ref()
     }

@@ -63,7 +63,8 @@ impl<'a> Binary<'a> {
     }
 
     pub(crate) fn code_of(&self, function: &Function<'a>) -> Option<&'a [u8]> {
-        self.elf.as_ref()?.bytes_in(&function.range).filter(|_| function.size() <= FUNCTION_SIZE)
+        if function.size() > FUNCTION_SIZE { return None; }
+ self.elf.as_ref()?.bytes_in(&function.range)
     }
 
     /// Where direct calls enter a function. `None` means that only a symbol list is at hand.

@@ -29,7 +29,7 @@ impl<'a> Binary<'a> {
             Reference::FromCode(distance) => Some(range.start.shifted(distance)),
             Reference::FromGot(distance) => Some(table?.shifted(distance)),
             Reference::Absolute(address) => {
-                Some(LinkAddress(address)).filter(|_| !elf.is_position_independent())
+                (!elf.is_position_independent()).then_some(LinkAddress(address))
             }
         };
         self.arch.references(code).into_iter().filter_map(resolve).collect()

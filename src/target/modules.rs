@@ -54,8 +54,7 @@ impl<'a> Target<'a> {
         }
         let mut binaries = vec![self.main.clone()];
         let lists_modules = self.main.role == Role::Kernel && (self.is_live || self.listed_modules.is_some());
-        if let Some((name, (table, _))) =
-            name.filter(|_| lists_modules).and_then(|name| Some((name, self.module_symbols()?)))
+        if lists_modules && let Some(name) = name && let Some((table, _)) = self.module_symbols()
         {
             let query = NameQuery::new(name);
             let matching = if query.is_glob() {
@@ -81,9 +80,7 @@ impl<'a> Target<'a> {
     ) -> Result<Arc<Binary<'a>>, Finding> {
         let listed = || {
             let nearest = self.listed_modules.as_ref()?.up_to(address).next()?;
-            nearest.module().filter(|_| {
-                self.main.symbols().up_to(address).next().is_none_or(|own| own.address < nearest.address)
-            })
+            match self.main.symbols().up_to(address).next() { Some(own) if own.address >= nearest.address => None, _ => nearest.module() }
         };
         module.or_else(listed).map_or_else(|| Ok(self.main.clone()), |name| self.module(name))
     }

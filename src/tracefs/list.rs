@@ -177,10 +177,8 @@ fn spelt(name: &str, offset: u64) -> String {
 }
 
 fn name_in(binary: &Binary<'_>, anchor: &str, offset: u64) -> Option<String> {
-    name_at(
-        binary,
-        binary.symbols().address_of(anchor).filter(|_| !binary.addresses_are_hidden)?.plus(offset),
-    )
+    if binary.addresses_are_hidden { return None; }
+ name_at(binary, binary.symbols().address_of(anchor)?.plus(offset))
 }
 
 fn name_at(binary: &Binary<'_>, address: crate::base::address::LinkAddress) -> Option<String> {

@@ -166,7 +166,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         let exec_call = self.exec_call(cache, sample, pending);
         let entries: Vec<_> = sample.chain.iter().collect();
         let mut context = sample.context;
-        let mut user_address = sample.address.filter(|_| context == Context::User);
+        let mut user_address = if context == Context::User { sample.address } else { None };
         let mut end = if entries.is_empty() { End::NotRecorded } else { End::Complete };
         for run in entries.chunk_by(|_, &next| Context::announced_by(next).is_none()) {
             let announced = Context::announced_by(run[0]);
@@ -194,7 +194,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         // Without a recorded chain, a sample in the kernel still has its own address.
         let is_walked =
             sample.context == Context::User && (sample.registers.is_some() || sample.lbr_stack.is_some());
-        if let Some(address) = sample.address.filter(|_| chain.is_empty() && !is_walked) {
+        if chain.is_empty() && !is_walked && let Some(address) = sample.address {
             chain.push(self.locate(
                 cache,
                 if sample.context == Context::User { user } else { kernel },
@@ -362,5 +362,5 @@ impl<'f, 'a> Unwinder<'f, 'a> {
 /// A sample holds the registers of its mask in order, so a register's slot is a count of bits.
 fn registers_of<'r>(attribute: &Attribute, words: Words<'r>) -> impl Fn(u8) -> Option<u64> + use<'r> {
     let mask = attribute.register_mask;
-    move |bit| words.get((mask & ((1 << bit) - 1)).count_ones() as usize).filter(|_| mask >> bit & 1 == 1)
+    move |bit| if mask >> bit & 1 == 1 { words.get((mask & ((1 << bit) - 1)).count_ones() as usize) } else { None }
 }

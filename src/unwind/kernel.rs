@@ -37,7 +37,7 @@ impl<'a> Files<'a> {
             locate::module_paths(&self.locator, &kernel, release, name).collect::<Vec<_>>()
         });
         let paths =
-            Some(self.locator.root.host_path(path)).filter(|_| path.is_absolute()).into_iter().chain(beside);
+            path.is_absolute().then(|| self.locator.root.host_path(path)).into_iter().chain(beside);
         self.first_that_fits(file, machine, self.candidates(file, paths)).or_else(|failure| {
             let listed = self.kernel.listed_modules.get_or_init(|| {
                 let lists = self.kernel.given.clone().into_iter().chain(

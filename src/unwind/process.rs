@@ -96,7 +96,7 @@ impl Processes {
             }
             Change::Forked { pid, parent_pid, tid, parent_tid, is_real } => {
                 self.dead.retain(|&(_, dead)| dead != tid);
-                if let Some((_, name)) = self.threads.get(&parent_tid).filter(|_| is_real) {
+                if is_real && let Some((_, name)) = self.threads.get(&parent_tid) {
                     self.threads.insert(tid, (pid, name.clone()));
                 }
                 if pid != parent_pid && is_real {

@@ -119,7 +119,7 @@ impl<'a> Located<'a> {
                 .and_then(|function| function.symbol)
                 .map(|symbol| demangle(symbol.name).into()),
         };
-        real.offset = start.filter(|_| real.symbol.is_some()).map(|start| inside.plus(step).since(start));
+        real.offset = real.symbol.as_ref().and(start).map(|start| inside.plus(step).since(start));
         located.function = start.map(|start| (file.name.clone(), start));
         let is_outermost =
             binary.elf.as_ref().is_some_and(|elf| !is_kernel && is_near_entry(binary, elf, inside));
@@ -130,8 +130,7 @@ impl<'a> Located<'a> {
         located.rule = match binary.rule_at(inside) {
             _ if switches_stacks && spot.is_returning => Err(End::OtherStack),
             Some(rule) => Ok(rule.clone()),
-            None => match stub.as_ref().filter(|_| !spot.is_returning) {
-                Some(stub) => {
+            None => match &stub { Some(stub) if !spot.is_returning => {
                     let is_first = binary
                         .elf
                         .as_ref()
@@ -142,7 +141,7 @@ impl<'a> Located<'a> {
                         binary.arch.pushed_in_stub(is_first, inside.since(stub.start)),
                     ))
                 }
-                None => Err(if is_outermost { End::Complete } else { End::NoUnwindInfo }),
+                _ => Err(if is_outermost { End::Complete } else { End::NoUnwindInfo }),
             },
         };
         if stub.is_none() {
@@ -155,7 +154,7 @@ impl<'a> Located<'a> {
         let Some(dwarf) = binary.elf.as_ref().and_then(|_| binary.dwarf().ok()) else { return };
         let (mut stack, Some(real)) = (dwarf.source_frames(address), self.frames.pop()) else { return };
         let outermost = stack.pop();
-        let inlined = stack.into_iter().filter(|_| options.inlines);
+        let inlined = if options.inlines { stack } else { Vec::new() }.into_iter();
         self.frames.extend(inlined.map(|frame| Frame {
             symbol: frame.function.map(String::from),
             is_inlined: true,

@@ -10,8 +10,10 @@ mod entry_rule;
 mod for_kernel;
 mod formats;
 mod grammar;
+mod layers;
 mod lists;
 mod recordings;
+mod released;
 mod sites;
 mod stand_in;
 

@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use probeaddr::Code;
+
 use super::{PROBEADDR, Random, Scratch, run_with_input};
 
 /// Flips, overwrites, copies or cuts a few places. Small and extreme numbers find the most.
@@ -44,8 +46,15 @@ pub fn survives(inputs: &[(&str, &[&[&str]])], seeds: std::ops::Range<u64>) {
             .arg(&file)
             .env("RAYON_NUM_THREADS", "2");
         let result = run_with_input(&mut capped, b"");
+        // A file that cannot be used is named, in one message. A refusal has a code.
+        let is_explained = match result.status {
+            0 => true,
+            1 => Code::ALL.iter().any(|code| result.stderr.contains(code.name()) || result.stdout.contains(code.name())),
+            2 => result.stderr.lines().last().is_some_and(|last| last.starts_with(&format!("probeaddr: error: {file}: "))),
+            _ => false,
+        };
         assert!(
-            matches!(result.status, 0..=2),
+            is_explained,
             "seed {seed}, {} with {arguments:?}: status {}\n{}",
             inputs[index].0,
             result.status,

@@ -72,3 +72,21 @@ fn written_by_extended(opcode: u32) -> Written {
     let first = ARITHMETIC.contains(&(opcode & 0x1ff)) || opcode & 31 == ISEL || among([REMAINDERS_AND_MOVES, LOADS, UPDATING_LOADS]);
     (first, among([UPDATING_LOADS, OTHER_UPDATES, LOGIC_AND_SHIFTS]))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn traps_system_calls_and_lost_results_are_known() {
+        const TRAP: u32 = 0x7fe0_0008;
+        const SC: u32 = 0x4400_0002;
+        const MTMSRD_R9_1: u32 = 0x7d21_0164;
+        const LD_R31: u32 = 0xebe1_fff8;
+        const STD_R31: u32 = 0xfbe1_fff8;
+        const MR_R30_R3: u32 = 0x7c7e_1b78;
+        const MR_R3_R30: u32 = 0x7fc3_f378;
+        assert_eq!([TRAP, SC, MTMSRD_R9_1, LD_R31].map(hazard), [Some(Hazard::Trap), Some(Hazard::SystemCall), Some(Hazard::Privileged), None]);
+        assert_eq!([LD_R31, STD_R31, MR_R30_R3, MR_R3_R30].map(|word| changes_non_volatile(word, None)), [true, false, true, false]);
+    }
+}

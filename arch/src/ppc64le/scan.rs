@@ -140,7 +140,7 @@ fn mark_atomic_sequences(scanned: &mut [Instruction], words: &[u32]) {
     const LONGEST_SEQUENCE: usize = 256;
     let word_at = |scanned: &[Instruction], index: usize| {
         let each = scanned[index];
-        words.get(each.offset as usize / 4).copied().filter(|_| each.content.is_code()).unwrap_or(0)
+        if each.content.is_code() { words.get(each.offset as usize / 4).copied().unwrap_or(0) } else { 0 }
     };
     for load in 0..scanned.len() {
         if !is_load_and_reserve(word_at(scanned, load)) {
@@ -148,7 +148,7 @@ fn mark_atomic_sequences(scanned: &mut [Instruction], words: &[u32]) {
         }
         let mut reached = vec![load];
         let mut cursor = 0;
-        while let Some(&index) = reached.get(cursor).filter(|_| cursor < LONGEST_SEQUENCE) {
+        while cursor < LONGEST_SEQUENCE && let Some(&index) = reached.get(cursor) {
             cursor += 1;
             if is_store_conditional(word_at(scanned, index)) {
                 continue;
@@ -170,5 +170,21 @@ fn mark_atomic_sequences(scanned: &mut [Instruction], words: &[u32]) {
         for index in inside.into_iter().chain([load]) {
             scanned[index].in_atomic_sequence = true;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_atomic_sequence_and_a_traceback_table_are_marked() {
+        // ldarx; addi; stdcx.; bne to the ldarx; blr; and the table.
+        let words: [u32; 8] = [0x7c60_48a8, 0x3863_0001, 0x7c60_49ad, 0x4082_fff4, 0x4e80_0020, 0, 0, 0];
+        let scanned = scan(&words.map(u32::to_le_bytes).concat());
+        let atomic: Vec<_> = scanned.iter().filter(|each| each.in_atomic_sequence).map(|each| each.offset).collect();
+        assert_eq!(atomic, [0, 4, 8]);
+        assert_eq!(scanned[3].flow, Flow::Jump { target: 0, conditional: true });
+        assert!(scanned[5..].iter().all(|each| each.content == Content::Traceback));
     }
 }

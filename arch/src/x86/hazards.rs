@@ -140,3 +140,25 @@ impl<'a> Encoding<'a> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_mechanism_refuses_its_own_instructions() {
+        let cases: [(&[u8], _, _); 7] = [
+            (&[0x48, 0x89, 0xe5], None, None),
+            (&[0xf0, 0x0f, 0xc1, 0x07], None, Some(Hazard::Locked)),
+            (&[0x0f, 0x0b], Some(Hazard::Trap), None),
+            (&[0xff, 0x50, 0x08], Some(Hazard::BranchThroughMemory), None),
+            (&[0x3e, 0xff, 0xe0], None, Some(Hazard::SegmentPrefix)),
+            (&[0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0], None, Some(Hazard::Nop10)),
+            (&[0xc5, 0xfe, 0x6f, 0x07], None, Some(Hazard::RefusedOpcode)),
+        ];
+        for (bytes, kprobe, uprobe) in cases {
+            let encoding = Encoding::parse(bytes, Width::Bits64);
+            assert_eq!((encoding.kprobe_hazard(), encoding.uprobe_hazard()), (kprobe, uprobe), "{bytes:02x?}");
+        }
+    }
+}

@@ -25,3 +25,22 @@ fn symbol_operand(text: &str) -> Option<Operand<'_>> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn operands_are_read_in_each_form() {
+        for (text, expected) in [
+            ("%edi", Some(Operand::Register(crate::Register(5)))),
+            ("$-0x10", Some(Operand::Constant(-16))),
+            ("-20(%rbp)", Some(Operand::Memory(crate::Register(6), -20))),
+            ("8+table(%rip)", Some(Operand::Symbol("table", 8))),
+            ("(%rax,%rdx,8)", None),
+            ("%xmm0", None),
+        ] {
+            assert_eq!(sdt_operand(&crate::x86::facts::X86_64, text), expected, "{text}");
+        }
+    }
+}

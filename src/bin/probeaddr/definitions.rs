@@ -45,9 +45,10 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
         );
         return Ok(Status::Refused);
     }
+    if !all_good && !job.args.keep_going { return Ok(Status::Refused); }
     // The kernel refuses a line that it has already.
     let mut printed = HashSet::new();
-    for probe in probes.filter(|_| all_good || job.args.keep_going) {
+    for probe in probes {
         let address = probe.address.map(|address| address.to_string());
         let text = if format == Format::Address {
             address.clone()
@@ -57,8 +58,7 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
         let Some(text) = text.filter(|text| format == Format::Address || printed.insert(text.clone())) else {
             continue;
         };
-        match probe.reason.as_deref().filter(|_| has_comments) {
-            Some(reason) => {
+        match &probe.reason { Some(reason) if has_comments => {
                 let opener = if format == Format::Bpftrace { "//" } else { "#" };
                 writeln!(
                     out,
@@ -67,7 +67,7 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
                     printable(reason)
                 )
             }
-            None => writeln!(out, "{text}"),
+            _ => writeln!(out, "{text}"),
         }?;
     }
     Ok(Status::done_if(all_good))

@@ -13,11 +13,11 @@ use crate::{Outcome, Status};
 pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
     let format = job.args.format_among(&[Format::Text, Format::Json])?;
     let outcomes = job.plan(Destination::Tracefs, Detail::Explanation);
+    let status = Status::done_if(outcomes.iter().all(probeaddr::Outcome::is_ok));
     if format == Format::Json {
-        crate::json::records(out, outcomes, job.target.architecture(), extend)?;
-    }
+        crate::json::records(out, outcomes, job.target.architecture(), extend)?; return Ok(status); }
     let mut separator = "";
-    for outcome in outcomes.iter().filter(|_| format == Format::Text) {
+    for outcome in outcomes {
         outcome.failure.iter().for_each(|failure| report::finding(&outcome.spec, failure));
         outcome.notes.iter().for_each(|note| report::note(&format!("{}: {note}", outcome.spec)));
         for (probe, explanation) in
@@ -27,7 +27,7 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
             site(out, &outcome.spec, probe, explanation)?;
         }
     }
-    Ok(Status::done_if(outcomes.iter().all(probeaddr::Outcome::is_ok)))
+    Ok(status)
 }
 
 fn site(out: &mut impl Write, spec: &str, probe: &Probe, explanation: &Explanation) -> io::Result<()> {

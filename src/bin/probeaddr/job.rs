@@ -24,7 +24,7 @@ pub fn search(args: &Args) -> Search {
 
 /// The positionals. Without --trace, a `--` only ends the options.
 fn words(args: &Args) -> Vec<&OsString> {
-    args.positionals.iter().chain(args.command.iter().filter(|_| !args.trace)).collect()
+    args.positionals.iter().chain(if args.trace { &[][..] } else { &args.command }).collect()
 }
 
 /// The positionals as text, and the lines of --from.

@@ -46,7 +46,7 @@ impl<'a> Die<'_, 'a> {
         let mut entries = Vec::new();
         let list = self.value(attribute).and_then(|value| self.unit.gimli().attr_locations(value).ok()?);
         let Some(mut list) = list else { return entries };
-        let mut view_list = self.view_list().filter(|_| attribute == gimli::DW_AT_location);
+        let mut view_list = if attribute == gimli::DW_AT_location { self.view_list() } else { None };
         let mut next_view = || Some(View(gimli::leb128::read::u16(view_list.as_mut()?).ok()?));
         while let Ok(Some(mut raw)) = list.next_raw() {
             let has_range = !matches!(raw, Raw::BaseAddress { .. } | Raw::BaseAddressx { .. });

@@ -120,7 +120,7 @@ impl<'a> Types<'a> for Dwarf<'a> {
         let record = |keyword| Type::Record {
             keyword,
             name,
-            size: size.filter(|_| !die.has(gimli::DW_AT_declaration)),
+            size: if die.has(gimli::DW_AT_declaration) { None } else { size },
         };
         Some(match die.tag() {
             gimli::DW_TAG_enumeration_type if inner.is_some() => {
@@ -187,7 +187,7 @@ impl<'a> Types<'a> for Dwarf<'a> {
             Some((self.die(id)?.number(gimli::DW_AT_byte_size), members.collect::<Vec<_>>()))
         };
         let first = layout(found.first()?);
-        pack(found[0]).filter(|_| found[1..].iter().all(|other| layout(other) == first))
+        if found[1..].iter().all(|other| layout(other) == first) { pack(found[0]) } else { None }
     }
 
     fn is_reference(&self, id: Option<TypeId>) -> bool {

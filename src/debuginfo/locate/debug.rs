@@ -72,7 +72,7 @@ impl<'a> DebugSearch<'a> {
             }
         }
         search.found = search.found.or_else(|| embedded(elf, path));
-        search.mismatch = search.mismatch.filter(|_| search.found.is_none());
+        if search.found.is_some() { search.mismatch = None; }
         search
     }
 

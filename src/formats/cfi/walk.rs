@@ -292,3 +292,28 @@ impl<'m, M: Memory> Walker<'m, M> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Words(&'static [u64]);
+
+    impl Memory for Words {
+        fn word(&self, address: RuntimeAddress) -> Option<u64> {
+            self.0.get(address.0 as usize / 8).copied()
+        }
+    }
+
+    #[test]
+    fn a_walk_follows_rules_until_the_stack_copy_ends() {
+        let facts = probeaddr_arch::by_name("x86_64").unwrap().facts();
+        let mut registers = Registers::default();
+        registers.set(facts.stack_pointer, Some(0));
+        registers.set(facts.program_counter, Some(0x100));
+        let mut walker = Walker::new(facts, registers, &Words(&[7, 0x200, 0x300])).unwrap();
+        let mut step = |pushed| walker.step(&UnwindRule::after_pushing(facts, pushed)).map(|_| walker.place);
+        let returning = |address| Ok(FrameAddress::Returning(RuntimeAddress(address)));
+        assert_eq!([step(1), step(0), step(0)], [returning(0x200), returning(0x300), Err(End::StackExhausted)]);
+    }
+}

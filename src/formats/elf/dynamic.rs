@@ -106,7 +106,7 @@ impl<'a> Elf<'a> {
             let (number, names, next) =
                 (u16_at(definitions, 4)?, u32_at(definitions, 12)?, u32_at(definitions, 16)?);
             let name = string_at(strings, u32_at(definitions, names as usize)? as usize)?;
-            definitions = definitions.get(next as usize..).filter(|_| next != 0).unwrap_or_default();
+            definitions = if next == 0 { &[] } else { definitions.get(next as usize..).unwrap_or_default() };
             Some((number, self.store.text(name)))
         };
         // Number 1 names the file itself, and stands for "no version".

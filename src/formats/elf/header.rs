@@ -125,3 +125,24 @@ fn lay_out(sections: &mut [Section<'_>]) {
         next = next.plus((section.size & !(GAP - 1)).wrapping_add(2 * GAP));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_fault_has_its_own_message() {
+        let (store, whole) = (Store::new(), std::fs::read("fixtures/built/sample-x86_64").unwrap());
+        let patched = |at: usize, byte: u8| [&whole[..at], &[byte], &whole[at + 1..]].concat();
+        for (bytes, expected) in [
+            (whole[..40].to_vec(), "(its header is incomplete)"),
+            (whole[..100].to_vec(), "(its program headers are cut off)"),
+            (whole[..whole.len() - 1].to_vec(), "(its section headers are cut off)"),
+            (patched(16, 4), "is a core dump"),
+            (patched(18, 22), "is for s390x"),
+        ] {
+            let problem = Elf::parse(&store, store.keep(bytes)).err().unwrap();
+            assert!(problem.contains(expected), "{problem}");
+        }
+    }
+}

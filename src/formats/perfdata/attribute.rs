@@ -96,7 +96,7 @@ impl Attribute {
         } else {
             self.size_of(field::IP | field::TID | field::TIME | field::ADDR)
         };
-        u64_at(bytes, HEADER_SIZE + before).filter(|_| self.has(field::IDENTIFIER | field::ID))
+        if self.has(field::IDENTIFIER | field::ID) { u64_at(bytes, HEADER_SIZE + before) } else { None }
     }
 
     /// The process and the thread, which are -1 where they were not recorded.
@@ -110,14 +110,13 @@ impl Attribute {
     }
 
     pub(super) fn time_of_sample(&self, bytes: &[u8]) -> Option<u64> {
-        u64_at(bytes, HEADER_SIZE + self.size_of(field::IDENTIFIER | field::IP | field::TID))
-            .filter(|_| self.has(field::TIME))
+        if !self.has(field::TIME) { return None; }
+ u64_at(bytes, HEADER_SIZE + self.size_of(field::IDENTIFIER | field::IP | field::TID))
     }
 
     pub(super) fn time_in_trailer(&self, bytes: &[u8]) -> Option<u64> {
         let from_end =
             self.size_of(field::TIME | field::ID | field::STREAM_ID | field::CPU | field::IDENTIFIER);
-        u64_at(bytes, bytes.len().checked_sub(from_end)?)
-            .filter(|_| self.has_trailer && self.has(field::TIME))
+        if self.has_trailer && self.has(field::TIME) { u64_at(bytes, bytes.len().checked_sub(from_end)?) } else { None }
     }
 }

@@ -42,11 +42,7 @@ impl Header {
         }
         let data = u64_at(file, 40)?..u64_at(file, 40)?.checked_add(u64_at(file, 48)?)?;
         // A table of the features' sections follows the data, once perf has finished.
-        let table = usize::try_from(data.end)
-            .ok()
-            .and_then(|end| file.get(end..))
-            .filter(|_| !data.is_empty())
-            .unwrap_or_default();
+        let table = match usize::try_from(data.end) { Ok(end) if !data.is_empty() => file.get(end..).unwrap_or_default(), _ => &[] };
         let features = u64_at(file, 72)?;
         for (feature, entry) in
             (0..64).filter(|bit| features >> bit & 1 == 1).zip(table.chunks_exact(SECTION_SIZE))
@@ -135,8 +131,7 @@ impl Header {
     pub(super) fn time_of_other(&self, bytes: &[u8]) -> Option<u64> {
         let first = self.attributes.first()?;
         let identified = || {
-            self.attribute_by_id
-                .get(&u64_at(bytes, bytes.len() - 8).filter(|_| first.has(field::IDENTIFIER))?)
+            if first.has(field::IDENTIFIER) { self.attribute_by_id.get(&u64_at(bytes, bytes.len() - 8)?) } else { None }
         };
         identified().map_or(first, |&index| &self.attributes[index]).time_in_trailer(bytes)
     }

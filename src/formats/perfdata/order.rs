@@ -57,3 +57,19 @@ impl<T> Queue<T> {
         self.ready.pop_front()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_waits_until_the_round_after_its_own_has_ended() {
+        let mut queue = Queue::default();
+        let mut round = |times: &[u64]| {
+            times.iter().for_each(|&time| queue.push(Some(time), 0, time));
+            queue.end_round();
+            std::iter::from_fn(|| queue.pop()).collect::<Vec<_>>()
+        };
+        assert_eq!([round(&[5, 3]), round(&[4, 9]), round(&[7])], [vec![], vec![3, 4, 5], vec![7, 9]]);
+    }
+}

@@ -108,3 +108,23 @@ fn parse_line(line: &str) -> Option<Symbol<'_>> {
     }
     (letter.is_ascii_alphabetic() || letter == b'?').then_some(symbol)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_of_line_is_read() {
+        let plain = Symbol::from_letter("f", LinkAddress(0xc100_0000), b't');
+        assert_eq!(parse_line("c1000000 t f"), Some(plain));
+        assert_eq!(parse_line("c1000000 00000020 t f"), Some(Symbol { size: 0x20, ..plain }));
+        assert_eq!(parse_line("c1000000 t f\t[xfs]"), Some(Symbol { origin: Origin::Module("xfs"), ..plain }));
+        assert_eq!(parse_line("c100 t f"), None);
+    }
+
+    #[test]
+    fn a_hole_is_named_by_its_line() {
+        let problem = SymbolList::parse("c1000000 t f\nnoise\nc1000010 t g\n").err().unwrap();
+        assert_eq!(problem, "line 2 is not `ADDRESS TYPE NAME`: `noise`; save the list again");
+    }
+}

@@ -139,9 +139,8 @@ impl<'s, 'a> Object<'s, 'a> {
                 let size = size.saturating_mul(8);
                 if (offset as u64) < size {
                     let piece = piece.as_ref().ok_or("that part of it is optimised out")?;
-                    break Some(piece)
-                        .filter(|_| (offset as u64).saturating_add(width) <= size)
-                        .ok_or(format!("it is split between several places; :u{size} shows the low part"))?;
+                    if (offset as u64).saturating_add(width) > size { return Err(format!("it is split between several places; :u{size} shows the low part")); }
+ break piece;
                 }
                 offset = offset.wrapping_sub_unsigned(size);
             };
@@ -245,8 +244,7 @@ impl<'a> Fetcher<'_, 'a> {
         if object.bits.is_some() || shift != 0 {
             let container = [8, 16, 32, 64]
                 .into_iter()
-                .find(|&size| shift.saturating_add(own_width) <= size)
-                .filter(|_| own_width > 0)
+                .find(|&size| own_width > 0 && shift.saturating_add(own_width) <= size)
                 .ok_or("it spans more than 64 bits")?;
             if matches!(ty, FetchType::Integer(Notation::Signed, _)) {
                 self.findings.push(Finding::warning(

@@ -60,7 +60,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         let symbol = self.site.holder()?.symbol?;
         let mut signatures = btf.signatures(source_name(symbol.name));
         let is_only_one = signatures.len() == 1 && self.binary.symbols().named(symbol.name).len() == 1;
-        Some((btf as &dyn Types<'a>, signatures.pop().filter(|_| is_only_one)?))
+        if is_only_one { Some((btf, signatures.pop()?)) } else { None }
     }
 
     /// Adds to the finding that there is no DWARF why BTF cannot stand in, if it is unreadable.

@@ -111,7 +111,7 @@ impl<'a> Draft<'a> {
     }
 
     pub(super) fn define(&mut self, namer: &mut EventNamer, destination: Destination) {
-        let Some(place) = self.place.clone().filter(|_| self.is_accepted()) else { return };
+        let (true, Some(place)) = (self.is_accepted(), self.place.clone()) else { return };
         let (arch, kind, fields) =
             (Architecture(self.site.binary.arch), self.kind(), std::mem::take(&mut self.fields));
         let definition = Definition {
@@ -143,7 +143,8 @@ impl<'a> Draft<'a> {
     /// The note for an implementation of an IFUNC that is refused, which may be the one that runs.
     pub(super) fn lost_implementation(&self, checker: &mut Checker<'_, 'a>) -> Option<String> {
         let is_lost = matches!(self.site.route, Route::IfuncImplementation) && !self.is_accepted();
-        let name = self.site.function.as_ref().filter(|_| is_lost)?.name();
+        if !is_lost { return None; }
+ let name = self.site.function.as_ref()?.name();
         let remedy = checker.nearest_good(&self.site, self.trigger).map(|clause| format!("; {clause}"));
         Some(format!("the event never fires on a processor that picks {name}{}", remedy.unwrap_or_default()))
     }

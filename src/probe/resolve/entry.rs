@@ -143,7 +143,7 @@ impl<'a> Resolver<'_, 'a> {
         event: String,
     ) -> Site<'a> {
         let mut site = Site::new(binary, address, route, event);
-        if let Some(function) = site.function.as_ref().filter(|_| self.entry != EntryChoice::Global) {
+        if self.entry != EntryChoice::Global && let Some(function) = &site.function {
             site.address = address.max(binary.common_entry(function));
         }
         site

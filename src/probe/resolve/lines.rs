@@ -118,9 +118,7 @@ impl<'a> Resolver<'_, 'a> {
             }
         }
         // The function's start is line 0 to the user, on whichever line its code begins.
-        for site in sites.iter_mut().filter(|_| named.position == Position::Line(0)) {
-            site.event = format!("{}:L0", named.name);
-        }
+        if named.position == Position::Line(0) { sites.iter_mut().for_each(|site| site.event = format!("{}:L0", named.name)); }
         if sites.is_empty() {
             return Err(refusal.unwrap_or_else(|| {
                 Finding::error(Code::NotFound, "that line has code only in inlined copies")
@@ -161,7 +159,7 @@ impl<'a> Resolver<'_, 'a> {
                 let mut site = self.source_site(binary, address, Route::Offset, event.clone());
                 site.route = Route::Line {
                     line,
-                    view: Some(view).filter(|_| site.address == address),
+                    view: (site.address == address).then_some(view),
                     function,
                     is_inlined,
                 };
@@ -185,7 +183,7 @@ fn starts(binary: &Binary<'_>, site: &LineSite<'_>) -> Vec<(LinkAddress, View)> 
     let mut all: Vec<_> =
         [(site.address, site.view)].into_iter().chain(site.repeats.iter().copied()).collect();
     let addresses: Vec<_> = all.iter().map(|&(address, _)| address).collect();
-    let function = binary.function_at(site.address).filter(|_| all.len() > 1);
+    let function = if all.len() > 1 { binary.function_at(site.address) } else { None };
     let first = function.and_then(|function| binary.graph(&binary.parts_of(&function)).first_of(&addresses));
     all.retain(|(address, _)| {
         first.as_ref().map_or(*address == site.address, |first| first.contains(address))

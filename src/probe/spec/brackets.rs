@@ -42,9 +42,8 @@ pub(super) fn outline(text: &str) -> Result<Outline<'_>, Malformed<'_>> {
         }
         position += c.len_utf8();
     }
-    match open.first().filter(|_| !in_pattern) {
-        Some(&at) => malformed(&text[at..], "this bracket is never closed"),
-        None => Ok(Outline { text: &text[..position], outside }),
+    match open.first() { Some(&at) if !in_pattern => malformed(&text[at..], "this bracket is never closed"),
+        _ => Ok(Outline { text: &text[..position], outside }),
     }
 }
 
