@@ -96,7 +96,15 @@ mod tests {
         let packed = zstd::encode_all(&[7; 100][..], 1).unwrap();
         assert_eq!(Compression::detect(&packed), Some(Compression::Zstd));
         assert_eq!(Compression::Zstd.expand(&packed, Some(100)), Ok(vec![7; 100]));
-        assert_eq!(Compression::Zstd.expand(&packed, Some(99)), Err("it expands past the size that its header states".into()));
-        assert!(Compression::Zstd.expand(&packed[..packed.len() - 1], None).unwrap_err().contains("truncated or damaged"));
+        assert_eq!(
+            Compression::Zstd.expand(&packed, Some(99)),
+            Err("it expands past the size that its header states".into())
+        );
+        assert!(
+            Compression::Zstd
+                .expand(&packed[..packed.len() - 1], None)
+                .unwrap_err()
+                .contains("truncated or damaged")
+        );
     }
 }

@@ -126,8 +126,14 @@ mod tests {
     fn an_error_keeps_its_source_and_its_remedy() {
         let error = Error::unreadable("a".as_ref(), io::ErrorKind::NotFound.into()).with(Remedy::NameSysroot);
         let source = std::error::Error::source(&error).and_then(|source| source.downcast_ref::<io::Error>());
-        assert_eq!((error.kind(), source.map(io::Error::kind)), (ErrorKind::Input, Some(io::ErrorKind::NotFound)));
+        assert_eq!(
+            (error.kind(), source.map(io::Error::kind)),
+            (ErrorKind::Input, Some(io::ErrorKind::NotFound))
+        );
         assert_eq!(error.to_string(), "a: no such file; check the path; name a sysroot");
-        assert_eq!((error.cause(), error.remedy()), ("a: no such file; check the path", Some(&Remedy::NameSysroot)));
+        assert_eq!(
+            (error.cause(), error.remedy()),
+            ("a: no such file; check the path", Some(&Remedy::NameSysroot))
+        );
     }
 }

@@ -57,7 +57,8 @@ impl Store {
             ));
         }
         // Files in /proc and /sys cannot be mapped, and many claim to be empty.
-        match map(&file) { Ok(mapping) if size > 0 => Ok(&self.mappings[self.mappings.push(mapping)]),
+        match map(&file) {
+            Ok(mapping) if size > 0 => Ok(&self.mappings[self.mappings.push(mapping)]),
             _ => Ok(self.keep(read_limited(file, path)?)),
         }
     }

@@ -326,8 +326,13 @@ mod tests {
     #[test]
     fn a_type_keeps_to_the_kernels_bounds() {
         assert_eq!(FetchType::parse("b3@5/8"), Ok(FetchType::Bitfield { width: 3, shift: 5, container: 8 }));
-        assert_eq!(FetchType::parse("s16[64]"), Ok(FetchType::Array(Box::new(FetchType::Integer(Notation::Signed, 16)), 64)));
-        for (text, problem) in [("b4@5/8", "is not a type"), ("u8[65]", "1 to 64"), ("symstr[2]", "no arrays")] {
+        assert_eq!(
+            FetchType::parse("s16[64]"),
+            Ok(FetchType::Array(Box::new(FetchType::Integer(Notation::Signed, 16)), 64))
+        );
+        for (text, problem) in
+            [("b4@5/8", "is not a type"), ("u8[65]", "1 to 64"), ("symstr[2]", "no arrays")]
+        {
             assert!(FetchType::parse(text).unwrap_err().contains(problem), "{text}");
         }
     }

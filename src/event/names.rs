@@ -130,7 +130,10 @@ mod tests {
         ["f+0x8", "f.0x8"].iter().for_each(|name| namer.announce("probe", name));
         let mut name = |requested, kind| namer.name("probe", requested, kind, &[]).name;
         assert_ne!(name("f+0x8", Kind::Kprobe), name("f.0x8", Kind::Kprobe));
-        assert_eq!([Kind::Kprobe, Kind::Kprobe, Kind::Kretprobe].map(|kind| name("g", kind)), ["g", "g", "g_1"]);
+        assert_eq!(
+            [Kind::Kprobe, Kind::Kprobe, Kind::Kretprobe].map(|kind| name("g", kind)),
+            ["g", "g", "g_1"]
+        );
         assert_eq!(name(&"x".repeat(80), Kind::Kprobe).len(), MAX_EVENT_NAME);
     }
 }

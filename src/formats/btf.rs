@@ -293,7 +293,10 @@ impl<'a> Types<'a> for Btf<'a> {
         };
         let candidates = (1..).zip(&self.entries).skip(self.distilled);
         let mut found = candidates.filter(|(_, entry)| is_it(**entry)).map(|(id, _)| TypeId(id));
-        match (found.next(), found.next()) { (only, None) => only, _ => None }
+        match (found.next(), found.next()) {
+            (only, None) => only,
+            _ => None,
+        }
     }
 
     fn pointer_size(&self) -> u64 {

@@ -149,7 +149,9 @@ pub(crate) trait Types<'a> {
     fn flat_members(&self, record: TypeId) -> Vec<Member<'a>> {
         const MAX_ANONYMOUS: usize = 4096;
         let (mut named, mut pending, mut next) = (Vec::new(), vec![(record, 0u64)], 0);
-        while next < MAX_ANONYMOUS && let Some(&(record, base)) = pending.get(next) {
+        while next < MAX_ANONYMOUS
+            && let Some(&(record, base)) = pending.get(next)
+        {
             next += 1;
             for member in self.members(record) {
                 let bit_offset = base.wrapping_add(member.bit_offset);

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use probeaddr_arch::KernelVersion;
+use probeaddr_arch::{Facts, KernelVersion};
 
 use crate::base::compress::Compression;
 use crate::base::store::read_regular;
@@ -12,7 +12,7 @@ pub(crate) struct Config {
     /// The options that are `y`, without `CONFIG_`.
     enabled: HashSet<String>,
     /// From the comment that starts the file: `# Linux/x86 6.1.0 Kernel Configuration`.
-    pub(crate) version: Option<KernelVersion>,
+    header: Option<(String, KernelVersion)>,
     /// Where it came from, in words.
     pub(crate) origin: String,
 }
@@ -37,12 +37,17 @@ impl Config {
         let text = String::from_utf8_lossy(expanded);
         let option = |line: &str| Some(line.strip_prefix("CONFIG_")?.strip_suffix("=y")?.into());
         let enabled: HashSet<_> = text.lines().filter_map(option).collect();
-        let version =
-            |line: &str| KernelVersion::of_release(line.strip_prefix("# Linux/")?.split(' ').nth(1)?);
-        (!enabled.is_empty()).then(|| Self {
-            enabled,
-            version: text.lines().take(5).find_map(version),
-            origin,
+        let header = |line: &str| {
+            let (arch, rest) = line.strip_prefix("# Linux/")?.split_once(' ')?;
+            Some((arch.into(), KernelVersion::of_release(rest)?))
+        };
+        (!enabled.is_empty()).then(|| Self { enabled, header: text.lines().take(5).find_map(header), origin })
+    }
+
+    /// Whether nothing in it shows that it is of another version or architecture.
+    pub(crate) fn may_be_of(&self, version: Option<KernelVersion>, facts: &Facts) -> bool {
+        self.header.as_ref().is_none_or(|(arch, own)| {
+            Some(*own) == version && facts.kernel.kbuild_arches.contains(&arch.as_str())
         })
     }
 
@@ -62,8 +67,8 @@ mod tests {
             b"#\n# Linux/x86 6.1.7 Kernel Configuration\r\nCONFIG_A=y\r\nCONFIG_NAME=\"\xe9\"\nCONFIG_B=m\n";
         let config = Config::parse(text, String::new()).unwrap();
         assert_eq!(
-            (config.has("A"), config.has("B"), config.version),
-            (true, false, Some(KernelVersion(6, 1)))
+            (config.has("A"), config.has("B"), config.header),
+            (true, false, Some(("x86".into(), KernelVersion(6, 1))))
         );
         assert!(Config::parse(b"all: vmlinux\n", String::new()).is_none());
     }

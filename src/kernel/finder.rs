@@ -163,11 +163,11 @@ impl<'e, 'a> Found<'e, 'a> {
     }
 
     /// Whether a good share of a sample passes a test. Not all need to: from Linux 6.19, the entry of a
-    /// WARN with a message is at no trap. A module has too few entries to tell, but has relocations.
+    /// WARN with a message is at no trap.
     fn mostly<T>(self, entries: &[T], passes: impl Fn(&T) -> bool) -> bool {
         const SAMPLES: usize = 32;
         let sample = entries.iter().step_by(entries.len() / SAMPLES + 1);
-        self.elf.is_relocatable || 3 * sample.clone().filter(|entry| passes(entry)).count() >= sample.len()
+        3 * sample.clone().filter(|entry| passes(entry)).count() >= sample.len()
     }
 
     fn sorted_if_sensible(
@@ -180,7 +180,8 @@ impl<'e, 'a> Found<'e, 'a> {
             let code = self.elf.bytes_from(site).unwrap_or_default();
             self.elf.arch.scan(&code[..code.len().min(longest)]).first().is_some_and(is_expected)
         };
-        if !self.mostly(&sites, holds_it) {
+        // A module has too few entries to tell, but its relocations name each site.
+        if !self.elf.is_relocatable && !self.mostly(&sites, holds_it) {
             return Err("its entries lead to instructions of the wrong kind");
         }
         sites.sort_unstable();

@@ -252,7 +252,8 @@ mod tests {
         }
         let code = [LinkAddress(TEXT)..LinkAddress(TEXT + 0x10000), LinkAddress(RODATA)..LinkAddress(RODATA)];
         let around = Surroundings { width: Width::Bits64, start: LinkAddress(RODATA), code: &code[..1] };
-        let expected: (String, Vec<_>) = (0..COUNT).map(|index| (name(index) + "\n", LinkAddress(TEXT + 16 * index as u64))).unzip();
+        let expected: (String, Vec<_>) =
+            (0..COUNT).map(|index| (name(index) + "\n", LinkAddress(TEXT + 16 * index as u64))).unzip();
         for bytes in [before_6_4, from_6_4, from_7_0] {
             assert_eq!(decode_kallsyms(&bytes, &around).as_ref(), Some(&expected));
         }

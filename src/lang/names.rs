@@ -87,7 +87,8 @@ pub(super) fn without_generics(path: &str) -> String {
     }
     // An instance of an operator has its arguments last: `operator<< <int>`.
     let has_arguments = operator.ends_with('>') && !operator.trim_end_matches('>').ends_with(['r', '-', '=']);
-    let bare = operator.split_once(" <").or_else(|| if has_arguments { operator.split_once('<') } else { None });
+    let bare =
+        operator.split_once(" <").or_else(|| if has_arguments { operator.split_once('<') } else { None });
     plain.replace("::::", "::").trim_end_matches("::").to_owned()
         + if plain.ends_with("::") && !operator.is_empty() { "::" } else { "" }
         + bare.map_or(operator, |(name, _)| name)

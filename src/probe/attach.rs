@@ -68,7 +68,8 @@ fn in_kernel<'a>(target: &Target<'a>, site: &Site<'a>, trigger: Trigger) -> Resu
     let own = site.function.as_ref().and_then(|function| function.symbol);
     let kernel_moves_it = binary.facts().kernel.assumed_local_entry.is_some()
         && own.is_some_and(|symbol| symbol.address == site.address);
-    if (!kernel_moves_it || site.lets_kernel_move_it(target, trigger)) && let Some(symbol) = own.as_ref().filter(is_usable)
+    if (!kernel_moves_it || site.lets_kernel_move_it(target, trigger))
+        && let Some(symbol) = own.as_ref().filter(is_usable)
     {
         return Ok(from(symbol, false));
     }

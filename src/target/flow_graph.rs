@@ -30,7 +30,10 @@ impl<'a> Binary<'a> {
     /// A function, or the one that it is a cold part of, and then the cold parts that are named after it.
     pub(crate) fn parts_of(&self, function: &Function<'a>) -> Vec<Function<'a>> {
         let Some(own) = function.symbol else { return vec![function.clone()] };
-        let name = match (own.piece(), own.name.rsplit_once(".cold")) { (Piece::Cold, Some((name, _))) => name, _ => own.name };
+        let name = match (own.piece(), own.name.rsplit_once(".cold")) {
+            (Piece::Cold, Some((name, _))) => name,
+            _ => own.name,
+        };
         let family = self.symbols().family(name);
         let [main] = family.iter().filter(|each| each.name == name).collect::<Vec<_>>()[..] else {
             return vec![function.clone()];

@@ -12,6 +12,7 @@ use crate::Remedy;
 use crate::base::error::{Error, Result};
 use crate::base::store::Store;
 use crate::debuginfo::locate::Search;
+use crate::formats::symbols::Symbol;
 use crate::kernel::Running;
 
 /// The kernel that will run the probes, where the target does not show it.
@@ -72,9 +73,32 @@ impl ForKernel {
             );
             return Err(Error::file(path, problem));
         }
+        if main.role == Role::Kernel && !is_same_build(main, &kernel) {
+            let problem = format!("is not the kernel that {} is from", main.file_name());
+            return Err(Error::file(path, problem).with(Remedy::DropKernel));
+        }
         let release = kernel.release().map(String::from);
         Ok((Some(kernel), release))
     }
+}
+
+/// A symbol list has no build id, but its functions must lie as far apart as the image's do.
+fn is_same_build<'a>(list: &Binary<'a>, image: &Binary<'a>) -> bool {
+    const SAMPLES: usize = 16;
+    let is_shared =
+        |symbol: &Symbol<'a>| !symbol.is_boundary() && !image.symbols().named(symbol.name).is_empty();
+    let sample: Vec<_> =
+        list.symbols().sample(SAMPLES, |symbol| symbol.is_global && is_shared(symbol)).collect();
+    let slides = |symbol: &Symbol<'a>| {
+        image
+            .symbols()
+            .named(symbol.name)
+            .iter()
+            .map(|theirs| symbol.address.since(theirs.address))
+            .collect::<Vec<_>>()
+    };
+    let fits_all = |slide: &u64| sample.iter().all(|symbol| slides(symbol).contains(slide));
+    sample.first().is_some_and(|first| list.addresses_are_hidden || slides(first).iter().any(fits_all))
 }
 
 fn neither(word: &Path) -> Error {

@@ -63,8 +63,10 @@ impl<'a> Binary<'a> {
     }
 
     pub(crate) fn code_of(&self, function: &Function<'a>) -> Option<&'a [u8]> {
-        if function.size() > FUNCTION_SIZE { return None; }
- self.elf.as_ref()?.bytes_in(&function.range)
+        if function.size() > FUNCTION_SIZE {
+            return None;
+        }
+        self.elf.as_ref()?.bytes_in(&function.range)
     }
 
     /// Where direct calls enter a function. `None` means that only a symbol list is at hand.

@@ -89,6 +89,16 @@ impl TableInfo {
         Self { name, state, detail }
     }
 
+    /// The running kernel shows some tables itself.
+    fn or_live(self, entries: impl FnOnce() -> Option<usize>) -> Self {
+        match (self.state == TableState::Unreadable).then(entries).flatten() {
+            Some(count) => Self::of(self.name, &Table::Read(count), |count| {
+                format!("{count} entries, from the running kernel")
+            }),
+            None => self,
+        }
+    }
+
     fn of_list<T>(name: &'static str, table: &Table<Vec<T>>) -> Self {
         Self::of(name, table, |entries| crate::base::text::count(entries.len(), "entry", "entries"))
     }
@@ -141,8 +151,10 @@ impl Target<'_> {
                 crate::base::text::count(btf.type_count(), "type", "types")
             }),
             TableInfo::of("config", &config, |config| config.origin.clone()),
-            TableInfo::of_list("blacklist", &tables.blacklist),
-            TableInfo::of_list("ftrace-sites", &tables.ftrace_sites),
+            TableInfo::of_list("blacklist", &tables.blacklist)
+                .or_live(|| Some(self.live()?.blacklist()?.len())),
+            TableInfo::of_list("ftrace-sites", &tables.ftrace_sites)
+                .or_live(|| Some(self.live()?.traceable()?.len())),
         ];
         infos.extend(tables.patched.iter().map(|table| TableInfo::of_list(table.name, &table.ranges)));
         infos

@@ -28,9 +28,7 @@ impl<'a> Binary<'a> {
         let resolve = |reference| match reference {
             Reference::FromCode(distance) => Some(range.start.shifted(distance)),
             Reference::FromGot(distance) => Some(table?.shifted(distance)),
-            Reference::Absolute(address) => {
-                (!elf.is_position_independent()).then_some(LinkAddress(address))
-            }
+            Reference::Absolute(address) => (!elf.is_position_independent()).then_some(LinkAddress(address)),
         };
         self.arch.references(code).into_iter().filter_map(resolve).collect()
     }

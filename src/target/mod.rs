@@ -79,7 +79,8 @@ impl<'a> Target<'a> {
         if let Some(name) =
             file.to_str().filter(|name| !name.contains('/') && !name.is_empty() && !path.exists())
         {
-            let host = || if options.search.sysroot.is_none() { Running::new(store, None).arch() } else { None };
+            let host =
+                || if options.search.sysroot.is_none() { Running::new(store, None).arch() } else { None };
             let found =
                 locate::find_program(&locator, name, options.architecture.map(|arch| arch.0).or_else(host));
             path = found.map_or(path, |inner| locator.root.host_path(&inner));
@@ -186,7 +187,8 @@ impl<'a> Target<'a> {
         list: SymbolList<'a>,
         options: &TargetOptions,
     ) -> Result<Self> {
-        let host = || if path == Path::new(Running::KALLSYMS) { Running::new(store, None).arch() } else { None };
+        let host =
+            || if path == Path::new(Running::KALLSYMS) { Running::new(store, None).arch() } else { None };
         // Addresses only suggest an architecture, so the user's word counts for more.
         let arch = list.architecture().map_err(|why| Error::file(path, why))?;
         let arch = arch.or(options.architecture.map(|given| given.0)).or_else(|| list.likely_architecture());

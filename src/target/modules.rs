@@ -54,7 +54,9 @@ impl<'a> Target<'a> {
         }
         let mut binaries = vec![self.main.clone()];
         let lists_modules = self.main.role == Role::Kernel && (self.is_live || self.listed_modules.is_some());
-        if lists_modules && let Some(name) = name && let Some((table, _)) = self.module_symbols()
+        if lists_modules
+            && let Some(name) = name
+            && let Some((table, _)) = self.module_symbols()
         {
             let query = NameQuery::new(name);
             let matching = if query.is_glob() {
@@ -80,7 +82,10 @@ impl<'a> Target<'a> {
     ) -> Result<Arc<Binary<'a>>, Finding> {
         let listed = || {
             let nearest = self.listed_modules.as_ref()?.up_to(address).next()?;
-            match self.main.symbols().up_to(address).next() { Some(own) if own.address >= nearest.address => None, _ => nearest.module() }
+            match self.main.symbols().up_to(address).next() {
+                Some(own) if own.address >= nearest.address => None,
+                _ => nearest.module(),
+            }
         };
         module.or_else(listed).map_or_else(|| Ok(self.main.clone()), |name| self.module(name))
     }

@@ -11,7 +11,7 @@ use crate::debuginfo::locate;
 use crate::formats::elf::Elf;
 use crate::kernel;
 use crate::kernel::{Config, README_START, Running};
-use crate::target::Role;
+use crate::target::{PathBuf, Role};
 
 /// Whether a kernel has a feature.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +35,7 @@ pub(crate) struct KernelProfile<'a> {
     pub(crate) kernel: Option<Arc<Binary<'a>>>,
     /// A file of that kernel, beside which its configuration may lie. Never a program.
     near: Option<Arc<Binary<'a>>>,
+    beside_program: Option<PathBuf>,
     running: Option<Arc<Running<'a>>>,
     config: OnceLock<Option<Config>>,
     readme: OnceLock<Option<(&'a [u8], &'static str)>>,
@@ -54,6 +55,7 @@ impl<'a> KernelProfile<'a> {
             release,
             near: kernel.clone().or_else(|| (main.role != Role::Program).then(|| main.clone())),
             kernel,
+            beside_program: (main.role == Role::Program).then(|| main.path.with_file_name(".config")),
             running,
             config: OnceLock::new(),
             readme: OnceLock::new(),
@@ -167,10 +169,14 @@ impl<'a> KernelProfile<'a> {
             let mut paths: Vec<_> = self.running.iter().flat_map(|running| running.config_paths()).collect();
             if let (Some(near), Some(release)) = (&self.near, &self.release) {
                 paths.extend(locate::config_paths(&near.locator, &near.path, release));
+                // A bare `.config` is a build tree's. One that lies beside the program may be anything's.
+                paths.extend(
+                    Some(near.path.with_file_name(".config"))
+                        .filter(|path| Some(path) != self.beside_program.as_ref()),
+                );
             }
-            let is_of_this_version =
-                |config: &Config| config.version.is_none() || config.version == self.version();
-            paths.iter().filter_map(|path| Config::read(path)).find(is_of_this_version)
+            let is_ours = |config: &Config| config.may_be_of(self.version(), self.facts);
+            paths.iter().filter_map(|path| Config::read(path)).find(is_ours)
         };
         self.config.get_or_init(|| embedded().or_else(in_files)).as_ref()
     }

@@ -177,8 +177,10 @@ fn spelt(name: &str, offset: u64) -> String {
 }
 
 fn name_in(binary: &Binary<'_>, anchor: &str, offset: u64) -> Option<String> {
-    if binary.addresses_are_hidden { return None; }
- name_at(binary, binary.symbols().address_of(anchor)?.plus(offset))
+    if binary.addresses_are_hidden {
+        return None;
+    }
+    name_at(binary, binary.symbols().address_of(anchor)?.plus(offset))
 }
 
 fn name_at(binary: &Binary<'_>, address: crate::base::address::LinkAddress) -> Option<String> {

@@ -194,7 +194,10 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         // Without a recorded chain, a sample in the kernel still has its own address.
         let is_walked =
             sample.context == Context::User && (sample.registers.is_some() || sample.lbr_stack.is_some());
-        if chain.is_empty() && !is_walked && let Some(address) = sample.address {
+        if chain.is_empty()
+            && !is_walked
+            && let Some(address) = sample.address
+        {
             chain.push(self.locate(
                 cache,
                 if sample.context == Context::User { user } else { kernel },
@@ -362,5 +365,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
 /// A sample holds the registers of its mask in order, so a register's slot is a count of bits.
 fn registers_of<'r>(attribute: &Attribute, words: Words<'r>) -> impl Fn(u8) -> Option<u64> + use<'r> {
     let mask = attribute.register_mask;
-    move |bit| if mask >> bit & 1 == 1 { words.get((mask & ((1 << bit) - 1)).count_ones() as usize) } else { None }
+    move |bit| {
+        if mask >> bit & 1 == 1 { words.get((mask & ((1 << bit) - 1)).count_ones() as usize) } else { None }
+    }
 }

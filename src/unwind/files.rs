@@ -108,7 +108,10 @@ impl<'a> Files<'a> {
         };
         let listed = header.build_ids.get(mapped.name).or_else(|| header.build_ids.get(name.as_bytes()));
         let build_id = mapped.build_id.as_ref().or(listed).cloned();
-        let inode = match (&build_id, &kind) { (None, Kind::Program(_)) => mapped.inode, _ => None };
+        let inode = match (&build_id, &kind) {
+            (None, Kind::Program(_)) => mapped.inode,
+            _ => None,
+        };
         let key = (Arc::<str>::from(name), kind, build_id, inode);
         let add = |(name, kind, build_id, inode): &Identity| {
             FileId(self.files.push(File {

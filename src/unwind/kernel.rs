@@ -36,8 +36,7 @@ impl<'a> Files<'a> {
         let beside = given.zip(machine.release.as_ref()).flat_map(|(kernel, release)| {
             locate::module_paths(&self.locator, &kernel, release, name).collect::<Vec<_>>()
         });
-        let paths =
-            path.is_absolute().then(|| self.locator.root.host_path(path)).into_iter().chain(beside);
+        let paths = path.is_absolute().then(|| self.locator.root.host_path(path)).into_iter().chain(beside);
         self.first_that_fits(file, machine, self.candidates(file, paths)).or_else(|failure| {
             let listed = self.kernel.listed_modules.get_or_init(|| {
                 let lists = self.kernel.given.clone().into_iter().chain(

@@ -130,7 +130,8 @@ impl<'a> Located<'a> {
         located.rule = match binary.rule_at(inside) {
             _ if switches_stacks && spot.is_returning => Err(End::OtherStack),
             Some(rule) => Ok(rule.clone()),
-            None => match &stub { Some(stub) if !spot.is_returning => {
+            None => match &stub {
+                Some(stub) if !spot.is_returning => {
                     let is_first = binary
                         .elf
                         .as_ref()

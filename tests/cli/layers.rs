@@ -6,8 +6,16 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 /// Each may import from the rows before it, and not from its own row.
-const LAYERS: &[&[&str]] =
-    &[&["base"], &["lang"], &["event"], &["formats"], &["debuginfo"], &["kernel"], &["target"], &["probe", "tracefs", "unwind"]];
+const LAYERS: &[&[&str]] = &[
+    &["base"],
+    &["lang"],
+    &["event"],
+    &["formats"],
+    &["debuginfo"],
+    &["kernel"],
+    &["target"],
+    &["probe", "tracefs", "unwind"],
+];
 
 fn sources(directory: &Path) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
@@ -20,13 +28,18 @@ fn imports() -> Vec<(Vec<String>, Vec<String>)> {
     let mut found = Vec::new();
     for file in LAYERS.concat().iter().flat_map(|layer| sources(&Path::new("src").join(layer))) {
         let module = file.with_extension("");
-        let mut module: Vec<String> = module.iter().skip(1).map(|part| part.to_str().unwrap().into()).collect();
+        let mut module: Vec<String> =
+            module.iter().skip(1).map(|part| part.to_str().unwrap().into()).collect();
         module.pop_if(|last| last == "mod");
         let text = std::fs::read_to_string(&file).unwrap();
-        let code = text.split("#[cfg(test)]").next().unwrap().lines().filter(|line| !line.trim().starts_with("//"));
+        let code =
+            text.split("#[cfg(test)]").next().unwrap().lines().filter(|line| !line.trim().starts_with("//"));
         for named in code.flat_map(|line| path.captures_iter(line)) {
             let start = if &named[1] == "crate" { &[] } else { &module[..module.len() - 1] };
-            found.push((module.clone(), start.iter().cloned().chain(named[2].split("::").skip(1).map(String::from)).collect()));
+            found.push((
+                module.clone(),
+                start.iter().cloned().chain(named[2].split("::").skip(1).map(String::from)).collect(),
+            ));
         }
     }
     found
@@ -51,7 +64,9 @@ fn no_sibling_modules_import_each_other() {
         }
     }
     // What is left, once every module that leads nowhere has been taken away, is in a cycle or leads to one.
-    while let Some(leaf) = edges.keys().find(|from| edges[*from].iter().all(|to| !edges.contains_key(to))).cloned() {
+    while let Some(leaf) =
+        edges.keys().find(|from| edges[*from].iter().all(|to| !edges.contains_key(to))).cloned()
+    {
         edges.remove(&leaf);
     }
     assert!(edges.is_empty(), "{edges:#?}");

@@ -122,7 +122,11 @@ fn lists_work_as_people_save_them() {
 fn a_spec_that_ends_as_a_prompt_does_is_not_dropped() {
     let scratch = Scratch::new();
     let list = scratch.write("specs", "work\noperator%\nT::operator% x\n");
-    let specs: Vec<_> = probeaddr(&["--format=json", "--from", &list, X86]).json().iter().map(|record| record["spec"].clone()).collect();
+    let specs: Vec<_> = probeaddr(&["--format=json", "--from", &list, X86])
+        .json()
+        .iter()
+        .map(|record| record["spec"].clone())
+        .collect();
     assert_eq!(specs, ["work", "operator%", "T::operator% x"]);
 }
 

@@ -43,7 +43,17 @@ fn features_and_limits_are_those_of_the_booted_kernel(kernel: Kernel) {
 
     // On either side of each limit, a line is printed exactly if the kernel takes it.
     let arrays = |count| (0..count).map(|index| format!("a{index}=+0($stack):u64[64] ")).collect::<String>();
-    for arguments in [nested(8), nested(9), long, arrays(6), "$stack0:char".into(), "$stack0:symstr".into()] {
+    let dentries = |count| (0..count).map(|index| format!("a{index}=$stack0:%pD ")).collect::<String>();
+    for arguments in [
+        nested(8),
+        nested(9),
+        long,
+        arrays(6),
+        "$stack0:char".into(),
+        "$stack0:symstr".into(),
+        dentries(6),
+        dentries(8),
+    ] {
         let record = records(&image, &[], &[format!("vfs_read {arguments}")]).remove(0);
         assert_eq!(record["ok"], takes(&mut guest, &format!("p vfs_read {arguments}")), "{record}");
     }

@@ -47,7 +47,10 @@ fn verdicts_agree_with_the_kernel(kernel: Kernel) {
     let (specs, scratch) = (random_points(kernel), Scratch::new());
     let mut guest = Guest::boot(kernel, Initramfs::new(kernel.arch));
     // Away from its package, the boot image has no configuration or debug file to lean on.
-    for file in [kernel.vmlinux(), scratch.copy(&kernel.boot_image(), "boot-image")] {
+    for (group, file) in
+        [("debug", kernel.vmlinux()), ("boot", scratch.copy(&kernel.boot_image(), "boot-image"))]
+    {
+        let specs: Vec<_> = specs.iter().map(|spec| format!("{group}:{spec}")).collect();
         let checked = records(&file, &["--no-inlines"], &specs);
         let forced = records(&file, &["--no-inlines", "--unchecked"], &specs);
         let points: Vec<(&Value, &str)> = checked
@@ -93,7 +96,6 @@ fn kernel_accepts(guest: &mut Guest, lines: &[&str]) -> Vec<bool> {
             .collect();
         answers.extend(guest.sh(&script).lines().iter().map(|&status| status == "0"));
     }
-    guest.sh(": >$T/kprobe_events").ok();
     assert_eq!(answers.len(), lines.len());
     answers
 }

@@ -49,16 +49,20 @@ pub fn survives(inputs: &[(&str, &[&[&str]])], seeds: std::ops::Range<u64>) {
         // A file that cannot be used is named, in one message. A refusal has a code.
         let is_explained = match result.status {
             0 => true,
-            1 => Code::ALL.iter().any(|code| result.stderr.contains(code.name()) || result.stdout.contains(code.name())),
-            2 => result.stderr.lines().last().is_some_and(|last| last.starts_with(&format!("probeaddr: error: {file}: "))),
+            1 => Code::ALL
+                .iter()
+                .any(|code| result.stderr.contains(code.name()) || result.stdout.contains(code.name())),
+            2 => result
+                .stderr
+                .lines()
+                .last()
+                .is_some_and(|last| last.starts_with(&format!("probeaddr: error: {file}: "))),
             _ => false,
         };
         assert!(
             is_explained,
             "seed {seed}, {} with {arguments:?}: status {}\n{}",
-            inputs[index].0,
-            result.status,
-            result.stderr
+            inputs[index].0, result.status, result.stderr
         );
     }
 }

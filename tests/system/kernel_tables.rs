@@ -184,7 +184,40 @@ fn for_kernel_gives_a_module_its_kernel() {
         record(&module, &["--for-kernel", &kernel.boot_image()], spec)["definition"],
         with_dwarf["definition"]
     );
+    let list = kernel.file("usr/lib/debug/boot", "System.map-");
+    probeaddr(&["--for-kernel", &kernel.boot_image(), "vfs_read count", &list]).ok();
+    probeaddr(&["--for-kernel", &X86_64_6_12.boot_image(), "vfs_read count", &list])
+        .fails(2, &["is not the kernel that"]);
     probeaddr(&[spec, &module]).fails(1, &["BTF", "--for-kernel"]);
     probeaddr(&["--for-kernel", &X86_64_6_12.boot_image(), spec, &module]).fails(2, &["is from Linux 7.3"]);
     probeaddr(&["--for-kernel", &PPC64LE_6_1.boot_image(), spec, &module]).fails(2, &["for ppc64le"]);
+}
+
+#[test]
+#[ignore = "needs what tests/run installs"]
+fn a_config_beside_a_program_lifts_no_guard() {
+    let scratch = Scratch::new();
+    let (program, image) = (
+        scratch.copy("fixtures/built/sample-ppc64le", "sample"),
+        scratch.copy(&PPC64LE_6_1.boot_image(), "vmlinux"),
+    );
+    scratch.write(".config", "CONFIG_INTERRUPT_SANITIZE_REGISTERS=y\n");
+    probeaddr(&["--for-kernel", &image, "work+20", &program]).fails(1, &["corrupts the program"]);
+}
+
+#[test]
+#[ignore = "needs what tests/run installs"]
+fn a_modules_damaged_table_is_named_too() {
+    let scratch = Scratch::new();
+    let path = scratch.copy(&X86_64_7_3.module("fs/xfs/xfs"), "xfs.ko.xz").replace(".xz", "");
+    run("unxz", &[&path]).ok();
+    run("objcopy", &["--rename-section=.orc_unwind_ip=.renamed", &path, &scratch.path("half.ko")]).ok();
+    probeaddr(&["xfs_file_read_iter%return", &scratch.path("half.ko")])
+        .says(&["the ORC table cannot be read"]);
+    Copy { path, symbols: Vec::new(), _scratch: scratch }.check(
+        "orc",
+        ".orc_unwind",
+        "xfs_file_read_iter%return",
+        "unverified",
+    );
 }

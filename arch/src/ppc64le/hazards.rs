@@ -86,7 +86,13 @@ mod tests {
         const STD_R31: u32 = 0xfbe1_fff8;
         const MR_R30_R3: u32 = 0x7c7e_1b78;
         const MR_R3_R30: u32 = 0x7fc3_f378;
-        assert_eq!([TRAP, SC, MTMSRD_R9_1, LD_R31].map(hazard), [Some(Hazard::Trap), Some(Hazard::SystemCall), Some(Hazard::Privileged), None]);
-        assert_eq!([LD_R31, STD_R31, MR_R30_R3, MR_R3_R30].map(|word| changes_non_volatile(word, None)), [true, false, true, false]);
+        assert_eq!(
+            [TRAP, SC, MTMSRD_R9_1, LD_R31].map(hazard),
+            [Some(Hazard::Trap), Some(Hazard::SystemCall), Some(Hazard::Privileged), None]
+        );
+        assert_eq!(
+            [LD_R31, STD_R31, MR_R30_R3, MR_R3_R30].map(|word| changes_non_volatile(word, None)),
+            [true, false, true, false]
+        );
     }
 }

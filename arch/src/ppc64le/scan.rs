@@ -148,7 +148,9 @@ fn mark_atomic_sequences(scanned: &mut [Instruction], words: &[u32]) {
         }
         let mut reached = vec![load];
         let mut cursor = 0;
-        while cursor < LONGEST_SEQUENCE && let Some(&index) = reached.get(cursor) {
+        while cursor < LONGEST_SEQUENCE
+            && let Some(&index) = reached.get(cursor)
+        {
             cursor += 1;
             if is_store_conditional(word_at(scanned, index)) {
                 continue;
@@ -182,7 +184,8 @@ mod tests {
         // ldarx; addi; stdcx.; bne to the ldarx; blr; and the table.
         let words: [u32; 8] = [0x7c60_48a8, 0x3863_0001, 0x7c60_49ad, 0x4082_fff4, 0x4e80_0020, 0, 0, 0];
         let scanned = scan(&words.map(u32::to_le_bytes).concat());
-        let atomic: Vec<_> = scanned.iter().filter(|each| each.in_atomic_sequence).map(|each| each.offset).collect();
+        let atomic: Vec<_> =
+            scanned.iter().filter(|each| each.in_atomic_sequence).map(|each| each.offset).collect();
         assert_eq!(atomic, [0, 4, 8]);
         assert_eq!(scanned[3].flow, Flow::Jump { target: 0, conditional: true });
         assert!(scanned[5..].iter().all(|each| each.content == Content::Traceback));

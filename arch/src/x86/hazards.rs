@@ -158,7 +158,11 @@ mod tests {
         ];
         for (bytes, kprobe, uprobe) in cases {
             let encoding = Encoding::parse(bytes, Width::Bits64);
-            assert_eq!((encoding.kprobe_hazard(), encoding.uprobe_hazard()), (kprobe, uprobe), "{bytes:02x?}");
+            assert_eq!(
+                (encoding.kprobe_hazard(), encoding.uprobe_hazard()),
+                (kprobe, uprobe),
+                "{bytes:02x?}"
+            );
         }
     }
 }

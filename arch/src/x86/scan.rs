@@ -40,7 +40,8 @@ pub(super) fn scan(code: &[u8], width: Width) -> Vec<Instruction> {
         };
         // The single-step trap comes one instruction late after `syscall`, so the kernel runs the
         // next one out of line as well, without the corrections that it may need.
-        if follows_syscall && let Some(syscall) = scanned.last_mut()
+        if follows_syscall
+            && let Some(syscall) = scanned.last_mut()
             && (instruction.flow != Flow::Next || instruction.refers_to.is_some())
         {
             syscall.uprobe_hazard = Some(Hazard::SystemCall);

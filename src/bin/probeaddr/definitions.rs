@@ -45,7 +45,9 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
         );
         return Ok(Status::Refused);
     }
-    if !all_good && !job.args.keep_going { return Ok(Status::Refused); }
+    if !all_good && !job.args.keep_going {
+        return Ok(Status::Refused);
+    }
     // The kernel refuses a line that it has already.
     let mut printed = HashSet::new();
     for probe in probes {
@@ -58,7 +60,8 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
         let Some(text) = text.filter(|text| format == Format::Address || printed.insert(text.clone())) else {
             continue;
         };
-        match &probe.reason { Some(reason) if has_comments => {
+        match &probe.reason {
+            Some(reason) if has_comments => {
                 let opener = if format == Format::Bpftrace { "//" } else { "#" };
                 writeln!(
                     out,

@@ -15,7 +15,9 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
     let outcomes = job.plan(Destination::Tracefs, Detail::Explanation);
     let status = Status::done_if(outcomes.iter().all(probeaddr::Outcome::is_ok));
     if format == Format::Json {
-        crate::json::records(out, outcomes, job.target.architecture(), extend)?; return Ok(status); }
+        crate::json::records(out, outcomes, job.target.architecture(), extend)?;
+        return Ok(status);
+    }
     let mut separator = "";
     for outcome in outcomes {
         outcome.failure.iter().for_each(|failure| report::finding(&outcome.spec, failure));

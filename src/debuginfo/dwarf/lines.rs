@@ -75,8 +75,10 @@ impl<'a> Dwarf<'a> {
             let base = tidy(
                 self.store.text(unit.inner.comp_dir.map_or(&[], |directory| directory.slice())).as_ref(),
             );
-            let directory =
-                match (file.directory_index(), file.directory(header)) { (1.., Some(directory)) => text(directory), _ => Path::new("") };
+            let directory = match (file.directory_index(), file.directory(header)) {
+                (1.., Some(directory)) => text(directory),
+                _ => Path::new(""),
+            };
             let relative = tidy(&directory.join(text(file.path_name())));
             let shown = relative.strip_prefix(&base).unwrap_or(&relative).display().to_string();
             Some(Arc::new(SourceFile { path: tidy(&base.join(relative)), shown }))
@@ -123,8 +125,10 @@ impl Die<'_, '_> {
     /// Go's functions and GCC's lambdas state no line, so a real one's first line stands in.
     pub(super) fn declaration(&self) -> Option<SourceLine> {
         let first_line = || {
-            if self.tag() != gimli::DW_TAG_subprogram { return None; }
- let entry = self.ranges().next()?.start;
+            if self.tag() != gimli::DW_TAG_subprogram {
+                return None;
+            }
+            let entry = self.ranges().next()?.start;
             let rows = self.dwarf.line_table(self.unit).rows_at(entry);
             let row = rows.iter().rfind(|row| row.view == View(0) && row.line != 0 && !row.ends_sequence)?;
             Some(SourceLine { file: self.dwarf.source_file(self.unit, row.file.into())?, number: row.line })

@@ -43,7 +43,8 @@ impl<'a> FunctionEntry<'a> {
         });
         let list = self.ranges.and_then(|list| unit.gimli().attr_ranges(list).ok()?);
         let listed = list.into_iter().flat_map(|list| list.map_while(Result::ok));
-        if self.ranges.is_none() { single } else { None }.into_iter()
+        if self.ranges.is_none() { single } else { None }
+            .into_iter()
             .chain(listed.map(|range| LinkAddress(range.begin)..LinkAddress(range.end)))
     }
 

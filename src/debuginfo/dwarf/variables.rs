@@ -190,8 +190,12 @@ impl ProgramPoint {
         let mut here = list
             .iter()
             .filter(|entry| entry.range.contains(&self.address) || entry.range.start == self.address);
-        let chosen = match self.statement.view { Some(view) if list.iter().all(|entry| entry.views.is_some()) => list.iter().find(|entry| entry.holds_at(self.address, view) == Some(true)),
-            _ if self.statement.at_start => here.next(), _ => here.min_by_key(|entry| entry.range.is_empty()),
+        let chosen = match self.statement.view {
+            Some(view) if list.iter().all(|entry| entry.views.is_some()) => {
+                list.iter().find(|entry| entry.holds_at(self.address, view) == Some(true))
+            }
+            _ if self.statement.at_start => here.next(),
+            _ => here.min_by_key(|entry| entry.range.is_empty()),
         };
         match chosen.map_or(Err(OPTIMISED_OUT), |entry| context.evaluate(entry.expression)) {
             Ok(location) => VariableLocation::Here(location),

@@ -72,7 +72,9 @@ impl<'a> DebugSearch<'a> {
             }
         }
         search.found = search.found.or_else(|| embedded(elf, path));
-        if search.found.is_some() { search.mismatch = None; }
+        if search.found.is_some() {
+            search.mismatch = None;
+        }
         search
     }
 

@@ -28,7 +28,7 @@ fn installed_paths(locator: &Locator, file: &Path, relative: &str) -> Vec<PathBu
 }
 
 pub(crate) fn config_paths(locator: &Locator, file: &Path, release: &str) -> Vec<PathBuf> {
-    let mut paths = vec![file.with_file_name(".config"), file.with_file_name(format!("config-{release}"))];
+    let mut paths = vec![file.with_file_name(format!("config-{release}"))];
     paths.extend(installed_paths(locator, file, &format!("boot/config-{release}")));
     paths.extend(installed_paths(locator, file, &format!("lib/modules/{release}/config")));
     paths

@@ -28,7 +28,12 @@ impl<'a> OrcTable<'a> {
         let facts = elf.arch.facts();
         let (Some(places), Some(entries)) = (elf.section(".orc_unwind_ip"), elf.section(".orc_unwind"))
         else {
-            return Table::Absent;
+            let has_part = elf.sections.iter().any(|section| section.name.starts_with(".orc_unwind"));
+            return if has_part {
+                Table::Unreadable("one of its two sections is missing")
+            } else {
+                Table::Absent
+            };
         };
         let (Ok(place_bytes), Ok((entries, []))) =
             (elf.content(places), elf.content(entries).map(<[u8]>::as_chunks))

@@ -314,6 +314,9 @@ mod tests {
         let mut walker = Walker::new(facts, registers, &Words(&[7, 0x200, 0x300])).unwrap();
         let mut step = |pushed| walker.step(&UnwindRule::after_pushing(facts, pushed)).map(|_| walker.place);
         let returning = |address| Ok(FrameAddress::Returning(RuntimeAddress(address)));
-        assert_eq!([step(1), step(0), step(0)], [returning(0x200), returning(0x300), Err(End::StackExhausted)]);
+        assert_eq!(
+            [step(1), step(0), step(0)],
+            [returning(0x200), returning(0x300), Err(End::StackExhausted)]
+        );
     }
 }

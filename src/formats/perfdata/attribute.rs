@@ -110,13 +110,19 @@ impl Attribute {
     }
 
     pub(super) fn time_of_sample(&self, bytes: &[u8]) -> Option<u64> {
-        if !self.has(field::TIME) { return None; }
- u64_at(bytes, HEADER_SIZE + self.size_of(field::IDENTIFIER | field::IP | field::TID))
+        if !self.has(field::TIME) {
+            return None;
+        }
+        u64_at(bytes, HEADER_SIZE + self.size_of(field::IDENTIFIER | field::IP | field::TID))
     }
 
     pub(super) fn time_in_trailer(&self, bytes: &[u8]) -> Option<u64> {
         let from_end =
             self.size_of(field::TIME | field::ID | field::STREAM_ID | field::CPU | field::IDENTIFIER);
-        if self.has_trailer && self.has(field::TIME) { u64_at(bytes, bytes.len().checked_sub(from_end)?) } else { None }
+        if self.has_trailer && self.has(field::TIME) {
+            u64_at(bytes, bytes.len().checked_sub(from_end)?)
+        } else {
+            None
+        }
     }
 }

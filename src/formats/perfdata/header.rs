@@ -42,7 +42,10 @@ impl Header {
         }
         let data = u64_at(file, 40)?..u64_at(file, 40)?.checked_add(u64_at(file, 48)?)?;
         // A table of the features' sections follows the data, once perf has finished.
-        let table = match usize::try_from(data.end) { Ok(end) if !data.is_empty() => file.get(end..).unwrap_or_default(), _ => &[] };
+        let table = match usize::try_from(data.end) {
+            Ok(end) if !data.is_empty() => file.get(end..).unwrap_or_default(),
+            _ => &[],
+        };
         let features = u64_at(file, 72)?;
         for (feature, entry) in
             (0..64).filter(|bit| features >> bit & 1 == 1).zip(table.chunks_exact(SECTION_SIZE))
@@ -131,7 +134,11 @@ impl Header {
     pub(super) fn time_of_other(&self, bytes: &[u8]) -> Option<u64> {
         let first = self.attributes.first()?;
         let identified = || {
-            if first.has(field::IDENTIFIER) { self.attribute_by_id.get(&u64_at(bytes, bytes.len() - 8)?) } else { None }
+            if first.has(field::IDENTIFIER) {
+                self.attribute_by_id.get(&u64_at(bytes, bytes.len() - 8)?)
+            } else {
+                None
+            }
         };
         identified().map_or(first, |&index| &self.attributes[index]).time_in_trailer(bytes)
     }

@@ -159,8 +159,9 @@ impl<'r> RawSample<'r> {
                 attribute.has_lbr_stack().then_some(branches(&mut cursor, attribute.branch_type)?);
         }
         if let abi @ 1.. = if attribute.has(field::REGS_USER) { cursor.u64()? } else { 0 } {
-            sample.registers =
-                attribute.has(field::STACK_USER).then_some((cursor.words(attribute.register_mask.count_ones().into())?, abi == ABI_32));
+            sample.registers = attribute
+                .has(field::STACK_USER)
+                .then_some((cursor.words(attribute.register_mask.count_ones().into())?, abi == ABI_32));
         }
         if let size @ 1.. = if attribute.has(field::STACK_USER) { cursor.u64()? } else { 0 } {
             let (copy, used) = (cursor.bytes(size)?, cursor.u64()?);

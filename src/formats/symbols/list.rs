@@ -118,7 +118,10 @@ mod tests {
         let plain = Symbol::from_letter("f", LinkAddress(0xc100_0000), b't');
         assert_eq!(parse_line("c1000000 t f"), Some(plain));
         assert_eq!(parse_line("c1000000 00000020 t f"), Some(Symbol { size: 0x20, ..plain }));
-        assert_eq!(parse_line("c1000000 t f\t[xfs]"), Some(Symbol { origin: Origin::Module("xfs"), ..plain }));
+        assert_eq!(
+            parse_line("c1000000 t f\t[xfs]"),
+            Some(Symbol { origin: Origin::Module("xfs"), ..plain })
+        );
         assert_eq!(parse_line("c100 t f"), None);
     }
 

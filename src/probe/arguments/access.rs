@@ -139,8 +139,12 @@ impl<'s, 'a> Object<'s, 'a> {
                 let size = size.saturating_mul(8);
                 if (offset as u64) < size {
                     let piece = piece.as_ref().ok_or("that part of it is optimised out")?;
-                    if (offset as u64).saturating_add(width) > size { return Err(format!("it is split between several places; :u{size} shows the low part")); }
- break piece;
+                    if (offset as u64).saturating_add(width) > size {
+                        return Err(format!(
+                            "it is split between several places; :u{size} shows the low part"
+                        ));
+                    }
+                    break piece;
                 }
                 offset = offset.wrapping_sub_unsigned(size);
             };

@@ -17,6 +17,8 @@ const MAX_EXPRESSION: usize = 63;
 const MAX_LONG_EXPRESSION: usize = 255;
 /// `TRACEPROBE_MAX_NESTED_LEVEL`, from Linux 7.3.
 const MAX_NESTING: usize = 8;
+/// `MAX_DENTRY_ARGS_LEN`.
+const MAX_DENTRY_ARGS: usize = 256;
 /// `MAX_PROBE_EVENT_SIZE`.
 const MAX_EVENT_SIZE: usize = 3072;
 
@@ -46,12 +48,23 @@ pub(super) fn check(
         return refuse_without(Feature::NestingLimit, cause);
     }
     let expression = field.expression();
+    let length = expanded_length(field);
     let too_long = |limit| format!("`{expression}` is longer than the kernel's limit of {limit} characters");
-    if expression.len() > MAX_EXPRESSION && kernel.has(Feature::LongFetchArgs) != Some(true) {
+    if length > MAX_EXPRESSION && kernel.has(Feature::LongFetchArgs) != Some(true) {
         return refuse_without(Feature::LongFetchArgs, too_long(MAX_EXPRESSION));
     }
-    if expression.len() > MAX_LONG_EXPRESSION {
+    if length > MAX_LONG_EXPRESSION {
         return refuse(too_long(MAX_LONG_EXPRESSION));
+    }
+    let dentries = earlier.iter().chain([field]).filter(|each| hidden_dereferences(each) > 0);
+    if dentries
+        .map(|each| each.name.as_ref().map_or(0, |name| name.len() + 1) + expanded_length(each) + 1)
+        .sum::<usize>()
+        > MAX_DENTRY_ARGS
+    {
+        return refuse(format!(
+            "the kernel has only {MAX_DENTRY_ARGS} bytes for all of the %pd and %pD arguments; fetch fewer"
+        ));
     }
     if name.len() > MAX_NAME {
         return refuse(format!("the name {name} is longer than the kernel's limit of {MAX_NAME} characters"));
@@ -71,6 +84,14 @@ fn hidden_dereferences(field: &Field) -> usize {
     match field.ty {
         Some(FetchType::PathName { of_file }) => 2 + usize::from(of_file),
         _ => 0,
+    }
+}
+
+/// The length once each of those is a `+0xNN(...)`, but the last a `+0x0(...)`, and the type is `string`.
+fn expanded_length(field: &Field) -> usize {
+    match hidden_dereferences(field) {
+        0 => field.expression().len(),
+        count => field.expression().len() - "%pd".len() + "string".len() + count * "+0xNN()".len() - 1,
     }
 }
 

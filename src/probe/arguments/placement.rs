@@ -32,9 +32,15 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         variable: Variable<'a>,
     ) -> Placed<'s, 'a> {
         let Variable { name, ty, is_parameter, location } = variable;
-        let facts = match (&location, function) { (VariableLocation::Here(_), _) | (_, None) => None, (_, Some((function, _))) => dwarf.function_facts(function, self.site.address) };
+        let facts = match (&location, function) {
+            (VariableLocation::Here(_), _) | (_, None) => None,
+            (_, Some((function, _))) => dwarf.function_facts(function, self.site.address),
+        };
         let is_real = function.is_some_and(|(_, is_real)| is_real);
-        let passed_in = match &facts { Some(facts) if is_parameter && is_real => self.passed_in(dwarf, facts, name), _ => None };
+        let passed_in = match &facts {
+            Some(facts) if is_parameter && is_real => self.passed_in(dwarf, facts, name),
+            _ => None,
+        };
         let certain = |location| (location, None);
         let settled = match (location, &facts) {
             (VariableLocation::Throughout(location), Some(facts)) => {
@@ -49,8 +55,9 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                 let is_used = why == COMPUTED || !live.is_empty();
                 let is_passed =
                     why == COMPUTED || facts.as_ref().is_some_and(|facts| facts.gets_unread_parameters);
-                let passed_in = if is_used && self.is_at_entry() { passed_in.and_then(Result::ok) } else { None };
- match passed_in {
+                let passed_in =
+                    if is_used && self.is_at_entry() { passed_in.and_then(Result::ok) } else { None };
+                match passed_in {
                     Some(passed) if is_passed => Ok(certain(passed)),
                     // LLVM tells nothing of a parameter on the stack until it is loaded, read or not.
                     Some(passed @ Location::Memory(_)) => {

@@ -91,7 +91,7 @@ impl Fetcher<'_, '_> {
         );
         let home = if module && self.binary.symbols().named(name).is_empty() { kernel } else { self.binary };
         let doubt = match home.symbols().named(name)[..] {
-            [] if module => "it is not in the files at hand",
+            [] if module => "it is not in the files at hand, and may be another module's",
             [] => return Err(format!("the kernel has no symbol {name}; check the name")),
             [symbol] if home.elf.is_some() => {
                 return self.kernel_data(home, symbol.address.shifted(offset)).map(Some);
@@ -100,8 +100,9 @@ impl Fetcher<'_, '_> {
             [_] => "a kernel without CONFIG_KALLSYMS_ALL does not know its data by name",
             ref several => return Err(format!("{} symbols are named {name}", several.len())),
         };
-        self.findings
-            .push(Finding::unverified(format!("the kernel may refuse @{name}: {doubt}; name the vmlinux")));
+        let has_image = kernel.role == Role::Kernel && kernel.elf.is_some();
+        let finding = Finding::unverified(format!("the kernel may refuse @{name}: {doubt}"));
+        self.findings.push(finding.with((!has_image).then_some(Remedy::NameKernelFile)));
         Ok(None)
     }
 

@@ -26,7 +26,8 @@ impl<'a> Fetcher<'_, 'a> {
         variable: &SingleLocation<'_, 'a>,
     ) -> Result<(Location, Option<Finding>), Reason> {
         let SingleLocation { name, is_parameter, is_real, facts, location, passed_in } = variable;
-        let by_convention = if self.is_at_entry() { passed_in.clone().map(|place| Ok((place?, None))) } else { None };
+        let by_convention =
+            if self.is_at_entry() { passed_in.clone().map(|place| Ok((place?, None))) } else { None };
         let as_given = |is_doubted: bool, doubt: String| {
             Ok((location.clone(), is_doubted.then(|| Finding::unverified(doubt))))
         };

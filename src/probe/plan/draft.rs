@@ -143,8 +143,10 @@ impl<'a> Draft<'a> {
     /// The note for an implementation of an IFUNC that is refused, which may be the one that runs.
     pub(super) fn lost_implementation(&self, checker: &mut Checker<'_, 'a>) -> Option<String> {
         let is_lost = matches!(self.site.route, Route::IfuncImplementation) && !self.is_accepted();
-        if !is_lost { return None; }
- let name = self.site.function.as_ref()?.name();
+        if !is_lost {
+            return None;
+        }
+        let name = self.site.function.as_ref()?.name();
         let remedy = checker.nearest_good(&self.site, self.trigger).map(|clause| format!("; {clause}"));
         Some(format!("the event never fires on a processor that picks {name}{}", remedy.unwrap_or_default()))
     }

@@ -110,7 +110,10 @@ fn function<'a>(
     let finding = verdicts.min_by_key(|finding| finding.as_ref().map(Finding::is_error)).flatten();
     let local_entry =
         Some(binary.common_entry(&binary.function_of(symbol))).filter(|&entry| entry != symbol.address);
-    let module = match binary.module() { Some(name) if !Arc::ptr_eq(binary, &resolver.target.main) => format!("{name}:"), _ => String::new() };
+    let module = match binary.module() {
+        Some(name) if !Arc::ptr_eq(binary, &resolver.target.main) => format!("{name}:"),
+        _ => String::new(),
+    };
     let version = if let Origin::Version { name, is_default: false } = symbol.origin {
         format!("@{name}")
     } else {

@@ -143,7 +143,9 @@ impl<'a> Resolver<'_, 'a> {
         event: String,
     ) -> Site<'a> {
         let mut site = Site::new(binary, address, route, event);
-        if self.entry != EntryChoice::Global && let Some(function) = &site.function {
+        if self.entry != EntryChoice::Global
+            && let Some(function) = &site.function
+        {
             site.address = address.max(binary.common_entry(function));
         }
         site

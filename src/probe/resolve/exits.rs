@@ -50,7 +50,8 @@ impl<'a> Resolver<'_, 'a> {
     /// The exits of the function that `entry` is the entry of.
     pub(super) fn exits(&self, mut entry: Site<'a>, notes: &mut Vec<String>) -> Vec<Site<'a>> {
         let binary = entry.binary.clone();
-        let (Some(function), false) = (entry.function.clone(), entry.findings.iter().any(Finding::is_error)) else {
+        let (Some(function), false) = (entry.function.clone(), entry.findings.iter().any(Finding::is_error))
+        else {
             return vec![entry];
         };
         if binary.code_of(&function).is_none() {
@@ -65,7 +66,9 @@ impl<'a> Resolver<'_, 'a> {
         let mut parts = if is_cold { vec![function] } else { binary.parts_of(&function) };
         let mut sites = Vec::new();
         let (mut next, mut indirect_targets) = (0, OnceCell::new());
-        while next < NESTING && let Some(part) = parts.get(next).cloned() {
+        while next < NESTING
+            && let Some(part) = parts.get(next).cloned()
+        {
             next += 1;
             let scanned = binary.code_of(&part).map_or_else(Vec::new, |code| binary.arch.scan(code));
             for (index, instruction) in scanned.iter().enumerate() {

@@ -118,7 +118,9 @@ impl<'a> Resolver<'_, 'a> {
             }
         }
         // The function's start is line 0 to the user, on whichever line its code begins.
-        if named.position == Position::Line(0) { sites.iter_mut().for_each(|site| site.event = format!("{}:L0", named.name)); }
+        if named.position == Position::Line(0) {
+            sites.iter_mut().for_each(|site| site.event = format!("{}:L0", named.name));
+        }
         if sites.is_empty() {
             return Err(refusal.unwrap_or_else(|| {
                 Finding::error(Code::NotFound, "that line has code only in inlined copies")

@@ -114,7 +114,9 @@ impl<'a> Resolver<'_, 'a> {
     /// Finds at least one site, or says why there is none.
     pub(crate) fn resolve(&self, spec: &ProbeSpec) -> Result<Resolution<'a>, Finding> {
         let main = &self.target.main;
-        if main.locator.search.debug_file.is_some() && let Some(wrong) = main.wrong_debug_file() {
+        if main.locator.search.debug_file.is_some()
+            && let Some(wrong) = main.wrong_debug_file()
+        {
             return Err(wrong);
         }
         let mut resolution = match &spec.point {

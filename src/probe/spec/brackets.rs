@@ -42,7 +42,8 @@ pub(super) fn outline(text: &str) -> Result<Outline<'_>, Malformed<'_>> {
         }
         position += c.len_utf8();
     }
-    match open.first() { Some(&at) if !in_pattern => malformed(&text[at..], "this bracket is never closed"),
+    match open.first() {
+        Some(&at) if !in_pattern => malformed(&text[at..], "this bracket is never closed"),
         _ => Ok(Outline { text: &text[..position], outside }),
     }
 }

@@ -22,7 +22,11 @@ fn a_zero_offset_is_not_a_bare_function() {
 
 #[test]
 fn every_part_of_a_spec_is_parsed() {
-    let path = Access { root: Root::Variable("file".into()), steps: vec![Step::Arrow("a".into()), Step::Member("b".into()), Step::Index(2), Step::Deref], user: true };
+    let path = Access {
+        root: Root::Variable("file".into()),
+        steps: vec![Step::Arrow("a".into()), Step::Member("b".into()), Step::Index(2), Step::Deref],
+        user: true,
+    };
     let expected = ProbeSpec {
         group: Some("g".into()),
         event: Some("e".into()),
@@ -34,12 +38,23 @@ fn every_part_of_a_spec_is_parsed() {
         }),
         trigger: Trigger::Return,
         arguments: vec![
-            Argument { name: Some("n".into()), operand: Operand::Access(path), cast: Some(Cast::Type(FetchType::String)) },
-            Argument { name: None, operand: Operand::Raw(Fetch::StackPointer.deref(8), "+010($stack)".into()), cast: Some(Cast::Notation(Notation::Hex)) },
+            Argument {
+                name: Some("n".into()),
+                operand: Operand::Access(path),
+                cast: Some(Cast::Type(FetchType::String)),
+            },
+            Argument {
+                name: None,
+                operand: Operand::Raw(Fetch::StackPointer.deref(8), "+010($stack)".into()),
+                cast: Some(Cast::Notation(Notation::Hex)),
+            },
             Argument { name: None, operand: Operand::Caller, cast: None },
         ],
     };
-    assert_eq!(parse("g:e=my-mod:f@a.c+0x10/0x20%return n=*file->a.b[2]:string@user +010($stack):x $caller # why"), Ok(expected));
+    assert_eq!(
+        parse("g:e=my-mod:f@a.c+0x10/0x20%return n=*file->a.b[2]:string@user +010($stack):x $caller # why"),
+        Ok(expected)
+    );
     let point = |text| parse(text).map(|spec| (spec.point, spec.trigger, spec.arguments));
     let marker = Point::Marker { provider: "libc".into(), name: "*".into() };
     assert_eq!(point("%sdt_libc:*"), Ok((marker, Trigger::Reach, Vec::new())));
@@ -79,7 +94,10 @@ fn names_need_no_escaping() {
         assert_eq!(named(&format!("{name} x")), Named::entry(name));
         assert_eq!(named(&format!("{name}%return")), Named::entry(name));
     }
-    assert_eq!(named("T::operator++4"), Named { position: Position::Offset { bytes: 4, size: None }, ..Named::entry("T::operator+") });
+    assert_eq!(
+        named("T::operator++4"),
+        Named { position: Position::Offset { bytes: 4, size: None }, ..Named::entry("T::operator+") }
+    );
     assert_eq!(named("c++/vector:9"), Named { position: Position::Line(9), ..Named::entry("c++/vector") });
     assert_eq!(named("f;a->b=g(x, y)* z").position, Position::Pattern("a->b=g(x, y)*".into()));
 }
