@@ -100,6 +100,10 @@ pub struct Facts {
     pub convention: CallingConvention,
     /// The parameters' registers in another convention that a function may ask for.
     pub foreign_convention: &'static [Register],
+    /// The registers in which Go's ABIInternal returns integers and pointers. Empty where it uses the stack.
+    pub go_result_registers: &'static [Register],
+    /// The largest page that its kernels usually have.
+    pub page_size: u64,
     /// The lowest address that belongs to the kernel.
     pub first_kernel_address: u64,
     /// The addresses at which the kernel may map the page that return probes return to.

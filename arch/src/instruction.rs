@@ -11,6 +11,8 @@ pub struct Instruction {
     pub content: Content,
     /// Where control goes next.
     pub flow: Flow,
+    /// What it does, as far as that shows how the compiler has transformed the code.
+    pub work: Work,
     /// Why a kprobe cannot step it.
     pub kprobe_hazard: Option<Hazard>,
     /// Why a uprobe cannot step it.
@@ -19,6 +21,19 @@ pub struct Instruction {
     pub in_atomic_sequence: bool,
     /// The offset that a direct call, or an operand relative to the program counter, refers to.
     pub refers_to: Option<i32>,
+}
+
+/// The kinds of work that tell of a statement's effect, or of an optimisation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// It writes one value to memory.
+    Store,
+    /// It works on the lanes of a vector.
+    Vector,
+    /// It picks a value by a condition, without a branch: `cmov`, `setcc`, `isel` or a use of the carry.
+    Select,
+    /// Anything else.
+    Other,
 }
 
 /// What some bytes of a function are.
@@ -136,6 +151,7 @@ impl Instruction {
             length: length as u8,
             content,
             flow: if content.is_code() { Flow::Next } else { Flow::Stop },
+            work: Work::Other,
             kprobe_hazard: None,
             uprobe_hazard: None,
             in_atomic_sequence: false,

@@ -15,7 +15,7 @@ pub use disassemble::Disassembler;
 pub use facts::{CallingConvention, Facts, Register, RegisterInfo, Relocation, Width};
 pub use features::{Feature, FeatureRule, KernelVersion, Sign};
 pub use frame::{BackChain, ChainHead, ChainRepair, FrameLayout, LinkState, PrologueAhead, ReturnAddress};
-pub use instruction::{Content, Flow, Hazard, Instruction};
+pub use instruction::{Content, Flow, Hazard, Instruction, Work};
 pub use kernel::{AlternativesTable, KernelTraits};
 pub use orc::{OrcEntry, OrcLayout, OrcValue};
 
@@ -159,6 +159,11 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
 
     /// The addresses that a short function may refer to. It may list some that it does not.
     fn references(&self, code: &[u8]) -> Vec<Reference>;
+
+    /// Whether some code, which starts at `start`, may call `target` or take its address. It decodes nothing.
+    fn may_refer_to(&self, _code: &[u8], _start: u64, _target: u64) -> bool {
+        true
+    }
 
     /// The bounds of the linker's call stub that holds `offset`, where stubs lie among functions.
     fn call_stub_around(&self, _code: &[u8], _offset: usize) -> Option<std::ops::Range<usize>> {

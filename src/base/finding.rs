@@ -75,7 +75,7 @@ codes! {
     PatchedSite "patched-site" "The kernel patches that place: a jump label, static call, BUG, kCFI check or alternative.",
     GoReturn "go-return" "A return probe would crash a Go program.",
     Ifunc "ifunc" "Only the resolver of an indirect function is known.",
-    Variable "variable" "An argument cannot be fetched there. As a warning: it is left out, or its type does not fit.",
+    Variable "variable" "An argument cannot be fetched there. As a warning: it is left out, or may not be the source's value.",
     Unaddressable "unaddressable" "Tracefs has no way to name that place.",
     WrongBuild "wrong-build" "The file is not the build that is running, or that the debug file or the spec describes.",
     MissesLocalCalls "misses-local-calls" "The probe is before the local entry, so direct calls skip it.",
@@ -84,6 +84,7 @@ codes! {
     LoopEntry "loop-entry" "The function jumps back to its entry, so the probe can fire more than once for a call.",
     Renamed "renamed" "Another spec has the same event name with other fields, so this event got a number.",
     Unverified "unverified" "A check could not be made.",
+    Inexact "inexact" "The hits may not equal the calls of that function, or the executions of that line.",
 }
 
 impl Finding {
@@ -118,6 +119,10 @@ impl Finding {
     /// The message without its [`remedy`](Self::remedy).
     pub fn cause(&self) -> &str {
         self.remedy.as_ref().map_or(&self.message, |remedy| remedy.strip_from(&self.message))
+    }
+
+    pub(crate) fn doubtful_value(message: impl Into<String>) -> Self {
+        Self::warning(Code::Variable, message)
     }
 
     /// Whether it refuses the probe.

@@ -76,10 +76,7 @@ impl Writer<'_> {
     fn field(&self, field: &Field) -> Option<(&'static str, String)> {
         let word = 8 * self.facts.width.bytes();
         if let AttachPoint::File { semaphore: Some(_), .. } = self.definition.place {
-            if field.spelling.is_some() {
-                return None;
-            }
-            let number = field.name.as_ref()?.strip_prefix("arg")?.parse::<u8>().ok()?.checked_sub(1)?;
+            let number = field.sdt_index?;
             let is_string = field.ty.as_ref().is_some_and(FetchType::is_string);
             return Some(if is_string {
                 ("\\\"%s\\\"", format!("str(arg{number})"))

@@ -20,6 +20,8 @@ pub enum Destination {
     Tracefs,
     /// [`Tracefs::add`](crate::tracefs::Tracefs::add), which can reach any path.
     Install,
+    /// [`Tracefs::trace`](crate::tracefs::Tracefs::trace), which can also finish what the kernel cannot do.
+    Trace,
     /// A probe of a bpftrace program.
     Bpftrace,
     /// A line of a boot configuration.
@@ -56,7 +58,7 @@ impl Definition {
                 let message = "tracefs cannot spell a path with a space, a # or a control character";
                 Err(Finding::error(Code::Unaddressable, message).with(Remedy::Install))
             }
-            Destination::Tracefs | Destination::Install => match self.to_string() {
+            Destination::Tracefs | Destination::Install | Destination::Trace => match self.to_string() {
                 line if line.len() <= MAX_LINE => Ok(line),
                 _ => Err(Finding::error(
                     Code::BadSpec,

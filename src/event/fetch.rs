@@ -272,11 +272,19 @@ pub(crate) struct Field {
     /// The fetch as the user spelt it, where it is theirs.
     pub(crate) spelling: Option<String>,
     pub(crate) ty: Option<FetchType>,
+    /// Where the length is of a string that has no NUL at its end.
+    pub(crate) length: Option<Fetch>,
+    /// Which of an SDT marker's arguments it is, counted from 0.
+    pub(crate) sdt_index: Option<usize>,
 }
 
 impl Field {
     pub(crate) fn new(name: String, fetch: Fetch, ty: FetchType) -> Self {
-        Self { name: Some(name), fetch, spelling: None, ty: Some(ty) }
+        Self { name: Some(name), ..Self::unnamed(fetch, Some(ty)) }
+    }
+
+    pub(crate) fn unnamed(fetch: Fetch, ty: Option<FetchType>) -> Self {
+        Self { name: None, fetch, spelling: None, ty, length: None, sdt_index: None }
     }
 
     /// The name that the kernel gives it as the field at `index`.

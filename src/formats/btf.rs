@@ -7,7 +7,7 @@ use probeaddr_arch::Width;
 use rustc_hash::FxHashMap;
 
 use crate::base::bytes::{slice_at, string_at, u32_at};
-use crate::formats::types::{Member, Signature, Type, TypeId, Types};
+use crate::formats::types::{Member, MemberKind, Signature, Type, TypeId, Types};
 
 const INT: u32 = 1;
 const POINTER: u32 = 2;
@@ -278,6 +278,7 @@ impl<'a> Types<'a> for Btf<'a> {
                 ty,
                 bit_offset,
                 bits: bits.filter(|&bits| bits > 0),
+                kind: MemberKind::Field,
             }
         };
         (0..entry.count()).map(member).collect()

@@ -46,6 +46,17 @@ pub(crate) struct Member<'a> {
     pub(crate) bit_offset: u64,
     /// The width of a bitfield.
     pub(crate) bits: Option<u64>,
+    pub(crate) kind: MemberKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MemberKind {
+    Field,
+    Base,
+    /// Its place is in the object's vtable.
+    VirtualBase,
+    /// It is at no fixed offset in the object: it is static, or was found in a virtual base.
+    Elsewhere,
 }
 
 /// What a function takes and returns.
@@ -145,6 +156,44 @@ pub(crate) trait Types<'a> {
         "?".into()
     }
 
+    /// What `name` or `Base::name` means in a record, by C++'s rules: a member hides those of its
+    /// class's bases, and several results are an ambiguity. Each has the direct base that it came through.
+    fn members_named(&self, record: TypeId, name: &str) -> Vec<(&'a str, Member<'a>)> {
+        const MAX_VISITS: usize = 1 << 16;
+        let (classes, name) = name
+            .rsplit_once("::")
+            .map_or((Vec::new(), name), |(path, name)| (path.split("::").collect(), name));
+        let start = Member { name: "", ty: Some(record), bit_offset: 0, bits: None, kind: MemberKind::Field };
+        // Each record to search, the direct base that leads to it, and the qualifiers that are yet to be passed.
+        let (mut pending, mut found) = (vec![(start, None, &classes[..])], Vec::new());
+        for _ in 0..MAX_VISITS {
+            let Some((outer, through, mut classes)) = pending.pop() else { return found };
+            let (Some(record), Type::Record { name: class, .. }) = self.complete(outer.ty) else { continue };
+            if classes.first() == class.split('<').next().as_ref() {
+                classes = &classes[1..];
+            }
+            let place = |member: Member<'a>| {
+                let is_elsewhere =
+                    outer.kind == MemberKind::Elsewhere || member.kind == MemberKind::VirtualBase;
+                let kind = if is_elsewhere { MemberKind::Elsewhere } else { member.kind };
+                Member { bit_offset: outer.bit_offset.wrapping_add(member.bit_offset), kind, ..member }
+            };
+            let (members, through) =
+                (self.members(record), through.or((outer.ty != start.ty).then_some(class)));
+            match members.iter().find(|member| classes.is_empty() && member.name == name) {
+                Some(&own) => found.push((through.unwrap_or(class), place(own))),
+                None => pending.extend(
+                    members
+                        .into_iter()
+                        .rev()
+                        .filter(|member| member.name.is_empty())
+                        .map(|inner| (place(inner), through, classes)),
+                ),
+            }
+        }
+        Vec::new()
+    }
+
     /// The named members of a record, with those of its anonymous members and base classes.
     fn flat_members(&self, record: TypeId) -> Vec<Member<'a>> {
         const MAX_ANONYMOUS: usize = 4096;
@@ -155,6 +204,9 @@ pub(crate) trait Types<'a> {
             next += 1;
             for member in self.members(record) {
                 let bit_offset = base.wrapping_add(member.bit_offset);
+                if matches!(member.kind, MemberKind::VirtualBase | MemberKind::Elsewhere) {
+                    continue;
+                }
                 if !member.name.is_empty() {
                     named.push(Member { bit_offset, ..member });
                 } else if let (Some(inner), Type::Record { .. }) = self.complete(member.ty) {

@@ -20,3 +20,8 @@ pub(crate) fn uses_return_address(name: &str) -> bool {
     ];
     READERS.contains(&name.trim_start_matches('_')) || name.starts_with("_Unwind_R")
 }
+
+/// The functions that return on another stack: those of ucontext, Boost.Context and libcoro. The kernel keeps
+/// one list of pending uretprobes for a thread, so it then returns to another context's caller.
+pub(crate) const STACK_SWITCHES: &[&str] =
+    &["swapcontext", "setcontext", "jump_fcontext", "ontop_fcontext", "coro_transfer"];

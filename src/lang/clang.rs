@@ -18,6 +18,11 @@ pub(crate) fn lacks_dw_cc_nocall(producer: &str) -> bool {
     version(producer).is_some_and(|version| version < FIRST_CLANG_WITH_DW_CC_NOCALL)
 }
 
+/// Whether a static function without `DW_CC_nocall` has its parameters where the ABI says. On i386, `fastcc` moves them.
+pub(crate) fn marks_changed_signatures(producer: &str, width: probeaddr_arch::Width) -> bool {
+    width == probeaddr_arch::Width::Bits64 && version(producer) >= Some(FIRST_CLANG_WITH_DW_CC_NOCALL)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

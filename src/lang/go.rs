@@ -11,6 +11,13 @@ pub(crate) const STACK_CHECK_SIZE: u64 = 32;
 pub(crate) const STACK_SWITCHES: &[&str] =
     &["runtime.systemstack", "runtime.morestack", "runtime.mcall", "runtime.asmcgocall"];
 
+pub(crate) fn is_abi0(name: &str) -> bool {
+    name.ends_with(".abi0")
+}
+
+/// The members of a `string` that hold its bytes and its length.
+pub(crate) const STRING: (&str, &str, &str) = ("string", "str", "len");
+
 /// The same function under Go's other calling convention, ABI0 or ABIInternal. One wraps the other.
 pub(crate) fn abi_twin(name: &str) -> String {
     name.strip_suffix(".abi0").map_or_else(|| format!("{name}.abi0"), String::from)

@@ -15,3 +15,31 @@ pub(crate) use names::{
 };
 pub(crate) use query::NameQuery;
 pub(crate) use suffixes::{Piece, names_a_piece, source_name};
+
+/// Which compiler made some code. It decides what the rows of a line table mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Compiler {
+    Gcc,
+    Llvm,
+    Other,
+}
+
+impl Compiler {
+    pub(crate) fn of(producer: &str) -> Self {
+        if gcc::is_gcc(producer) {
+            Self::Gcc
+        } else if clang::is_llvm(producer) {
+            Self::Llvm
+        } else {
+            Self::Other
+        }
+    }
+}
+
+/// For a type of string that has a length and no NUL, the members that hold its bytes and that length.
+pub(crate) fn counted_string(type_name: &str) -> Option<(&'static str, &'static str)> {
+    [go::STRING, rust::STR]
+        .into_iter()
+        .find(|each| each.0 == type_name)
+        .map(|(_, bytes, length)| (bytes, length))
+}

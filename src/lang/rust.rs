@@ -4,3 +4,6 @@
 pub(super) fn demangle(name: &str) -> Option<rustc_demangle::Demangle<'_>> {
     rustc_demangle::try_demangle(name).ok()
 }
+
+/// The members of a `&str` that hold its bytes and its length.
+pub(super) const STR: (&str, &str, &str) = ("&str", "data_ptr", "length");

@@ -1,5 +1,6 @@
 //! One kernel, module, program or library, with indexes that are built when first needed.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -228,11 +229,7 @@ impl<'a> Binary<'a> {
     pub(super) fn unwind_tables(&self) -> Option<&UnwindTables<'a>> {
         let read = || {
             let elf = self.elf.as_ref()?;
-            let has = |elf: &Elf<'_>, name| elf.section(name).is_some_and(|section| section.has_content());
-            // Most programs have all in `.eh_frame`, which spares the search for a debug file.
-            let is_covered = elf.section(".eh_frame").is_some_and(|section| section.size > 1024);
-            let debug = if is_covered { None } else { self.file_with(|elf| has(elf, ".debug_frame")) };
-            Some(UnwindTables::new(elf, debug.unwrap_or(elf), self.read_orc(elf)))
+            Some(UnwindTables::new(elf, self.read_orc(elf)))
         };
         self.unwind.get_or_init(read).as_ref()
     }
@@ -267,7 +264,20 @@ impl<'a> Binary<'a> {
     }
 
     pub(crate) fn rule_at(&self, address: LinkAddress) -> Option<&UnwindRule<'a>> {
-        self.unwind_tables()?.rule_at(address, |range| self.elf.as_ref()?.bytes_in(range))
+        self.unwind_tables()?.rule_at(
+            address,
+            || self.debug_frame_file(),
+            |range| self.elf.as_ref()?.bytes_in(range),
+        )
+    }
+
+    /// The bounds of the function, or cold part, that the unwind tables have at an address.
+    pub(super) fn described_function_at(&self, address: LinkAddress) -> Option<Range<LinkAddress>> {
+        self.unwind_tables()?.function_at(address, || self.debug_frame_file())
+    }
+
+    fn debug_frame_file(&self) -> Option<&Elf<'a>> {
+        self.file_with(|elf| elf.section(".debug_frame").is_some_and(|section| section.has_content()))
     }
 
     pub(crate) fn kernel_tables(&self) -> &KernelTables {

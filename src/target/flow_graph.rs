@@ -1,6 +1,11 @@
 //! Which of a function's instructions can lead to which, its cold parts included.
 
+use std::cell::OnceCell;
+
+use petgraph::Direction;
+use petgraph::graph::{DiGraph, NodeIndex};
 use probeaddr_arch::{Content, Flow, Instruction};
+use rustc_hash::FxHashSet;
 
 use super::{Binary, Function};
 use crate::base::address::LinkAddress;
@@ -11,6 +16,14 @@ pub(crate) struct FlowGraph {
     nodes: Vec<Node>,
     /// Each part's start, and the indexes of its nodes.
     parts: Vec<(LinkAddress, std::ops::Range<usize>)>,
+    edges: OnceCell<Edges>,
+}
+
+/// The edges, with one from each `switch` to each place that only a table can lead to.
+struct Edges {
+    graph: DiGraph<(), ()>,
+    /// For each node that is in a loop, the number of its strongly connected component.
+    loops: Vec<Option<usize>>,
 }
 
 struct Node {
@@ -30,7 +43,7 @@ impl<'a> Binary<'a> {
     /// A function, or the one that it is a cold part of, and then the cold parts that are named after it.
     pub(crate) fn parts_of(&self, function: &Function<'a>) -> Vec<Function<'a>> {
         let Some(own) = function.symbol else { return vec![function.clone()] };
-        let name = match (own.piece(), own.name.rsplit_once(".cold")) {
+        let name = match (self.piece_of(&own), own.name.rsplit_once(".cold")) {
             (Piece::Cold, Some((name, _))) => name,
             _ => own.name,
         };
@@ -45,7 +58,7 @@ impl<'a> Binary<'a> {
     }
 
     pub(crate) fn graph(&self, parts: &[Function<'a>]) -> FlowGraph {
-        let mut graph = FlowGraph { nodes: Vec::new(), parts: Vec::new() };
+        let mut graph = FlowGraph { nodes: Vec::new(), parts: Vec::new(), edges: OnceCell::new() };
         for part in parts {
             let (first, scanned) =
                 (graph.nodes.len(), self.arch.scan(self.code_of(part).unwrap_or_default()));
@@ -69,7 +82,90 @@ impl<'a> Binary<'a> {
 }
 
 impl FlowGraph {
-    fn index_at(&self, address: LinkAddress) -> Option<usize> {
+    pub(crate) fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub(crate) fn instruction(&self, index: usize) -> &Instruction {
+        &self.nodes[index].instruction
+    }
+
+    pub(crate) fn address(&self, index: usize) -> LinkAddress {
+        let part = self.parts.iter().find(|(_, indexes)| indexes.contains(&index));
+        part.map_or_else(LinkAddress::default, |(start, _)| start.plus(self.instruction(index).offset.into()))
+    }
+
+    fn edges(&self) -> &Edges {
+        self.edges.get_or_init(|| {
+            // One more node stands for every table, which keeps the number of edges linear.
+            let (mut graph, table) = (DiGraph::new(), self.len());
+            (0..=table).for_each(|_| _ = graph.add_node(()));
+            let from_node = |(index, node): (usize, &Node)| {
+                let to_table = (node.instruction.flow == Flow::Switch).then_some(table);
+                node.next.into_iter().chain([to_table]).flatten().map(move |next| (index as u32, next as u32))
+            };
+            graph.extend_with_edges(self.nodes.iter().enumerate().flat_map(from_node));
+            graph.extend_with_edges(
+                self.indirect_targets().into_iter().map(|case| (table as u32, case as u32)),
+            );
+            let mut loops = vec![None; table + 1];
+            for (number, members) in
+                petgraph::algo::kosaraju_scc(&graph).iter().enumerate().filter(|(_, all)| all.len() > 1)
+            {
+                members.iter().for_each(|member| loops[member.index()] = Some(number));
+            }
+            Edges { graph, loops }
+        })
+    }
+
+    fn neighbours(&self, index: usize, direction: Direction) -> Vec<usize> {
+        let around = |index| {
+            self.edges().graph.neighbors_directed(NodeIndex::new(index), direction).map(NodeIndex::index)
+        };
+        let through_table = around(index)
+            .flat_map(|next| if next == self.len() { around(next).collect() } else { vec![next] });
+        through_table.filter(|&next| self.instruction(next).content.is_code()).collect()
+    }
+
+    pub(crate) fn predecessors(&self, index: usize) -> Vec<usize> {
+        self.neighbours(index, Direction::Incoming)
+    }
+
+    pub(crate) fn successors(&self, index: usize) -> Vec<usize> {
+        self.neighbours(index, Direction::Outgoing)
+    }
+
+    /// Names the outermost loop that an instruction is in.
+    pub(crate) fn loop_of(&self, index: usize) -> Option<usize> {
+        self.edges().loops[index]
+    }
+
+    /// The basic block that holds an instruction. A call does not end one.
+    pub(crate) fn block_of(&self, index: usize) -> std::ops::Range<usize> {
+        let runs_on = |from: usize| {
+            from + 1 < self.len()
+                && self.successors(from) == [from + 1]
+                && self.predecessors(from + 1) == [from]
+        };
+        let start = (0..index).rev().find(|&from| !runs_on(from)).map_or(0, |last| last + 1);
+        start..(index..self.len()).find(|&from| !runs_on(from)).map_or(self.len(), |last| last + 1)
+    }
+
+    /// Whether control can get from one instruction to another, without passing one that `stops`.
+    pub(crate) fn leads(&self, from: usize, to: usize, stops: impl Fn(usize) -> bool) -> bool {
+        let (mut seen, mut pending) = (FxHashSet::default(), self.successors(from));
+        while let Some(index) = pending.pop() {
+            if index == to {
+                return true;
+            }
+            if seen.insert(index) && !stops(index) {
+                pending.extend(self.successors(index));
+            }
+        }
+        false
+    }
+
+    pub(crate) fn index_at(&self, address: LinkAddress) -> Option<usize> {
         self.parts.iter().find_map(|(start, indexes)| {
             let offset = address.since(*start);
             let inside = self.nodes[indexes.clone()]

@@ -8,6 +8,7 @@ use super::Binary;
 use crate::base::address::LinkAddress;
 use crate::base::limits::FUNCTION_SIZE;
 use crate::formats::symbols::{Symbol, SymbolKind};
+use crate::lang::Piece;
 
 /// A stretch of code that is decoded from its start.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,8 +45,7 @@ impl<'a> Binary<'a> {
         let sized = |symbol: &Symbol<'_>| (symbol.size > 0).then(|| start.plus(symbol.size.into()));
         let end = sized(symbol).or_else(|| self.symbols().at(start).find_map(sized)).or_else(|| {
             // Between two exported symbols there may be any number of unnamed functions.
-            let described =
-                (!self.has_all_symbols()).then(|| self.unwind_tables()?.function_at(start)).flatten();
+            let described = (!self.has_all_symbols()).then(|| self.described_function_at(start)).flatten();
             [self.symbols().next_after(start), described.map(|range| range.end)].into_iter().flatten().min()
         });
         let end = [end, section_end]
@@ -56,9 +56,18 @@ impl<'a> Binary<'a> {
         Function { symbol: Some(*symbol), range: start..end.max(start) }
     }
 
+    /// Which piece of a function a symbol is. In Go, `main.cold` is a function of the package `main`.
+    pub(crate) fn piece_of(&self, symbol: &Symbol<'a>) -> Piece {
+        match symbol.piece() {
+            Piece::Whole => Piece::Whole,
+            _ if self.is_go_code(symbol.address) => Piece::Whole,
+            piece => piece,
+        }
+    }
+
     pub(crate) fn function_at(&self, address: LinkAddress) -> Option<Function<'a>> {
         let named = self.symbols().containing(address).map(|symbol| self.function_of(symbol));
-        let unnamed = || Some(Function { symbol: None, range: self.unwind_tables()?.function_at(address)? });
+        let unnamed = || Some(Function { symbol: None, range: self.described_function_at(address)? });
         named.filter(|function| function.range.contains(&address)).or_else(unnamed)
     }
 

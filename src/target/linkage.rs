@@ -42,6 +42,38 @@ impl<'a> Binary<'a> {
         Some(targets.any(|target| callee.range.contains(&caller.range.start.shifted(target.into()))))
     }
 
+    /// Whether no code calls a kernel's function, no data points to it, and it is not exported.
+    pub(crate) fn is_unreferenced(&self, function: &Function<'a>) -> bool {
+        let (Some(elf), Some(symbol)) = (&self.elf, function.symbol) else { return false };
+        let (target, word) = (function.range.start, usize::from(elf.width().bytes()));
+        let in_code = |range: &Range<LinkAddress>| {
+            self.arch.may_refer_to(elf.bytes_in(range).unwrap_or_default(), range.start.0, target.0)
+        };
+        // The table of ftrace sites is in the init data, and holds the addresses of functions too.
+        let pointers = |name| {
+            memchr::memmem::find_iter(
+                self.section_bytes(name).unwrap_or_default(),
+                &target.0.to_le_bytes()[..word],
+            )
+            .count()
+        };
+        let is_ftrace_site = self.kernel_tables().ftrace_site_in(&function.range) == Some(target);
+        let exports = self.section_bytes("__ksymtab_strings").unwrap_or_default();
+        // An initcall is named by its distance.
+        let in_initcalls = || {
+            elf.section(".init.data").is_some_and(|data| {
+                self.arch.may_refer_to(elf.content(data).unwrap_or_default(), data.address.0, target.0 + 4)
+            })
+        };
+        symbol.is_global
+            && self.symbols().at(target).count() == 1
+            && !elf.code_ranges().iter().any(in_code)
+            && [".rodata", ".data", ".init.data"].map(pointers).iter().sum::<usize>()
+                <= usize::from(is_ftrace_site)
+            && !exports.split(|&byte| byte == 0).any(|name| name.ends_with(symbol.name.as_bytes()))
+            && !in_initcalls()
+    }
+
     /// What a pointer in the file's data will hold once it is loaded.
     fn pointer_at(&self, address: LinkAddress) -> Option<LinkAddress> {
         let elf = self.elf.as_ref()?;

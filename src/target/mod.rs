@@ -1,6 +1,7 @@
 //! What is to be probed: one binary, and for a kernel, its modules and what the running system knows.
 
 mod binary;
+mod call_graph;
 mod flow_graph;
 mod for_kernel;
 mod function;
@@ -14,8 +15,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) use binary::{Binary, Role};
+pub(crate) use call_graph::Reach;
 use elsa::sync::FrozenMap;
-pub(crate) use flow_graph::loops_to;
+pub(crate) use flow_graph::{FlowGraph, loops_to};
 pub use for_kernel::ForKernel;
 pub(crate) use function::Function;
 pub use kernel_info::{FeatureInfo, KernelInfo, TableInfo, TableState};

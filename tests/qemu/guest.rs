@@ -114,6 +114,18 @@ impl Guest {
         self.exchange(&format!("cat {path}")).1
     }
 
+    /// Runs a command with the uprobes of one group enabled, and leaves them: to remove one is slow.
+    pub fn traced_for_good(&mut self, definitions: &[String], command: &str) -> Vec<Hit> {
+        for some in definitions.chunks(100) {
+            self.sh(&format!("cat >>$T/uprobe_events <<'END'\n{}\nEND", some.join("\n"))).ok();
+        }
+        let group = definitions[0][2..].split('/').next().unwrap();
+        let script = format!(
+            "set -e; echo 8192 >$T/buffer_size_kb; echo >$T/trace; echo 1 >$T/events/{group}/enable; {command}; cat $T/trace"
+        );
+        self.sh(&script).ok().stdout.lines().filter_map(Hit::parse).collect()
+    }
+
     /// Runs a command with some definitions enabled, and removes them again.
     pub fn traced(&mut self, definitions: &[String], command: &str) -> Trace {
         let append = |line: &String| {

@@ -35,5 +35,6 @@ mod initramfs;
 mod kernel_profile;
 mod life_cycle;
 mod safety;
+mod truth;
 mod unwinding;
 mod values;

@@ -153,6 +153,11 @@ impl Scratch {
         Self(tempfile::Builder::new().prefix("probeaddr-").tempdir().unwrap())
     }
 
+    /// Leaves the files to be looked at, if `PROBEADDR_KEEP` is set.
+    pub fn keep_if_asked(mut self) {
+        self.0.disable_cleanup(std::env::var_os("PROBEADDR_KEEP").is_some());
+    }
+
     pub fn root(&self) -> String {
         text(self.0.path())
     }

@@ -29,6 +29,11 @@ fn cached(path: &str) -> PathBuf {
     path
 }
 
+/// A program of conda-forge's GCC or LLVM, which are newer than Debian's.
+pub fn newest_compiler(name: &str) -> String {
+    text(cached(&format!("compilers/bin/{name}")))
+}
+
 impl Arch {
     pub const ALL: [Self; 3] = [Self::Ppc64le, Self::X86_64, Self::I386];
 
@@ -40,7 +45,7 @@ impl Arch {
         self.pick(["ppc64le", "x86_64", "i386"])
     }
 
-    fn triple(self) -> &'static str {
+    pub fn triple(self) -> &'static str {
         self.pick(["powerpc64le-linux-gnu", "x86_64-linux-gnu", "i686-linux-gnu"])
     }
 

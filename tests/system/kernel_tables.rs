@@ -210,7 +210,7 @@ fn a_config_beside_a_program_lifts_no_guard() {
 fn a_modules_damaged_table_is_named_too() {
     let scratch = Scratch::new();
     let path = scratch.copy(&X86_64_7_3.module("fs/xfs/xfs"), "xfs.ko.xz").replace(".xz", "");
-    run("unxz", &[&path]).ok();
+    run("unxz", &[&format!("{path}.xz")]).ok();
     run("objcopy", &["--rename-section=.orc_unwind_ip=.renamed", &path, &scratch.path("half.ko")]).ok();
     probeaddr(&["xfs_file_read_iter%return", &scratch.path("half.ko")])
         .says(&["the ORC table cannot be read"]);

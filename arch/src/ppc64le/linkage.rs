@@ -33,21 +33,25 @@ pub(super) fn through_toc(code: &[u8]) -> Vec<Reference> {
 }
 
 /// A stub is `std r2,24(r1)`, `addis r12,r2,HIGH`, `ld r12,LOW(r12)`, `mtctr r12` and `bctr`. It
-/// may lack the first two.
+/// may lack the first two. For POWER10, one `pld r12` takes the place of the second and the third.
 pub(super) fn call_stub_around(code: &[u8], offset: usize) -> Option<Range<usize>> {
     const STD_R2_24_R1: u32 = 0xf841_0018;
     const ADDIS_R12_R2: u32 = 0x3d82;
     const LD_R12: [u32; 2] = [0xe98c, 0xe982];
+    const PLD_R12: u32 = 0xe580;
+    const PC_RELATIVE_PREFIX: u32 = 0x0410_0000 >> 18;
     const MTCTR_R12: u32 = 0x7d89_03a6;
     const BCTR: u32 = 0x4e80_0420;
     let word = |index: usize| words(code.get(4 * index..)?).next();
     let last = (offset / 4..offset / 4 + 5).find(|&index| word(index) == Some(BCTR))?;
     let mut first = last.checked_sub(2)?;
-    if !LD_R12.contains(&(word(first)? >> 16)) || word(first + 1)? != MTCTR_R12 {
+    let before = |index: usize| word(index.checked_sub(1)?);
+    let is_pld = word(first)? >> 16 == PLD_R12
+        && before(first).is_some_and(|prefix| prefix >> 18 == PC_RELATIVE_PREFIX);
+    if !(is_pld || LD_R12.contains(&(word(first)? >> 16))) || word(first + 1)? != MTCTR_R12 {
         return None;
     }
-    let before = |index: usize| word(index.checked_sub(1)?);
-    first -= usize::from(before(first).is_some_and(|word| word >> 16 == ADDIS_R12_R2));
+    first -= usize::from(is_pld || before(first).is_some_and(|word| word >> 16 == ADDIS_R12_R2));
     first -= usize::from(before(first) == Some(STD_R2_24_R1));
     Some(4 * first..4 * last + 4).filter(|stub| stub.contains(&offset))
 }
@@ -77,4 +81,19 @@ pub(super) fn relocation(r_type: u32) -> Option<Relocation> {
         22 => Relocation::LoadBias,
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stub_is_known_with_a_toc_and_without() {
+        let stub = |words: &[u32]| {
+            call_stub_around(&words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>(), 4)
+        };
+        assert_eq!(stub(&[0xf841_0018, 0x3d82_ffff, 0xe98c_7f10, 0x7d89_03a6, 0x4e80_0420]), Some(0..20));
+        assert_eq!(stub(&[0x0410_0001, 0xe580_fa48, 0x7d89_03a6, 0x4e80_0420]), Some(0..16));
+        assert_eq!(stub(&[0x6000_0000, 0x7c6c_1b78, 0x7d89_03a6, 0x4e80_0420]), None);
+    }
 }

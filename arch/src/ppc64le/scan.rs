@@ -3,7 +3,7 @@
 use super::hazards::{changes_non_volatile, hazard};
 use super::{extended, primary};
 use crate::instruction::mark_padding;
-use crate::{Content, Flow, Hazard, Instruction};
+use crate::{Content, Flow, Hazard, Instruction, Work};
 
 const PREFIX: u32 = 1;
 /// `nop`, and the two forms that end a dispatch group.
@@ -27,6 +27,21 @@ pub(super) fn flow(word: u32, offset: i32) -> Flow {
         (19, 528 | 560) => Flow::IndirectJump { conditional },
         (19, 18 | 82 | 274 | 306) => Flow::Stop,
         _ => Flow::Next,
+    }
+}
+
+fn work(word: u32) -> Work {
+    const ISEL: u32 = 15;
+    match (primary(word), extended(word)) {
+        (4, _) if matches!(word & 63, 48 | 49 | 51) => Work::Other,
+        // VMX and VSX, and their loads and stores.
+        (4 | 60 | 61, _) | (31, 103 | 231 | 268 | 396 | 780 | 844 | 908 | 972) => Work::Vector,
+        (31, extended) if extended & 31 == ISEL => Work::Select,
+        (31, 136 | 138 | 200 | 202) => Work::Select,
+        (36..=39 | 44 | 45 | 52..=55 | 62, _) | (31, 149 | 151 | 181 | 183 | 215 | 247 | 407 | 439) => {
+            Work::Store
+        }
+        _ => Work::Other,
     }
 }
 
@@ -88,6 +103,7 @@ fn decode(words: &[u32], offset: usize) -> Instruction {
         _ if NOPS.contains(&word) => Instruction::new(offset, 4, Content::Nop),
         _ => Instruction {
             flow: flow(word, offset as i32),
+            work: work(word),
             kprobe_hazard: hazard(word),
             uprobe_hazard: hazard(word).or_else(|| lost(None)),
             refers_to: if let (true, Flow::Jump { target, .. }) =

@@ -60,6 +60,18 @@ pub(super) static X86_64: Facts = Facts {
     convention: CONVENTION_64,
     // Microsoft's.
     foreign_convention: &[Register(2), Register(1), Register(8), Register(9)],
+    go_result_registers: &[
+        Register(0),
+        Register(3),
+        Register(2),
+        Register(5),
+        Register(4),
+        Register(8),
+        Register(9),
+        Register(10),
+        Register(11),
+    ],
+    page_size: 4096,
     first_kernel_address: 0xff00_0000_0000_0000,
     uretprobe_trampolines: &[0x7fff_ffff_e000, 0xff_ffff_ffff_e000],
     plt_entry_size: Some(16),
@@ -100,6 +112,8 @@ pub(super) static I386: Facts = Facts {
     convention: CallingConvention { registers: &[], first_stack_slot: 0 },
     // That of `regparm`.
     foreign_convention: &[Register(0), Register(2), Register(1)],
+    go_result_registers: &[],
+    page_size: 4096,
     first_kernel_address: 0xc000_0000,
     uretprobe_trampolines: &[0xbfff_f000, 0xffff_d000],
     plt_entry_size: Some(16),

@@ -44,3 +44,12 @@ pub(super) fn relocation(width: Width, r_type: u32) -> Option<Relocation> {
         _ => return None,
     })
 }
+
+/// A branch or a `lea` ends with a 32-bit distance, and a `mov` has the address's low half.
+pub(super) fn may_refer_to(code: &[u8], start: u64, target: u64) -> bool {
+    let first_distance = (target.wrapping_sub(start) as u32).wrapping_sub(4);
+    code.windows(4).zip(0u32..).any(|(bytes, at)| {
+        let value = u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
+        value == first_distance.wrapping_sub(at) || value == target as u32
+    })
+}

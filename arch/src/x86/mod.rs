@@ -51,6 +51,10 @@ impl Arch for X86 {
         linkage::references(code, self.0)
     }
 
+    fn may_refer_to(&self, code: &[u8], start: u64, target: u64) -> bool {
+        linkage::may_refer_to(code, start, target)
+    }
+
     fn pushed_in_stub(&self, is_first: bool, offset: u64) -> u8 {
         linkage::pushed_in_stub(is_first, offset)
     }

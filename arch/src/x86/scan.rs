@@ -1,10 +1,12 @@
 //! Finds x86 instruction lengths and control flow, through iced-x86.
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction as Decoded, Mnemonic, OpKind, Register};
+use iced_x86::{
+    ConditionCode, Decoder, DecoderOptions, FlowControl, Instruction as Decoded, Mnemonic, OpKind, Register,
+};
 
 use super::hazards::Encoding;
 use crate::instruction::mark_padding;
-use crate::{Content, Flow, Hazard, Instruction, Width};
+use crate::{Content, Flow, Hazard, Instruction, Width, Work};
 
 pub(super) fn scan(code: &[u8], width: Width) -> Vec<Instruction> {
     let mut decoder = Decoder::new(u32::from(width.bytes()) * 8, code, DecoderOptions::NONE);
@@ -30,6 +32,7 @@ pub(super) fn scan(code: &[u8], width: Width) -> Vec<Instruction> {
         let content = content(&decoded, after_barrier);
         let instruction = Instruction {
             flow: if content.is_code() { flow(&decoded, case_register) } else { Flow::Stop },
+            work: work(&decoded),
             kprobe_hazard: encoding.kprobe_hazard(),
             uprobe_hazard: encoding.uprobe_hazard(),
             refers_to: match decoded.is_call_near() {
@@ -86,6 +89,21 @@ fn content(decoded: &Decoded, after_barrier: bool) -> Content {
             Content::Nop
         }
         _ => Content::Code,
+    }
+}
+
+fn work(decoded: &Decoded) -> Work {
+    let is_conditional =
+        decoded.condition_code() != ConditionCode::None && decoded.flow_control() == FlowControl::Next;
+    match decoded.mnemonic() {
+        _ if decoded.memory_size().is_packed() => Work::Vector,
+        _ if is_conditional => Work::Select,
+        Mnemonic::Sbb | Mnemonic::Adc => Work::Select,
+        Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Nop | Mnemonic::Push | Mnemonic::Jmp | Mnemonic::Call => {
+            Work::Other
+        }
+        _ if decoded.op0_kind() == OpKind::Memory => Work::Store,
+        _ => Work::Other,
     }
 }
 

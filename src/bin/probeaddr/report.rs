@@ -122,9 +122,9 @@ pub fn outcomes(outcomes: &[Outcome]) -> bool {
         refusals(outcome);
         let mut by_code = BTreeMap::<Code, Vec<&Finding>>::new();
         let accepted = outcome.probes.iter().filter(|probe| probe.definition.is_some());
-        for warning in
-            accepted.flat_map(|probe| &probe.findings).filter(|warning| said.insert(&warning.message))
-        {
+        for warning in accepted.flat_map(|probe| &probe.findings).filter(|warning| {
+            said.insert((&warning.message, (warning.code != Code::Unverified).then_some(&outcome.spec)))
+        }) {
             by_code.entry(warning.code).or_default().push(warning);
         }
         for (code, warnings) in by_code {

@@ -4,12 +4,15 @@ use super::die::{Die, Value};
 use super::variables::declared_children;
 use super::{DieRef, Dwarf};
 use crate::base::address::LinkAddress;
-use crate::formats::types::Signature;
-use crate::lang::{clang, gcc};
+use crate::formats::types::{Signature, TypeId};
+use crate::lang::{Compiler, clang, gcc};
 
 pub(crate) struct FunctionFacts<'a> {
     pub(crate) signature: Signature<'a>,
     pub(crate) is_optimised: bool,
+    pub(crate) compiler: Compiler,
+    /// Go's results, which it lists among the parameters.
+    pub(crate) results: Vec<(&'a str, Option<TypeId>)>,
     /// Whether its parameters are passed as the C calling convention says.
     pub(crate) follows_convention: bool,
     /// Whether callers pass even a parameter that it never reads. LLVM's leave such a one out.
@@ -31,6 +34,8 @@ impl<'a> Dwarf<'a> {
             returns: die.type_id(),
             is_variadic: children.iter().any(|child| child.tag() == gimli::DW_TAG_unspecified_parameters),
         };
+        let is_result =
+            |child: &&Die<'_, 'a>| child.tag() == gimli::DW_TAG_formal_parameter && !child.is_parameter();
         let is_external = die.origins().any(|die| die.has(gimli::DW_AT_external));
         let is_optimised =
             die.is_optimised() || self.functions_in(die.unit, address).first().is_some_and(Die::is_optimised);
@@ -39,10 +44,18 @@ impl<'a> Dwarf<'a> {
         let is_free_to_change = is_optimised && !is_external;
         let producer = die.producer();
         let is_gcc = gcc::is_gcc(producer);
-        let is_unchanged = !is_free_to_change || (is_gcc && gcc::renames_changed_signatures(self.width));
+        let is_unchanged = !is_free_to_change
+            || (is_gcc && gcc::renames_changed_signatures(self.width))
+            || clang::marks_changed_signatures(producer, self.width);
         Some(FunctionFacts {
             signature,
             is_optimised,
+            compiler: Compiler::of(producer),
+            results: children
+                .iter()
+                .filter(is_result)
+                .map(|each| (each.name().unwrap_or_default(), each.type_id()))
+                .collect(),
             follows_convention: (is_gcc || clang::is_llvm(producer))
                 && convention == gimli::DW_CC_normal
                 && is_unchanged,

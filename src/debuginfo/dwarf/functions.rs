@@ -1,6 +1,7 @@
 //! Finds functions and their inlined copies by name.
 
 use std::hash::BuildHasher;
+use std::ops::Range;
 
 use rayon::slice::ParallelSliceMut;
 use rustc_hash::FxBuildHasher;
@@ -159,6 +160,27 @@ impl<'a> Dwarf<'a> {
             None => Some(die.owner_of(gimli::DW_AT_name)?.qualified_name()),
         });
         full.unwrap_or_else(|| instance.name.into())
+    }
+
+    /// Whether the source defines a function of this name, with code of its own or not. An alias is only declared.
+    pub(crate) fn defines_function(&self, symbol: &str) -> bool {
+        let is_it = |die: &Die<'_, 'a>| {
+            !die.has(gimli::DW_AT_declaration)
+                && (!is_mangled(symbol) || die.linkage_name().is_none_or(|name| name == symbol))
+        };
+        !self
+            .find_top_level(&[gimli::DW_TAG_subprogram], &last_component(&demangle(symbol)), is_it)
+            .is_empty()
+    }
+
+    /// The name that a function has in its source, without namespaces.
+    pub(crate) fn function_name(&self, function: DieRef) -> Option<&'a str> {
+        self.die(function)?.name().map(without_arguments)
+    }
+
+    /// The code of a function or of an inlined copy.
+    pub(crate) fn ranges(&self, function: DieRef) -> Vec<Range<LinkAddress>> {
+        self.die(function).into_iter().flat_map(|die| die.ranges()).collect()
     }
 
     /// Where a function is declared.

@@ -9,14 +9,12 @@ use super::units::{Unit, UnitId};
 use super::{DieRef, Dwarf, Instance, SourceFile, SourceLine, View};
 use crate::base::address::LinkAddress;
 
-/// The start of one line's code in one instance of a function.
+/// One `is_stmt` row of a line.
 #[derive(Clone, Debug)]
 pub(crate) struct LineSite<'a> {
     pub(crate) line: SourceLine,
     pub(crate) address: LinkAddress,
     pub(crate) view: View,
-    /// Where else a statement of the line starts in this instance: a copy of this one, or a later one.
-    pub(crate) repeats: Vec<(LinkAddress, View)>,
     /// The instance that the line is in. It is unknown where none of its code is left there.
     pub(crate) function: Option<DieRef>,
     pub(crate) function_name: Option<&'a str>,
@@ -60,8 +58,24 @@ impl<'a> Dwarf<'a> {
             self.lines_in_units(&units, base_name, &|file| file.path == declared.file.path, &|line| {
                 line.number >= declared.number
             });
-        let sites = by_file.into_values().flat_map(|lines| lines.sites);
-        sites.filter(|site| site.function_line == Some(declared.number)).collect()
+        let mut sites: Vec<_> = by_file.into_values().flat_map(|lines| lines.sites).collect();
+        // A statement without code lies outside its inlined copy, so only its line tells whose it is.
+        let own = sites.iter().filter(|site| site.function_line == Some(declared.number));
+        let last = own.map(|site| site.line.number).max().unwrap_or(0);
+        sites.retain(|site| match site.function_line {
+            Some(line) if line >= declared.number => line == declared.number,
+            _ => site.line.number <= last,
+        });
+        for stray in sites.iter_mut().filter(|site| site.function_line != Some(declared.number)) {
+            *stray = LineSite {
+                function: None,
+                function_name: None,
+                function_line: Some(declared.number),
+                is_inlined: true,
+                ..stray.clone()
+            };
+        }
+        sites
     }
 
     fn lines_in_units(
@@ -113,7 +127,6 @@ impl<'a> Dwarf<'a> {
         wanted: &dyn Fn(&SourceLine) -> bool,
     ) -> FileLines<'a> {
         let mut lines = FileLines::default();
-        let (mut seen, mut previous_line) = (BTreeSet::new(), 0);
         let rows = self
             .line_table(unit)
             .rows
@@ -121,7 +134,6 @@ impl<'a> Dwarf<'a> {
             .filter(|row| row.is_statement && row.line != 0 && indexes.contains(&row.file));
         for row in rows.filter(|row| self.is_code(row.address)) {
             lines.with_code.insert(row.line);
-            let continues_line = std::mem::replace(&mut previous_line, row.line) == row.line;
             let line = SourceLine { file: file.clone(), number: row.line };
             if !wanted(&line) {
                 continue;
@@ -137,43 +149,17 @@ impl<'a> Dwarf<'a> {
             let function = owner.map(|(_, die)| die.id());
             let is_inlined =
                 owner.map_or(!stack.is_empty(), |(_, die)| die.tag() == gimli::DW_TAG_inlined_subroutine);
-            // A statement without code lies outside its inlined copy, so nothing tells whose it is. It
-            // stands alone, unless it follows one of its own line, as those of a macro do.
-            let is_stray = function.is_none() && is_inlined;
-            let holder = function.or(stack.last().map(Die::id));
-            if seen.insert((row.line, holder, is_stray)) || (is_stray && !continues_line) {
-                let (function_name, function_line) =
-                    (owner.and_then(|(_, die)| die.name()), owner.and_then(|(number, _)| number));
-                lines.sites.push(LineSite {
-                    line,
-                    address: row.address,
-                    view: row.view,
-                    repeats: Vec::new(),
-                    function,
-                    function_name,
-                    function_line,
-                    is_inlined,
-                });
-            } else if let Some(site) = lines
-                .sites
-                .iter_mut()
-                .rfind(|site| !is_stray && site.line.number == row.line && site.function == function)
-            {
-                if site.address == row.address
-                    || site.repeats.last().is_some_and(|last| last.0 == row.address)
-                {
-                    continue;
-                }
-                let mut repeat = (row.address, row.view);
-                // A cold part may lie below its function, but where in doubt, a line starts in the main part.
-                let main_part = stack.first().and_then(|real| real.ranges().next());
-                if main_part
-                    .is_some_and(|range| range.contains(&row.address) && !range.contains(&site.address))
-                {
-                    (repeat, (site.address, site.view)) = ((site.address, site.view), repeat);
-                }
-                site.repeats.push(repeat);
-            }
+            let (function_name, function_line) =
+                (owner.and_then(|(_, die)| die.name()), owner.and_then(|(number, _)| number));
+            lines.sites.push(LineSite {
+                line,
+                address: row.address,
+                view: row.view,
+                function,
+                function_name,
+                function_line,
+                is_inlined,
+            });
         }
         lines
     }

@@ -69,11 +69,24 @@ pub(super) struct Row {
     pub(super) file: u32,
     /// Zero for code that belongs to no line.
     pub(super) line: u32,
+    pub(super) column: u16,
     /// How many rows before it have the same address.
     pub(super) view: View,
     pub(super) is_statement: bool,
     pub(super) ends_prologue: bool,
     pub(super) ends_sequence: bool,
+}
+
+/// A row, as seen from one source file.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LineRow {
+    pub(crate) address: LinkAddress,
+    pub(crate) view: View,
+    /// Nothing in another file, and zero for code that belongs to no line.
+    pub(crate) line: Option<u32>,
+    pub(crate) column: u16,
+    /// `is_stmt`.
+    pub(crate) is_statement: bool,
 }
 
 /// One unit's rows, in order of address.

@@ -4,9 +4,11 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::Dwarf;
 use super::die::Die;
-use super::line_table::{LineTable, Row, SourceFile, SourceLine, View, tidy};
+use super::line_table::{LineRow, LineTable, Row, SourceFile, SourceLine, View, tidy};
 use super::units::Unit;
 use crate::base::address::LinkAddress;
 
@@ -48,6 +50,10 @@ impl<'a> Dwarf<'a> {
                 address: LinkAddress(row.address()),
                 file: row.file_index() as u32,
                 line: row.line().map_or(0, |line| line.get() as u32),
+                column: match row.column() {
+                    gimli::ColumnType::Column(column) => column.get().try_into().unwrap_or(u16::MAX),
+                    gimli::ColumnType::LeftEdge => 0,
+                },
                 is_statement: row.is_stmt() && !row.end_sequence(),
                 ends_prologue: row.prologue_end(),
                 ends_sequence: row.end_sequence(),
@@ -95,6 +101,29 @@ impl<'a> Dwarf<'a> {
             .last()
             .filter(|row| !row.ends_sequence && row.line != 0)?;
         Some(SourceLine { file: self.source_file(unit, row.file.into())?, number: row.line })
+    }
+
+    /// The rows of some code. A row of another file than `file` has no line.
+    pub(crate) fn rows_in(&self, range: &Range<LinkAddress>, file: &SourceFile) -> Vec<LineRow> {
+        let Some(unit) = self.unit_at(range.start) else { return Vec::new() };
+        let rows = &self.line_table(unit).rows;
+        let inside = rows[rows.partition_point(|row| row.address < range.start)..]
+            .iter()
+            .take_while(|row| row.address < range.end);
+        let mut is_that_file = FxHashMap::default();
+        let convert = |row: &Row| {
+            let is_named =
+                || self.source_file(unit, row.file.into()).is_some_and(|own| own.path == file.path);
+            let line = is_that_file.entry(row.file).or_insert_with(is_named).then_some(row.line);
+            LineRow {
+                address: row.address,
+                view: row.view,
+                line,
+                column: row.column,
+                is_statement: row.is_statement,
+            }
+        };
+        inside.filter(|row| !row.ends_sequence).map(convert).collect()
     }
 
     /// Where the code starts that follows a function's prologue: at the row that says so, or else

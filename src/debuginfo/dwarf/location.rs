@@ -155,7 +155,7 @@ impl<'a> Context<'_, 'a> {
                     sum
                 }
                 Operation::EntryValue { .. } | Operation::ParameterRef { .. } => {
-                    return Err("only the caller still has its value");
+                    return Err("only the caller still has its value; fetch it at the function's entry");
                 }
                 _ => return Err(COMPUTED),
             };

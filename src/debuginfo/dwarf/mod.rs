@@ -28,7 +28,7 @@ pub(crate) use function_facts::FunctionFacts;
 pub(crate) use functions::Instance;
 pub(crate) use line_sites::LineSite;
 pub use line_table::SourceLine;
-pub(crate) use line_table::{SourceFile, View};
+pub(crate) use line_table::{LineRow, SourceFile, View};
 pub(crate) use location::{Base, COMPUTED, Location, Sum, THREAD_LOCAL};
 use probeaddr_arch::Width;
 use rustc_hash::FxHashMap;

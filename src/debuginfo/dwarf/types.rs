@@ -6,7 +6,7 @@ use super::die::{Die, Value};
 use super::units::{UnitId, UnitSection};
 use super::{DieRef, Dwarf};
 use crate::base::limits::NESTING;
-use crate::formats::types::{Member, Type, TypeId, Types};
+use crate::formats::types::{Member, MemberKind, Type, TypeId, Types};
 
 const UNIT_SECTIONS: [UnitSection; 3] = [UnitSection::Main, UnitSection::Supplement, UnitSection::Types];
 
@@ -43,7 +43,15 @@ impl<'d, 'a> Die<'d, 'a> {
     }
 
     fn member(&self) -> Option<Member<'a>> {
+        let kind = match self.tag() {
+            gimli::DW_TAG_inheritance if self.has(gimli::DW_AT_virtuality) => MemberKind::VirtualBase,
+            gimli::DW_TAG_inheritance => MemberKind::Base,
+            gimli::DW_TAG_member if !self.has(gimli::DW_AT_declaration) => MemberKind::Field,
+            gimli::DW_TAG_member | gimli::DW_TAG_variable => MemberKind::Elsewhere,
+            _ => return None,
+        };
         let byte_offset = match self.value(gimli::DW_AT_data_member_location) {
+            _ if kind == MemberKind::VirtualBase => 0,
             None => 0,
             Some(Value::Exprloc(expression)) => match expression
                 .operations(self.unit.inner.encoding())
@@ -51,7 +59,6 @@ impl<'d, 'a> Die<'d, 'a> {
                 .collect::<Vec<_>>()[..]
             {
                 [Operation::PlusConstant { value }] => value,
-                // A virtual base class is found through the object's table.
                 _ => return None,
             },
             Some(_) => self.number(gimli::DW_AT_data_member_location)?,
@@ -71,6 +78,7 @@ impl<'d, 'a> Die<'d, 'a> {
             ty,
             bit_offset: byte_offset.wrapping_mul(8).wrapping_add(in_container),
             bits,
+            kind,
         })
     }
 }
@@ -170,11 +178,7 @@ impl<'a> Types<'a> for Dwarf<'a> {
 
     fn members(&self, record: TypeId) -> Vec<Member<'a>> {
         let children = self.type_entry(record).map_or_else(Vec::new, |die| die.children());
-        let is_stored = |die: &&Die<'_, 'a>| {
-            matches!(die.tag(), gimli::DW_TAG_member | gimli::DW_TAG_inheritance)
-                && !die.has(gimli::DW_AT_declaration)
-        };
-        children.iter().filter(is_stored).filter_map(Die::member).collect()
+        children.iter().filter_map(Die::member).collect()
     }
 
     fn definition(&self, declared: TypeId) -> Option<TypeId> {

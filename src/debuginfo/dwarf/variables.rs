@@ -15,6 +15,8 @@ pub(crate) struct Variable<'a> {
     pub(crate) ty: Option<TypeId>,
     pub(crate) is_parameter: bool,
     pub(crate) location: VariableLocation<'a>,
+    /// The addresses at which it goes straight from one location to another, by a move or by an assignment.
+    pub(crate) changes: Vec<LinkAddress>,
 }
 
 #[derive(Clone, Debug)]
@@ -71,7 +73,10 @@ impl<'a> Dwarf<'a> {
             _ => None,
         });
         let mut variables = Vec::new();
-        view.collect(&die, &mut variables, 0);
+        let mut scopes = vec![die];
+        while let Some(scope) = scopes.pop() {
+            scopes.extend(view.collect(&scope, &mut variables));
+        }
         variables
     }
 
@@ -126,7 +131,8 @@ pub(super) fn declared_children<'d, 'a>(scope: &Die<'d, 'a>) -> Vec<Die<'d, 'a>>
 }
 
 impl ProgramPoint {
-    fn collect<'a>(&self, scope: &Die<'_, 'a>, variables: &mut Vec<Variable<'a>>, depth: usize) {
+    /// Adds a scope's own variables, and returns the blocks in it that hold the address.
+    fn collect<'d, 'a>(&self, scope: &Die<'d, 'a>, variables: &mut Vec<Variable<'a>>) -> Vec<Die<'d, 'a>> {
         let is_variable =
             |die: &&Die<'_, 'a>| matches!(die.tag(), gimli::DW_TAG_formal_parameter | gimli::DW_TAG_variable);
         let children = scope.children();
@@ -143,12 +149,11 @@ impl ProgramPoint {
             );
         }
         variables.append(&mut own);
-        for block in children.iter().filter(|die| die.tag() == gimli::DW_TAG_lexical_block && depth < NESTING)
-        {
-            if block.ranges().any(|range| range.contains(&self.address)) {
-                self.collect(block, variables, depth + 1);
-            }
-        }
+        let holds_it = |die: &Die<'d, 'a>| {
+            die.tag() == gimli::DW_TAG_lexical_block
+                && die.ranges().any(|range| range.contains(&self.address))
+        };
+        children.into_iter().filter(holds_it).rev().collect()
     }
 
     fn variable<'a>(&self, die: &Die<'_, 'a>) -> Option<Variable<'a>> {
@@ -174,7 +179,18 @@ impl ProgramPoint {
             }
             None => VariableLocation::Absent(OPTIMISED_OUT, Vec::new()),
         };
-        Some(Variable { name, ty: die.type_id(), is_parameter: die.is_parameter(), location })
+        let list = die.location_list(gimli::DW_AT_location);
+        let changes = list
+            .windows(2)
+            .filter(|pair| pair[0].range.end == pair[1].range.start)
+            .map(|pair| pair[1].range.start);
+        Some(Variable {
+            name,
+            ty: die.type_id(),
+            is_parameter: die.is_parameter(),
+            location,
+            changes: changes.collect(),
+        })
     }
 
     fn locate<'a>(&self, die: &Die<'_, 'a>, attribute: gimli::DwAt) -> VariableLocation<'a> {

@@ -79,6 +79,7 @@ fn segment<P: ProgramHeader<Endian = LE>>(header: &P) -> Segment {
         address: LinkAddress(header.p_vaddr(LE).into()),
         offset: FileOffset(header.p_offset(LE).into()),
         file_size: header.p_filesz(LE).into(),
+        is_writable: header.p_flags(LE).contains(elf::PF_W),
         is_executable: header.p_flags(LE).contains(elf::PF_X),
     }
 }

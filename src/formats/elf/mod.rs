@@ -55,6 +55,7 @@ pub(crate) struct Segment {
     pub(crate) offset: FileOffset,
     pub(crate) file_size: u64,
     pub(crate) is_executable: bool,
+    pub(crate) is_writable: bool,
 }
 
 impl Section<'_> {
@@ -173,6 +174,18 @@ impl<'a> Elf<'a> {
     pub(crate) fn file_offset(&self, address: LinkAddress) -> Option<FileOffset> {
         let segment = self.loads().find(|segment| segment.range().contains(&address))?;
         Some(segment.offset.plus(address.since(segment.address)))
+    }
+
+    /// Whether an earlier writable segment maps the page of the file that holds an address, at another address.
+    pub(crate) fn is_mapped_twice(&self, address: LinkAddress) -> bool {
+        let page = |offset: FileOffset| offset.0 / self.arch.facts().page_size;
+        let Some(own) = self.file_offset(address).map(page) else { return false };
+        let mut earlier = self.loads().take_while(|segment| !segment.range().contains(&address));
+        earlier.any(|segment| {
+            segment.is_writable
+                && (page(segment.offset)..=page(segment.offset.plus(segment.file_size).shifted(-1)))
+                    .contains(&own)
+        })
     }
 
     pub(crate) fn address_of(&self, offset: FileOffset) -> Option<LinkAddress> {

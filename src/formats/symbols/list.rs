@@ -88,6 +88,7 @@ impl<'a> SymbolList<'a> {
 }
 
 fn is_undefined(line: &str) -> bool {
+    let line = line.split_once(": ").map_or(line, |(_, rest)| rest.trim_start());
     ["U ", "w ", "v "].iter().any(|start| line.starts_with(start))
 }
 
@@ -95,14 +96,21 @@ fn parse_line(line: &str) -> Option<Symbol<'_>> {
     let mut words = line.split_ascii_whitespace().peekable();
     let hex =
         |word: &str| u64::from_str_radix(word.trim_start_matches("0x").trim_start_matches("0X"), 16).ok();
-    let address = hex(words.next().filter(|word| word.len() >= 8)?)?;
+    // `nm -A` puts the file and a colon first.
+    let address = hex(words.next()?.rsplit(':').next().filter(|word| word.len() >= 8)?)?;
     // `nm -S` puts the size second.
     let size = words.next_if(|word| word.len() > 1).map_or(Some(0), hex)?;
     let &[letter] = words.next()?.as_bytes() else { return None };
     let mut symbol = Symbol::from_letter(words.next()?, LinkAddress(address), letter);
     symbol.size = size.try_into().ok()?;
     match words.next() {
-        Some(comment) if comment.starts_with('#') => {}
+        // `nm -l` puts the source line last.
+        Some(comment)
+            if comment.starts_with('#')
+                || line
+                    .rsplit_once(':')
+                    .is_some_and(|(_, end)| end.starts_with(|c: char| c == '?' || c.is_ascii_digit()))
+                    && !comment.starts_with('[') => {}
         Some(module) => symbol.origin = Origin::Module(module.strip_prefix('[')?.strip_suffix(']')?),
         None => {}
     }
@@ -122,6 +130,7 @@ mod tests {
             parse_line("c1000000 t f\t[xfs]"),
             Some(Symbol { origin: Origin::Module("xfs"), ..plain })
         );
+        assert_eq!(parse_line("vmlinux:c1000000 t f\t/src/f.c:12"), Some(plain));
         assert_eq!(parse_line("c100 t f"), None);
     }
 

@@ -58,12 +58,12 @@ fn functions<'a>(elf: &Elf<'a>, address: LinkAddress, table: &'a [u8]) -> Option
         _ if table.get(7) != Some(&width.bytes()) => return None,
         WITH_ADDRESSES => (LinkAddress(0), part(2)?, part(6)?, width),
         magic if WITH_OFFSETS.contains(&magic) => {
-            // The start of the text may be left to the loader to fill in, or be left out.
-            let slot = address.plus(8 + 2 * word_size as u64);
-            let relocated =
-                || Some(elf.dynamic().slots.iter().find(|each| each.address == slot)?.addend as u64);
-            let stated = header(2).filter(|&start| start != 0).or_else(relocated).map(LinkAddress);
-            (stated.or_else(|| Some(elf.section(".text")?.address))?, part(3)?, part(7)?, Width::Bits32)
+            // From Go 1.26 the header leaves out the start of the text. With cgo, that is not the start of `.text`.
+            let text = match pointer_at(elf, address.plus(8 + 2 * word_size as u64))? {
+                LinkAddress(0) => text_from_module_data(elf, address, part(7)?, header(0)?)?,
+                stated => stated,
+            };
+            (text, part(3)?, part(7)?, Width::Bits32)
         }
         _ => return None,
     };
@@ -80,4 +80,38 @@ fn functions<'a>(elf: &Elf<'a>, address: LinkAddress, table: &'a [u8]) -> Option
     };
     let found: Vec<_> = (0..usize::try_from(header(0)?).ok()?).map(function).collect::<Option<_>>()?;
     elf.code_range_at(found.first()?.address).map(|_| found)
+}
+
+/// A pointer in the file's data, which may be left to the loader to fill in.
+fn pointer_at(elf: &Elf<'_>, address: LinkAddress) -> Option<LinkAddress> {
+    let relocated =
+        elf.dynamic().slots.iter().find(|slot| slot.address == address).map(|slot| slot.addend as u64);
+    relocated.or_else(|| word_at(elf.bytes_from(address)?, 0, elf.width())).map(LinkAddress)
+}
+
+/// `runtime.text`. `runtime.firstmoduledata` starts with a pointer to the table, and has the bounds of its functions.
+fn text_from_module_data(
+    elf: &Elf<'_>,
+    table: LinkAddress,
+    entries: &[u8],
+    count: u64,
+) -> Option<LinkAddress> {
+    const MIN_PC: u64 = 20;
+    let word = u64::from(elf.width().bytes());
+    let (first, end) = (u32_at(entries, 0)?, u32_at(entries, usize::try_from(count).ok()?.checked_mul(8)?)?);
+    let pointer = &table.0.to_le_bytes()[..word as usize];
+    let in_data =
+        elf.sections.iter().filter(|section| section.is_loaded() && !section.is_executable()).flat_map(
+            |section| {
+                memchr::memmem::find_iter(elf.content(section).unwrap_or_default(), pointer)
+                    .map(|at| section.address.plus(at as u64))
+            },
+        );
+    let relocated =
+        elf.dynamic().slots.iter().filter(|slot| slot.addend as u64 == table.0).map(|slot| slot.address);
+    in_data.chain(relocated).find_map(|data| {
+        let [min_pc, max_pc] = [MIN_PC, MIN_PC + 1].map(|index| pointer_at(elf, data.plus(index * word)));
+        (max_pc?.since(min_pc?) == u64::from(end.checked_sub(first)?))
+            .then_some(min_pc?.shifted(-i64::from(first)))
+    })
 }

@@ -15,14 +15,29 @@ pub(crate) struct SdtMarker<'a> {
     pub(crate) arguments: &'a str,
 }
 
+impl<'a> SdtMarker<'a> {
+    /// Spaces part the operands, but not inside brackets. Some producers write a lone colon for none.
+    pub(crate) fn operands(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        let mut depth = 0;
+        let parts = self.arguments.split(move |c: char| {
+            depth += i32::from("([".contains(c)) - i32::from(")]".contains(c));
+            c.is_whitespace() && depth <= 0
+        });
+        parts.filter(|operand| !matches!(*operand, "" | ":"))
+    }
+}
+
 pub(crate) fn markers<'a>(elf: &Elf<'a>) -> Vec<SdtMarker<'a>> {
     const NT_STAPSDT: u32 = 3;
     let word_size = usize::from(elf.width().bytes());
     let parse = |note: &'a [u8]| {
         let word = |index| word_at(note, index * word_size, elf.width()).map(LinkAddress);
         // Prelinking moves the code and the base section, but leaves the notes as they were.
-        let moved =
-            elf.section(".stapsdt.base").map_or(Some(0), |base| Some(base.address.since(word(1)?)))?;
+        // A producer other than <sys/sdt.h> may record no base.
+        let moved = match (elf.section(".stapsdt.base"), word(1)?) {
+            (Some(section), recorded @ LinkAddress(1..)) => section.address.since(recorded),
+            _ => 0,
+        };
         let mut strings =
             note.get(3 * word_size..)?.split(|&byte| byte == 0).map(|text| elf.store.text(text));
         Some(SdtMarker {

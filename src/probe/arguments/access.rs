@@ -5,7 +5,7 @@ use crate::base::finding::{Code, Finding};
 use crate::base::text;
 use crate::debuginfo::dwarf::{Location, Sum};
 use crate::event::{Fetch, FetchType, Notation};
-use crate::formats::types::{Type, TypeId, Types};
+use crate::formats::types::{MemberKind, Type, TypeId, Types};
 use crate::probe::spec::{Cast, Step};
 
 const MAX_ARRAY: u64 = 64;
@@ -65,6 +65,23 @@ impl<'s, 'a> Object<'s, 'a> {
         Ok(object)
     }
 
+    fn string_members(&self) -> Option<(&'static str, &'static str)> {
+        match self.types.underlying(self.ty).1 {
+            Type::Record { name, .. } => crate::lang::counted_string(name),
+            _ => None,
+        }
+    }
+
+    /// The pointer to the bytes of a Go or Rust string. Anything else stands for itself.
+    pub(super) fn bytes_of_string(self) -> Self {
+        self.string_members().and_then(|(bytes, _)| self.clone().member(bytes).ok()).unwrap_or(self)
+    }
+
+    pub(super) fn length_of_string(self) -> Option<Self> {
+        let (_, length) = self.string_members()?;
+        self.member(length).ok()
+    }
+
     /// What a reference stands for. Anything else stands for itself.
     fn unreferenced(self) -> Result<Self, Reason> {
         if self.types.is_reference(self.ty) { self.element(0) } else { Ok(self) }
@@ -79,8 +96,8 @@ impl<'s, 'a> Object<'s, 'a> {
     }
 
     fn member(self, name: &str) -> Result<Self, Reason> {
-        let members = match self.types.complete(self.ty) {
-            (Some(record), Type::Record { size: Some(_), .. }) => self.types.flat_members(record),
+        let record = match self.types.complete(self.ty) {
+            (Some(record), Type::Record { size: Some(_), .. }) => record,
             (_, Type::Record { .. }) => {
                 return Err(format!(
                     "the debug info has no definition of `{}`, or has several that differ",
@@ -89,9 +106,28 @@ impl<'s, 'a> Object<'s, 'a> {
             }
             _ => return Err(format!("`{}` has no members", self.type_name())),
         };
-        let Some(member) = members.iter().find(|member| member.name == name) else {
-            let hint = text::did_you_mean(name, members.iter().map(|member| member.name));
-            return Err(format!("`{}` has no member {name}; {hint}", self.type_name()));
+        let member = match &self.types.members_named(record, name)[..] {
+            [] => {
+                let hint = text::did_you_mean(
+                    name,
+                    self.types.flat_members(record).iter().map(|member| member.name),
+                );
+                return Err(format!("`{}` has no member {name}; {hint}", self.type_name()));
+            }
+            [(_, member)] if member.kind == MemberKind::Field => *member,
+            [_] => {
+                return Err(format!(
+                    "{name} is static or in a virtual base class, so it is at no fixed offset"
+                ));
+            }
+            several => {
+                let qualified = several.iter().map(|(class, _)| format!("{class}::{name}"));
+                return Err(format!(
+                    "{name} is ambiguous in `{}`; write {}",
+                    self.type_name(),
+                    text::list(qualified, "or")
+                ));
+            }
         };
         Ok(Self {
             ty: member.ty,

@@ -19,7 +19,9 @@ impl<'a> Fetcher<'_, 'a> {
     pub(super) fn is_at_entry(&self) -> bool {
         self.site.holder().is_some_and(|function| {
             let pad = self.binary.code_of(&function).map_or(0, |code| self.binary.arch.landing_pad(code));
-            let is_called = function.symbol.is_none_or(|symbol| symbol.piece() != crate::lang::Piece::Cold);
+            let is_called = function
+                .symbol
+                .is_none_or(|symbol| self.binary.piece_of(&symbol) != crate::lang::Piece::Cold);
             is_called
                 && (self.site.entry == Some(Entry::Assumed)
                     || self.site.address <= self.binary.common_entry(&function).plus(pad.into()))

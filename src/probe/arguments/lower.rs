@@ -8,7 +8,7 @@ use crate::base::address::{FileOffset, LinkAddress};
 use crate::base::finding::Finding;
 use crate::debuginfo::dwarf::{Base, COMPUTED, Location, Sum};
 use crate::event::{Fetch, Mechanism};
-use crate::formats::symbols::Symbol;
+use crate::formats::symbols::{Symbol, SymbolKind};
 use crate::target::{Binary, Role};
 
 impl<'a> Fetcher<'_, 'a> {
@@ -64,6 +64,12 @@ impl<'a> Fetcher<'_, 'a> {
             }
             (Base::ReturnValue, 0) => Ok(Fetch::ReturnValue),
             (Base::Load { address, in_user_space }, 0) => self.memory(address, *in_user_space),
+            (Base::Register(register), offset) if self.binary.facts().tracefs_name(*register).is_some() => {
+                let name = self.binary.facts().tracefs_name(*register).unwrap_or_default();
+                Err(format!(
+                    "it is %{name}{offset:+}, and {COMPUTED}; fetch %{name}, or if it is a pointer, what it points to"
+                ))
+            }
             _ => Err(format!("{COMPUTED}; if it is a pointer, what it points to can be fetched")),
         }
     }
@@ -122,7 +128,6 @@ impl<'a> Fetcher<'_, 'a> {
     }
 
     pub(super) fn kernel_data(&mut self, binary: &Binary<'a>, address: LinkAddress) -> Result<Fetch, Reason> {
-        const NOT_UNIQUE: &str = "it has no name that is unique in the kernel";
         match binary.elf.as_ref().and_then(|elf| elf.section_at(address)).map(|section| section.name) {
             Some(".data..percpu") => {
                 return Err("it is per-CPU, and a probe cannot find this CPU's copy".into());
@@ -131,8 +136,19 @@ impl<'a> Fetcher<'_, 'a> {
             _ => {}
         }
         let lists_data = self.target.profile.config().map(|config| config.has("KALLSYMS_ALL"));
-        let symbol =
-            data_symbols(binary, address).find(|symbol| self.target.is_unique(binary, symbol)).copied();
+        let in_kernel = |symbol: &Symbol<'a>| {
+            binary.module().is_some()
+                && self
+                    .target
+                    .profile
+                    .kernel
+                    .as_ref()
+                    .is_some_and(|kernel| !kernel.symbols().named(symbol.name).is_empty())
+        };
+        let is_usable = |symbol: &&Symbol<'a>| self.target.is_unique(binary, symbol) && !in_kernel(symbol);
+        let mut candidates = data_symbols(binary, address).peekable();
+        let is_sized = candidates.peek().is_some_and(|symbol| symbol.size > 0);
+        let symbol = candidates.filter(|symbol| symbol.size > 0 || !is_sized).find(is_usable).copied();
         let from = |name: &str, start: LinkAddress| Fetch::AtSymbol(name.into(), address.since(start) as i64);
         match (binary.role, symbol) {
             (Role::Kernel, Some(symbol))
@@ -145,21 +161,17 @@ impl<'a> Fetcher<'_, 'a> {
                 binary.symbols().address_of("_text").ok_or("the kernel has no _text to count from")?,
             )),
             _ if lists_data == Some(false) => Err("this kernel lists no data symbols of modules".into()),
-            (_, Some(symbol)) => match &self.target.profile.kernel {
-                Some(kernel) if kernel.symbols().named(symbol.name).is_empty() => {
-                    Ok(from(symbol.name, symbol.address))
-                }
-                Some(_) => Err(NOT_UNIQUE.into()),
-                None => {
+            (_, Some(symbol)) => {
+                if self.target.profile.kernel.is_none() {
                     let doubt = format!(
                         "the kernel looks @{} up by name, and takes its own first if it has one",
                         symbol.name
                     );
                     self.findings.push(Finding::unverified(doubt).with(Remedy::NameKernelFile));
-                    Ok(from(symbol.name, symbol.address))
                 }
-            },
-            (_, None) => Err(NOT_UNIQUE.into()),
+                Ok(from(symbol.name, symbol.address))
+            }
+            (_, None) => Err("it has no name that is unique in the kernel".into()),
         }
     }
 }
@@ -171,9 +183,9 @@ fn data_symbols<'b, 'a>(
     let holds = move |symbol: &&Symbol<'a>| {
         !symbol.is_boundary() && address.since(symbol.address) < symbol.size.max(1).into()
     };
-    binary
-        .symbols()
-        .all()
-        .filter(|symbol| symbol.kind != crate::formats::symbols::SymbolKind::ThreadLocal)
-        .filter(holds)
+    let all = binary.symbols().all().filter(|symbol| symbol.kind != SymbolKind::ThreadLocal);
+    let mut symbols: Vec<_> = all.filter(holds).collect();
+    // An empty object, such as a lock's key without lockdep, has the address of the variable after it.
+    symbols.sort_by_key(|symbol| symbol.size == 0);
+    symbols.into_iter()
 }

@@ -3,6 +3,7 @@
 mod access;
 mod convention;
 mod frame;
+mod go_results;
 mod limits;
 mod lookup;
 mod lower;
@@ -111,7 +112,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         let refuse =
             |why: Reason| Finding::error(Code::Variable, format!("{access} cannot be fetched here: {why}"));
         let last_member = access.steps.iter().rev().find_map(|step| match step {
-            Step::Member(name) | Step::Arrow(name) => Some(name.clone()),
+            Step::Member(name) | Step::Arrow(name) => name.rsplit("::").next().map(String::from),
             Step::Index(_) | Step::Deref => None,
         });
         if access.root == Root::ReturnValue && self.is_return {
@@ -121,8 +122,12 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         let ((object, steps), name) = match &access.root {
             Root::Variable(name) => match self.marker_argument(name, access, cast) {
                 Some(field) => return field.map_err(refuse),
-                None => (self.variable(name, &access.steps)?, name.rsplit("::").next().map(String::from)),
+                None => (
+                    self.variable(name, &access.steps)?,
+                    name.rsplit("::").next().map(|last| last.trim_start_matches('$').into()),
+                ),
             },
+            Root::ReturnValue if self.is_go_exit() => (self.variable("$retval1", &access.steps)?, None),
             Root::ReturnValue if !self.is_return => {
                 return Err(Finding::error(
                     Code::BadSpec,
@@ -144,19 +149,38 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                 }
             },
         };
+        let length = self.length_of_string(&object, &steps, cast);
         let object = object.walk(&steps, access.user).map_err(refuse)?;
-        let (fetch, ty) = self.read(&object, cast, &access.to_string()).map_err(refuse)?;
-        Ok(Field { name: last_member.or(name), fetch, spelling: None, ty: Some(ty) })
+        let (fetch, ty) = self
+            .read(
+                &object.bytes_of_string(),
+                cast.or(length.as_ref().map(|_| &Cast::Type(FetchType::String))),
+                &access.to_string(),
+            )
+            .map_err(refuse)?;
+        Ok(Field { name: last_member.or(name), length, ..Field::unnamed(fetch, Some(ty)) })
+    }
+
+    /// The length of a Go or Rust string, if the steps lead to one or to its bytes.
+    fn length_of_string(
+        &mut self,
+        root: &Object<'s, 'a>,
+        steps: &[Step],
+        cast: Option<&Cast>,
+    ) -> Option<Fetch> {
+        let string = match (steps.split_last(), cast) {
+            (Some((_, before)), Some(Cast::Type(ty))) if ty.is_string() => [steps, before],
+            (_, None | Some(Cast::Type(FetchType::String))) => [steps, steps],
+            _ => return None,
+        };
+        let length =
+            string.into_iter().find_map(|steps| root.clone().walk(steps, false).ok()?.length_of_string())?;
+        Some(self.read(&length, None, "its length").ok()?.0)
     }
 
     fn untyped_return_value(&self, cast: Option<&Cast>) -> Field {
         let ty = self.word_cast(cast);
         let is_pointed_to = ty.as_ref().is_some_and(FetchType::needs_address);
-        Field {
-            name: None,
-            fetch: if is_pointed_to { Fetch::ReturnValue.deref(0) } else { Fetch::ReturnValue },
-            spelling: None,
-            ty,
-        }
+        Field::unnamed(if is_pointed_to { Fetch::ReturnValue.deref(0) } else { Fetch::ReturnValue }, ty)
     }
 }

@@ -11,6 +11,8 @@ use crate::debuginfo::dwarf::{
 };
 use crate::formats::symbols::SymbolKind;
 use crate::formats::types::{TypeId, Types};
+use crate::lang::Compiler;
+use crate::probe::arguments::Route;
 use crate::target::Role;
 
 /// A variable, with its place at the site worked out.
@@ -31,11 +33,8 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         function: Option<(DieRef, bool)>,
         variable: Variable<'a>,
     ) -> Placed<'s, 'a> {
-        let Variable { name, ty, is_parameter, location } = variable;
-        let facts = match (&location, function) {
-            (VariableLocation::Here(_), _) | (_, None) => None,
-            (_, Some((function, _))) => dwarf.function_facts(function, self.site.address),
-        };
+        let Variable { name, ty, is_parameter, location, changes } = variable;
+        let facts = function.and_then(|(function, _)| dwarf.function_facts(function, self.site.address));
         let is_real = function.is_some_and(|(_, is_real)| is_real);
         let passed_in = match &facts {
             Some(facts) if is_parameter && is_real => self.passed_in(dwarf, facts, name),
@@ -45,6 +44,11 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         let settled = match (location, &facts) {
             (VariableLocation::Throughout(location), Some(facts)) => {
                 self.settle(&SingleLocation { name, is_parameter, is_real, facts, location, passed_in })
+            }
+            (VariableLocation::Here(location), Some(facts))
+                if facts.compiler == Compiler::Llvm && facts.is_optimised =>
+            {
+                Ok(self.place_by_llvm(name, location, passed_in, &changes))
             }
             (VariableLocation::Here(location) | VariableLocation::Throughout(location), _) => {
                 Ok(certain(location))
@@ -77,6 +81,31 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             is_parameter,
             location: settled.map(|(location, _)| location),
             doubt,
+        }
+    }
+
+    /// LLVM has no views, so a location at an address reflects every assignment that needed no code up to it.
+    fn place_by_llvm(
+        &self,
+        name: &str,
+        location: Location,
+        passed_in: Option<Result<Location, Reason>>,
+        changes: &[LinkAddress],
+    ) -> (Location, Option<Finding>) {
+        match passed_in {
+            Some(Ok(passed)) if self.is_at_entry() && self.site.is_function_entry() => (passed, None),
+            _ if matches!(self.site.route, Route::Line { .. } | Route::Inlined(_))
+                && changes.contains(&self.site.address)
+                && false =>
+            {
+                (
+                    location,
+                    Some(Finding::doubtful_value(format!(
+                        "{name} is moved or assigned right here, so it may have the value of another statement"
+                    ))),
+                )
+            }
+            _ => (location, None),
         }
     }
 

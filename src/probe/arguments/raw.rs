@@ -25,12 +25,8 @@ impl Fetcher<'_, '_> {
         cast: Option<&Cast>,
     ) -> Result<Field, Finding> {
         let facts = self.binary.facts();
-        let mut field = Field {
-            name: None,
-            fetch: fetch.clone(),
-            spelling: Some(spelling.into()),
-            ty: self.word_cast(cast),
-        };
+        let mut field =
+            Field { spelling: Some(spelling.into()), ..Field::unnamed(fetch.clone(), self.word_cast(cast)) };
         match (fetch.root().0, self.mechanism) {
             (Fetch::Register(name), _) if !facts.is_tracefs_register(name) => {
                 let first = || {

@@ -9,7 +9,7 @@ use crate::base::finding::{Code, Finding};
 use crate::debuginfo::dwarf::{DieRef, Dwarf, Location, StatementChoice};
 use crate::event::Field;
 use crate::formats::types::{Signature, Type, TypeId, Types};
-use crate::lang::source_name;
+use crate::lang::{Piece, source_name};
 use crate::probe::resolve;
 use crate::probe::resolve::Route;
 use crate::target::NEEDS_KERNEL_BTF;
@@ -31,6 +31,10 @@ pub struct VisibleVariable {
 impl<'s, 'a> Fetcher<'s, 'a> {
     /// The functions whose variables the site can see: the one that the spec means comes first.
     fn functions(&self, dwarf: &Dwarf<'a>) -> Result<Vec<DieRef>, Finding> {
+        if self.site.has_others_variables {
+            let cause = "this function was folded into another, and the debug info has only that one's variables; fetch its registers";
+            return Err(Finding::error(Code::Variable, cause));
+        }
         let functions = match &self.site.route {
             Route::Inlined(function) | Route::Line { function: Some(function), .. } => vec![*function],
             Route::Line { function: None, .. } if !dwarf.functions_at(self.site.address).is_empty() => {
@@ -63,6 +67,19 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         if is_only_one { Some((btf, signatures.pop()?)) } else { None }
     }
 
+    /// BTF has one prototype for a name, which may be that of a static namesake that survives only as a clone.
+    fn doubt_about_btf(&self) -> Option<Finding> {
+        let own = self.site.holder()?.symbol?;
+        let family = self.binary.symbols().family(own.name);
+        let clone = family
+            .into_iter()
+            .find(|other| other.is_code() && other.address != own.address && other.piece() == Piece::Whole)?;
+        Some(Finding::doubtful_value(format!(
+            "BTF's prototype may be that of {}, if that is another function of the same name; name the debug vmlinux",
+            clone.name
+        )))
+    }
+
     /// Adds to the finding that there is no DWARF why BTF cannot stand in, if it is unreadable.
     fn with_btf_problem(&self, no_dwarf: Finding) -> Finding {
         let Some(why) = self.target.btf(self.binary).problem() else { return no_dwarf };
@@ -80,7 +97,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                     Err("BTF gives parameters only at a function's entry; install the debug vmlinux".into())
                 }
             };
-            Placed { types, name, ty, is_parameter: true, location, doubt: None }
+            Placed { types, name, ty, is_parameter: true, location, doubt: self.doubt_about_btf() }
         });
         Some(placed.collect())
     }
@@ -106,10 +123,14 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             let at_start = matches!(self.site.route, Route::Inlined(_)) || (is_real && self.is_at_entry());
             let view = if let Route::Line { view, .. } = self.site.route { view } else { None };
             let variables = dwarf.variables(function, self.site.address, StatementChoice { at_start, view });
-            variables
+            let mut placed: Vec<_> = variables
                 .into_iter()
                 .map(|variable| self.place(dwarf, Some((function, is_real)), variable))
-                .collect()
+                .collect();
+            if is_real {
+                placed.extend(self.go_results(dwarf, function));
+            }
+            placed
         };
         Ok(functions.into_iter().map(of_function).collect())
     }

@@ -15,7 +15,7 @@ impl<'a> Fetcher<'_, 'a> {
     /// Every argument that can be fetched, as `arg1`, `arg2` and so on.
     pub(super) fn marker_fields(&mut self, marker: &SdtMarker<'a>) -> Vec<Named> {
         let mut fields = Vec::new();
-        for (number, operand) in (1..).zip(marker.arguments.split_whitespace()) {
+        for (number, operand) in (1..).zip(marker.operands()) {
             match self.marker_field(number, operand, None) {
                 Ok(field) => fields.push(Named { field, is_chosen: false, is_optional: true }),
                 Err(why) => self
@@ -35,16 +35,12 @@ impl<'a> Fetcher<'_, 'a> {
     ) -> Option<Result<Field, Reason>> {
         let Route::SdtMarker(marker) = &self.site.route else { return None };
         let number: usize = name.strip_prefix("arg")?.parse().ok()?;
-        Some(match marker.arguments.split_whitespace().nth(number.checked_sub(1)?) {
+        Some(match marker.operands().nth(number.checked_sub(1)?) {
             Some(operand) if access.steps.is_empty() => self.marker_field(number, operand, cast),
             Some(_) => Err("a marker's argument has no type to find members in".into()),
             None => Err(format!(
                 "the marker has only {}",
-                crate::base::text::count(
-                    marker.arguments.split_whitespace().count(),
-                    "argument",
-                    "arguments"
-                )
+                crate::base::text::count(marker.operands().count(), "argument", "arguments")
             )),
         })
     }
@@ -77,6 +73,9 @@ impl<'a> Fetcher<'_, 'a> {
         } else {
             location
         };
-        Ok(Field::new(format!("arg{number}"), self.lower(&location)?, ty))
+        Ok(Field {
+            sdt_index: Some(number - 1),
+            ..Field::new(format!("arg{number}"), self.lower(&location)?, ty)
+        })
     }
 }

@@ -158,7 +158,6 @@ pub(super) fn check_boundary(subject: &Subject<'_, '_>) -> Option<Verdict> {
 }
 
 pub(super) fn check_single_step(subject: &Subject<'_, '_>) -> Option<Verdict> {
-    const PAGE_SIZE: u64 = 4096;
     let Some(instruction) = subject.instruction() else { return subject.undecoded() };
     if !instruction.content.is_code() || subject.function().is_none() {
         return None;
@@ -168,7 +167,8 @@ pub(super) fn check_single_step(subject: &Subject<'_, '_>) -> Option<Verdict> {
         return Some(Verdict::Passed);
     };
     let has = |feature| subject.target.profile.has(feature);
-    let is_in_one_page = subject.address.0 % PAGE_SIZE + u64::from(instruction.length) <= PAGE_SIZE;
+    let page = subject.binary.facts().page_size;
+    let is_in_one_page = subject.address.0 % page + u64::from(instruction.length) <= page;
     let outcome = match hazard {
         Hazard::BranchThroughMemory if subject.is_paravirt_call(instruction) => return Some(Verdict::Passed),
         Hazard::ResultIsLost => match has(Feature::SanitizedRegisters) {

@@ -6,7 +6,7 @@ use super::{Decoded, ONLY_SYMBOLS, Subject, Verdict};
 use crate::base::address::LinkAddress;
 use crate::base::finding::Code;
 use crate::lang::{Piece, c_runtime, go, is_mangled, source_name};
-use crate::target::Function;
+use crate::target::{Function, Reach};
 
 fn remedy(function: &Function<'_>) -> String {
     function.symbol.map_or_else(
@@ -156,6 +156,22 @@ pub(super) fn check_stack_users(subject: &Subject<'_, '_>) -> Option<Verdict> {
             remedy(function)
         );
         return Verdict::refuse(Code::NotEntry, message);
+    }
+    match subject.binary.reaches(function, c_runtime::STACK_SWITCHES) {
+        Reach::Directly(switch) => {
+            let message = format!(
+                "{} can reach {switch}, and a return probe crashes a program that switches stacks under it; {}",
+                function.name(),
+                remedy(function)
+            );
+            return Verdict::refuse(Code::NotEntry, message);
+        }
+        Reach::Perhaps => {
+            return Some(Verdict::unknown(
+                "the program switches stacks, which crashes it under a return probe, and this function calls through a pointer; %exit is safe",
+            ));
+        }
+        Reach::Never => {}
     }
     if names().any(is_mangled) || subject.binary.uses_exceptions() {
         return Some(Verdict::unknown(

@@ -58,6 +58,9 @@ impl<'a> Draft<'a> {
         let mut findings = std::mem::take(&mut site.findings);
         findings.extend(checker.findings(&site, trigger));
         findings.extend(check_build(target, &site));
+        if findings.iter().any(|finding| finding.code == Code::LoopEntry) {
+            findings.retain(|finding| finding.code != Code::Inexact);
+        }
         if options.unchecked {
             // Without the code there is no exit to put a probe on.
             findings
@@ -77,6 +80,12 @@ impl<'a> Draft<'a> {
         }
         let (fields, about_fields) = Fetcher::new(target, &site, trigger).fields(&spec.arguments);
         findings.extend(about_fields);
+        if options.destination != Destination::Trace {
+            findings.extend(fields.iter().enumerate().filter(|(_, field)| field.length.is_some()).map(|(index, field)| {
+                let name = field.name_at(index);
+                Finding::doubtful_value(format!("{name} has no NUL at its end, so the kernel shows what follows it too; fetch its length as well"))
+            }));
+        }
         site.findings = findings;
         let group = match options.destination {
             Destination::Bootconfig => BOOT_GROUP.into(),
@@ -88,6 +97,15 @@ impl<'a> Draft<'a> {
 
     pub(super) fn is_accepted(&self) -> bool {
         !self.site.findings.iter().any(Finding::is_error)
+    }
+
+    pub(super) fn take_stranded_warnings(&mut self) -> Vec<Finding> {
+        let is_refused = !self.is_accepted();
+        self.site.findings.extract_if(.., |finding| is_refused && finding.code == Code::Inexact).collect()
+    }
+
+    pub(super) fn warn(&mut self, warnings: Vec<Finding>) {
+        self.site.findings.extend(warnings);
     }
 
     fn kind(&self) -> Kind {

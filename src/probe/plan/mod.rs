@@ -175,6 +175,13 @@ fn draft_spec<'a>(
     if accepted > 0 && accepted < drafts.len() && !is_glob {
         resolution.notes.extend(drafts.iter().filter_map(|draft| draft.lost_implementation(checker)));
     }
+    // A warning about the count must not go with a site that is left out.
+    let stranded: Vec<_> = drafts.iter_mut().flat_map(Draft::take_stranded_warnings).collect();
+    drafts
+        .iter_mut()
+        .filter(|draft| draft.is_accepted())
+        .take(1)
+        .for_each(|draft| draft.warn(stranded.clone()));
     // A few refusals are shown in full. Many are only counted.
     if drafts.len() <= 3 {
         drafts.iter_mut().filter(|draft| !draft.is_accepted()).for_each(|draft| draft.offer_remedy(checker));

@@ -62,7 +62,7 @@ impl<'a> Resolver<'_, 'a> {
             return vec![entry];
         }
         // A table or an exception may be the only way into a cold part, so its name counts too.
-        let is_cold = function.symbol.is_some_and(|symbol| symbol.piece() == Piece::Cold);
+        let is_cold = function.symbol.is_some_and(|symbol| binary.piece_of(&symbol) == Piece::Cold);
         let mut parts = if is_cold { vec![function] } else { binary.parts_of(&function) };
         let mut sites = Vec::new();
         let (mut next, mut indirect_targets) = (0, OnceCell::new());
@@ -168,7 +168,7 @@ fn effect<'a>(
                 return Effect::Stays;
             }
             let is_cold = |other: &Function<'a>| match other.symbol {
-                Some(symbol) => symbol.piece() == Piece::Cold,
+                Some(symbol) => binary.piece_of(&symbol) == Piece::Cold,
                 None if binary.stub_at(target).is_some() => false,
                 // Without names, a jump that takes the frame along is no tail call.
                 None => has_no_frame() == Some(false) || target > binary.common_entry(other),

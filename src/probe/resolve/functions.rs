@@ -1,11 +1,13 @@
 //! Finds every entry of a function: its symbols, clones, implementations and inlined copies.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use probeaddr_arch::Flow;
 use rustc_hash::FxHashSet;
 
+use super::exact::{Calls, folded_with};
 use super::{Resolver, Route, Site};
 use crate::Remedy;
 use crate::base::finding::{Code, Finding};
@@ -13,7 +15,9 @@ use crate::base::text;
 use crate::debuginfo::dwarf::{DieRef, Instance};
 use crate::formats::symbols::{Origin, Symbol, SymbolKind, SymbolTable};
 use crate::lang::go::{self, without_type_arguments};
-use crate::lang::{NameQuery, Piece, display_name, is_mangled, source_name, without_parameters};
+use crate::lang::{
+    NameQuery, Piece, display_name, is_mangled, last_component, source_name, without_parameters,
+};
 use crate::probe::spec::{Named, Qualifier, Trigger};
 use crate::target::{Binary, Function, Role};
 
@@ -21,14 +25,15 @@ use crate::target::{Binary, Function, Role};
 pub(crate) fn matching_symbols<'a>(binary: &Binary<'a>, name: &str) -> Vec<Symbol<'a>> {
     let table = binary.symbols();
     let query = NameQuery::new(name);
-    let is_entry = |symbol: &Symbol<'_>| symbol.piece() == Piece::Whole;
+    let is_entry = |symbol: &Symbol<'a>| binary.piece_of(symbol) == Piece::Whole;
     let mut found: Vec<_> = table.family(name).into_iter().copied().collect();
     found.retain(|symbol| {
-        symbol.is_code() && (symbol.name == name || (source_name(name) == name && is_entry(symbol)))
+        symbol.is_code()
+            && (symbol.name == name || (source_name(name) == name && symbol.piece() == Piece::Whole))
     });
     if query.is_glob() && found.is_empty() {
         let wants_pieces = crate::lang::names_a_piece(name);
-        let is_function = |symbol: &Symbol<'_>| match symbol.kind {
+        let is_function = |symbol: &Symbol<'a>| match symbol.kind {
             SymbolKind::Label => {
                 symbol.is_global
                     && table.containing(symbol.address).is_some_and(|holder| holder.address == symbol.address)
@@ -164,6 +169,29 @@ pub(super) fn instances<'a>(binary: &Binary<'a>, name: &str, file: Option<&str>)
     found
 }
 
+/// Warns where some calls of a function do not pass its own entry, or other functions' calls do.
+fn judge_entry<'a>(binary: &Binary<'a>, site: &mut Site<'a>) {
+    let (Route::Function, Some(function)) = (&site.route, &site.function) else { return };
+    let Ok(dwarf) = binary.dwarf() else {
+        if binary.role == Role::Kernel && binary.is_unreferenced(function) {
+            let message = format!(
+                "nothing calls or refers to {}, so it seems to be inlined in every caller; name the debug vmlinux to probe those copies",
+                function.name()
+            );
+            site.findings.push(Finding::warning(Code::Inexact, message));
+        }
+        return;
+    };
+    let Some(&described) = dwarf.functions_at(site.address).first() else { return };
+    if let Some(folded) = folded_with(binary, function) {
+        site.findings.push(folded);
+        site.has_others_variables =
+            dwarf.function_name(described) != Some(&last_component(&display_name(&function.name())));
+    }
+    let doubt = Calls::new(binary, function, described).and_then(|calls| calls.doubt_about_entry());
+    site.findings.extend(doubt.map(|cause| cause.warning("calls", &site.place())));
+}
+
 impl<'a> Resolver<'_, 'a> {
     pub(super) fn functions(
         &self,
@@ -197,13 +225,16 @@ impl<'a> Resolver<'_, 'a> {
         if symbols.is_empty() {
             // The symbol has another name than the source, or was stripped.
             for instance in &real {
-                let function = binary
-                    .function_at(instance.entry)
-                    .filter(|function| function.symbol.is_none_or(|symbol| symbol.piece() == Piece::Whole));
+                let function = binary.function_at(instance.entry).filter(|function| {
+                    function.symbol.is_none_or(|symbol| binary.piece_of(&symbol) == Piece::Whole)
+                });
                 sites.extend(
                     function.map(|function| self.entry_site(binary, function, trigger, event_of(instance))),
                 );
             }
+        }
+        if needs_dwarf && !is_glob {
+            sites.iter_mut().for_each(|site| judge_entry(binary, site));
         }
         if trigger == Trigger::Exit {
             sites = sites.into_iter().flat_map(|entry| self.exits(entry, notes)).collect();
@@ -212,10 +243,15 @@ impl<'a> Resolver<'_, 'a> {
         match (trigger, copies.len()) {
             (_, 0) => {}
             (Trigger::Reach, _) if self.inlines => {
-                let copies = copies.iter().map(|copy| {
-                    self.source_site(binary, copy.entry, Route::Inlined(copy.die), event_of(copy))
-                });
-                sites.extend(copies.filter(|site| taken.insert((site.address, site.event.clone()))));
+                for site in self.inlined_sites(binary, &copies, event_of) {
+                    match taken.insert((site.address, site.event.clone())) {
+                        true => sites.push(site),
+                        false => sites
+                            .iter_mut()
+                            .take(1)
+                            .for_each(|first| first.findings.extend(site.findings.clone())),
+                    }
+                }
             }
             (_, count) if sites.is_empty() && real.is_empty() => {
                 let cause = format!(
@@ -242,6 +278,37 @@ impl<'a> Resolver<'_, 'a> {
             return Err(super::exits::never_returns(&named.name));
         }
         Ok(sites)
+    }
+
+    /// The entries of some inlined copies, in the order of the debug info.
+    fn inlined_sites(
+        &self,
+        binary: &Arc<Binary<'a>>,
+        copies: &[Instance<'a>],
+        event_of: impl Fn(&Instance<'a>) -> String,
+    ) -> Vec<Site<'a>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for copy in copies {
+            let holder = binary.function_at(copy.entry).map(|part| binary.parts_of(&part)[0].range.start);
+            groups.entry((holder, copy.name)).or_default().push(*copy);
+        }
+        let mut sites = Vec::new();
+        for ((holder, _), copies) in groups {
+            let calls =
+                holder.and_then(|start| Calls::new(binary, &binary.function_at(start)?, copies[0].die));
+            let (entries, mut doubt) = match calls {
+                Some(calls) => calls.inlined_entries(&copies),
+                None => (copies.iter().map(|copy| (copy.entry, copy.die)).collect(), None),
+            };
+            for (address, die) in entries {
+                let copy = copies.iter().find(|copy| copy.die == die).unwrap_or(&copies[0]);
+                let mut site = self.source_site(binary, address, Route::Inlined(die), event_of(copy));
+                site.findings.extend(doubt.take().map(|cause| cause.warning("calls", &site.place())));
+                sites.push((die, site));
+            }
+        }
+        sites.sort_by_key(|&(die, _)| die);
+        sites.into_iter().map(|(_, site)| site).collect()
     }
 
     /// The entry of a symbol, or for an IFUNC, those of its implementations.

@@ -3,15 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
+use super::exact::{self, Body, Starts};
 use super::functions::{distinct_symbols, instances};
+use super::source::source_text;
 use super::{Resolver, Route, Site, missing};
 use crate::Remedy;
 use crate::base::address::LinkAddress;
 use crate::base::finding::{Code, Finding};
 use crate::base::glob::Glob;
-use crate::base::{store, text};
+use crate::base::text;
 use crate::debuginfo::dwarf::{Instance, LineSite, SourceFile, SourceLine, View};
 use crate::lang::{display_name, source_name};
+use crate::probe::resolve::DieRef;
 use crate::probe::spec::{Named, Position};
 use crate::target::Binary;
 
@@ -22,12 +27,6 @@ pub(crate) struct LineScope<'a> {
     pub(crate) declared: Option<u32>,
     pub(crate) with_code: BTreeSet<u32>,
     pub(crate) sites: Vec<LineSite<'a>>,
-}
-
-/// The lines of a source file, if it can be found.
-pub(crate) fn source_text(binary: &Binary<'_>, file: &SourceFile) -> Option<Vec<String>> {
-    let bytes = store::read_regular(&binary.locator.find_source(&file.path)?).ok()?;
-    Some(text::decode(&bytes).lines().map(String::from).collect())
 }
 
 impl<'a> Resolver<'_, 'a> {
@@ -144,7 +143,7 @@ impl<'a> Resolver<'_, 'a> {
             .filter(|site| wanted(site.line.number) && (self.inlines || !site.is_inlined))
             .collect();
         found.sort_by_key(|site| (site.line.number, site.address, site.function.is_none()));
-        let mut sites = Vec::new();
+        let (mut sites, mut bodies) = (Vec::new(), FxHashMap::default());
         for same_line in found.chunk_by(|a, b| a.line.number == b.line.number) {
             let owner = same_line
                 .iter()
@@ -156,41 +155,79 @@ impl<'a> Resolver<'_, 'a> {
             // Both become `stem_L12`, but the two counts must not share an event.
             let kind = if scope.declared.is_some() { ':' } else { '@' };
             let event = format!("{stem}{kind}L{}", same_line[0].line.number - scope.declared.unwrap_or(0));
-            let site = |found: &LineSite<'a>, (address, view)| {
-                let LineSite { line, function, is_inlined, .. } = found.clone();
-                let mut site = self.source_site(binary, address, Route::Offset, event.clone());
-                site.route = Route::Line {
-                    line,
-                    view: (site.address == address).then_some(view),
-                    function,
-                    is_inlined,
+            let mut by_function = BTreeMap::<_, Vec<_>>::new();
+            for &found in same_line {
+                let function =
+                    binary.function_at(found.address).map(|part| binary.parts_of(&part)[0].range.start);
+                by_function.entry(function.unwrap_or(found.address)).or_default().push(found);
+            }
+            let mut of_line = Vec::new();
+            for (start, found) in by_function {
+                let function = binary.function_at(start);
+                let analyse = || {
+                    Some((
+                        Body::new(binary, function.as_ref()?, &scope.file)?,
+                        exact::folded_with(binary, function.as_ref()?),
+                    ))
                 };
-                site
-            };
-            let mut of_line: Vec<_> = same_line
-                .iter()
-                .flat_map(|found| starts(binary, found).into_iter().map(|start| site(found, start)))
-                .collect();
+                of_line.extend(self.sites_in_function(
+                    binary,
+                    bodies.entry(start).or_insert_with(analyse).as_ref(),
+                    &found,
+                    &event,
+                ));
+            }
             of_line.sort_by_key(|site| site.address);
             of_line.dedup_by_key(|site| site.address);
             sites.append(&mut of_line);
         }
         sites
     }
+
+    /// The sites of one line in one real function, from its `is_stmt` rows there.
+    fn sites_in_function(
+        &self,
+        binary: &Arc<Binary<'a>>,
+        analysed: Option<&(Body, Option<Finding>)>,
+        rows: &[&LineSite<'a>],
+        event: &str,
+    ) -> Vec<Site<'a>> {
+        let line = rows[0].line.number;
+        let first_line = rows.iter().filter_map(|row| row.function_line).max().unwrap_or(line);
+        let Starts { places, doubt } = match analysed {
+            Some((body, _)) => body.line_starts(line, first_line, &by_instance(binary, rows)),
+            None => Starts { places: vec![(rows[0].address, rows[0].view)], doubt: None },
+        };
+        let site = |&(address, view): &(LinkAddress, View)| {
+            let in_scope = |row: &&&LineSite<'a>| {
+                binary.dwarf().is_ok_and(|dwarf| {
+                    row.function.is_some_and(|die| dwarf.functions_at(address).contains(&die))
+                })
+            };
+            let at_row = rows.iter().find(|row| (row.address, row.view) == (address, view));
+            let LineSite { line, function, is_inlined, .. } =
+                (*at_row.or_else(|| rows.iter().find(in_scope))?).clone();
+            let mut site = self.source_site(binary, address, Route::Offset, event.into());
+            site.route =
+                Route::Line { line, view: (site.address == address).then_some(view), function, is_inlined };
+            Some(site)
+        };
+        let mut sites: Vec<_> = places.iter().filter_map(site).collect();
+        if let Some(first) = sites.first_mut() {
+            let warning = doubt.map(|cause| cause.warning("the line's executions", &first.place()));
+            first.findings.extend(warning.into_iter().chain(analysed.and_then(|(_, folded)| folded.clone())));
+        }
+        sites
+    }
 }
 
-/// Where a line starts: at the statement that control reaches first, in each copy of it. Where that
-/// cannot be told, at its lowest address, as debuggers have it.
-fn starts(binary: &Binary<'_>, site: &LineSite<'_>) -> Vec<(LinkAddress, View)> {
-    let mut all: Vec<_> =
-        [(site.address, site.view)].into_iter().chain(site.repeats.iter().copied()).collect();
-    let addresses: Vec<_> = all.iter().map(|&(address, _)| address).collect();
-    let function = if all.len() > 1 { binary.function_at(site.address) } else { None };
-    let first = function.and_then(|function| binary.graph(&binary.parts_of(&function)).first_of(&addresses));
-    all.retain(|(address, _)| {
-        first.as_ref().map_or(*address == site.address, |first| first.contains(address))
-    });
-    all
+fn by_instance(binary: &Binary<'_>, rows: &[&LineSite<'_>]) -> Vec<exact::Instance> {
+    let mut statements = BTreeMap::<_, Vec<_>>::new();
+    rows.iter().for_each(|row| statements.entry(row.function).or_default().push((row.address, row.view)));
+    let ranges = |function: Option<DieRef>| Some(binary.dwarf().ok()?.ranges(function?));
+    let instance =
+        |(function, statements)| exact::Instance { statements, ranges: ranges(function).unwrap_or_default() };
+    statements.into_iter().map(instance).collect()
 }
 
 /// The lines with code that a spec's number or pattern picks.

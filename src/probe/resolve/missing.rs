@@ -113,7 +113,7 @@ fn imported(binary: &Binary<'_>, name: &str) -> Option<String> {
             each.symbol.is_defined == is_defined && query.matches_symbol(elf.store.text(each.symbol.name()))
         })
     };
-    if query.is_glob() || !has(elf, false) {
+    if query.is_glob() {
         return None;
     }
     let root = &binary.locator.root;
@@ -127,13 +127,19 @@ fn imported(binary: &Binary<'_>, name: &str) -> Option<String> {
             locate::find_library(&binary.locator, needed, Some(binary.arch), &directories)
         });
     let defines = |path: &PathBuf| Elf::open(elf.store, path).is_some_and(|library| has(&library, true));
-    Some(match libraries.map(|inner| root.host_path(&inner)).find(defines) {
-        Some(library) => format!("it imports that one from {}, so name that file", library.display()),
-        None => format!(
+    match (libraries.map(|inner| root.host_path(&inner)).find(defines), has(elf, false)) {
+        (Some(library), true) => {
+            Some(format!("it imports that one from {}, so name that file", library.display()))
+        }
+        (Some(library), false) => {
+            Some(format!("its library {} has it, so name that file", library.display()))
+        }
+        (None, true) => Some(format!(
             "it imports that one, so name the library that defines it; it needs {}",
             text::list(&elf.dynamic().needed, "and")
-        ),
-    })
+        )),
+        (None, false) => None,
+    }
 }
 
 fn system_call(binary: &Binary<'_>, name: &str) -> Option<String> {

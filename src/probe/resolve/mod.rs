@@ -1,18 +1,20 @@
 //! From a spec to the places that it means. Nothing here judges whether a probe is safe.
 
 mod entry;
+mod exact;
 mod exits;
 mod functions;
 mod lines;
 mod missing;
 mod offsets;
+mod source;
 
 use std::sync::Arc;
 
 pub use entry::{Entry, EntryChoice};
 pub(crate) use functions::{matching_symbols, narrow};
-pub(crate) use lines::source_text;
 pub(crate) use missing::undescribed;
+pub(crate) use source::source_text;
 
 use crate::base::address::LinkAddress;
 use crate::base::finding::{Code, Finding};
@@ -38,6 +40,8 @@ pub(crate) struct Site<'a> {
     /// tells it from a function of that name.
     pub(crate) event: String,
     pub(crate) findings: Vec<Finding>,
+    /// Whether the debug info there is that of another function, which this one was folded into.
+    pub(crate) has_others_variables: bool,
 }
 
 /// How a site was arrived at.
@@ -71,12 +75,28 @@ impl<'a> Site<'a> {
         route: Route<'a>,
         event: String,
     ) -> Self {
-        Self { binary: binary.clone(), address, function, route, entry: None, event, findings: Vec::new() }
+        Self {
+            binary: binary.clone(),
+            address,
+            function,
+            route,
+            entry: None,
+            event,
+            findings: Vec::new(),
+            has_others_variables: false,
+        }
     }
 
     /// Whether it is where a function is entered because the spec named the function.
     pub(crate) fn is_function_entry(&self) -> bool {
         matches!(self.route, Route::Function | Route::IfuncImplementation)
+    }
+
+    /// How a spec would name it.
+    fn place(&self) -> String {
+        self.function
+            .as_ref()
+            .map_or_else(|| self.address.to_string(), |function| function.place(self.address))
     }
 
     /// The function that holds the site.
@@ -174,7 +194,22 @@ impl<'a> Resolver<'_, 'a> {
         let wanted =
             all.iter().filter(|marker| providers.matches(marker.provider) && names.matches(marker.name));
         let site = |marker: &SdtMarker<'a>| {
-            Site::new(binary, marker.address, Route::SdtMarker(marker.clone()), marker.name.into())
+            let mut site =
+                Site::new(binary, marker.address, Route::SdtMarker(marker.clone()), marker.name.into());
+            // find_ref_ctr_vma() takes the first writable mapping of the semaphore's page.
+            if binary
+                .elf
+                .as_ref()
+                .zip(marker.semaphore)
+                .is_some_and(|(elf, semaphore)| elf.is_mapped_twice(semaphore))
+            {
+                site.findings.push(Finding::warning(
+                    Code::Inexact,
+                    "two writable segments map the page of the marker's semaphore, so the kernel raises the wrong copy \
+                     and it may never fire; link with -z separate-loadable-segments",
+                ));
+            }
+            site
         };
         let sites: Vec<_> = wanted.map(site).collect();
         if sites.is_empty() {

@@ -109,6 +109,10 @@ fn parse_operand(text: &str, user: bool) -> Result<Operand, Malformed<'_>> {
 fn parse_access(text: &str, user: bool) -> Result<Access, Malformed<'_>> {
     let body = text.trim_start_matches('*');
     let (root, mut rest) = match body.strip_prefix("$retval") {
+        Some(rest) if rest.starts_with(|c: char| c.is_ascii_digit()) => {
+            let rest = rest.trim_start_matches(|c: char| c.is_ascii_digit());
+            (Root::Variable(body[..body.len() - rest.len()].into()), rest)
+        }
         Some(rest) => (Root::ReturnValue, rest),
         None if body.starts_with(|c: char| c.is_ascii_digit()) => {
             return malformed(
@@ -117,19 +121,16 @@ fn parse_access(text: &str, user: bool) -> Result<Access, Malformed<'_>> {
             );
         }
         None => {
-            let mut rest = take_name(body.strip_prefix("::").unwrap_or(body))?.1;
-            while let Some(inner) = rest.strip_prefix("::") {
-                rest = take_name(inner)?.1;
-            }
+            let rest = take_path(body.strip_prefix("::").unwrap_or(body))?.1;
             (Root::Variable(body[..body.len() - rest.len()].into()), rest)
         }
     };
     let mut steps = Vec::new();
     while !rest.is_empty() {
         let (step, after) = if let Some(member) = rest.strip_prefix("->") {
-            take_name(member).map(|(name, after)| (Step::Arrow(name), after))?
+            take_path(member).map(|(name, after)| (Step::Arrow(name), after))?
         } else if let Some(member) = rest.strip_prefix('.') {
-            take_name(member).map(|(name, after)| (Step::Member(name), after))?
+            take_path(member).map(|(name, after)| (Step::Member(name), after))?
         } else if let Some((index, after)) = rest.strip_prefix('[').and_then(|inside| inside.split_once(']'))
         {
             let Some(index) = parse_signed(index) else {
@@ -144,6 +145,15 @@ fn parse_access(text: &str, user: bool) -> Result<Access, Malformed<'_>> {
     }
     steps.extend(std::iter::repeat_n(Step::Deref, text.len() - body.len()));
     Ok(Access { root, steps, user })
+}
+
+/// A name, perhaps after those of its namespaces or classes.
+fn take_path(text: &str) -> Result<(String, &str), Malformed<'_>> {
+    let mut rest = take_name(text)?.1;
+    while let Some(inner) = rest.strip_prefix("::") {
+        rest = take_name(inner)?.1;
+    }
+    Ok((text[..text.len() - rest.len()].into(), rest))
 }
 
 fn take_name(text: &str) -> Result<(String, &str), Malformed<'_>> {

@@ -6,6 +6,7 @@ use super::brackets::{Outline, outline};
 use super::{Malformed, Trigger, malformed};
 use crate::base::address::LinkAddress;
 use crate::base::text::{is_identifier_char, parse_number};
+use crate::probe::spec::limits::NESTING;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Point {
@@ -56,8 +57,20 @@ pub(super) fn parse<'a>(
     is_exact_name: &dyn Fn(&str) -> bool,
 ) -> Result<(Point, Trigger, &'a str), Malformed<'a>> {
     // Go names some functions after a whole type, spaces and all.
-    if text.contains(" {") && is_exact_name(text) {
-        return Ok((Point::Named(Named::entry(text)), Trigger::Reach, ""));
+    let ends = text.rmatch_indices([' ', '%']).map(|(at, _)| at).take(NESTING);
+    if text.contains(" {")
+        && let Some(end) = [text.len()]
+            .into_iter()
+            .chain(ends)
+            .find(|&end| text[..end].contains(" {") && is_exact_name(&text[..end]))
+    {
+        let (name, rest) = text.split_at(end);
+        let triggers = [Trigger::Return, Trigger::Exit, Trigger::Reach].into_iter();
+        let (trigger, rest) = triggers
+            .filter_map(|each| Some((each, rest.strip_prefix(each.suffix())?)))
+            .next()
+            .unwrap_or((Trigger::Reach, rest));
+        return Ok((Point::Named(Named::entry(name)), trigger, rest));
     }
     // An oops puts the code segment before the place.
     let text = probeaddr_arch::ALL

@@ -1,0 +1,135 @@
+//! Lines in GCC's optimised code.
+//!
+//! With statement frontiers, which are on when it optimises, each `is_stmt` row is a marker that was put
+//! before a statement and is copied with it. So the markers run as the source's statements do, unless a
+//! pass has dropped or moved one. That shows in the order of the markers, and in their columns.
+
+use probeaddr_arch::Work;
+use rustc_hash::FxHashSet;
+
+use super::{Body, Cause, Starts};
+use crate::debuginfo::dwarf::LineRow;
+
+/// The markers of one function of the source, among a body's rows.
+#[derive(Clone, Copy)]
+pub(super) struct Markers<'b> {
+    pub(super) body: &'b Body,
+    /// The line on which it is declared. What it inlines is declared earlier, or in another file.
+    pub(super) first_line: u32,
+}
+
+/// A marker that runs just before or after another.
+pub(super) struct Neighbour {
+    pub(super) index: usize,
+    /// Whether a conditional branch lies between the two.
+    has_branch: bool,
+}
+
+impl Markers<'_> {
+    pub(super) fn row(&self, index: usize) -> &LineRow {
+        &self.body.rows[index].row
+    }
+
+    fn is_marker(&self, index: usize) -> bool {
+        self.row(index).is_statement && self.row(index).line >= Some(self.first_line)
+    }
+
+    pub(super) fn of_line(&self, line: u32) -> Vec<usize> {
+        (0..self.body.rows.len())
+            .filter(|&index| self.is_marker(index) && self.row(index).line == Some(line))
+            .collect()
+    }
+
+    pub(super) fn neighbours(&self, index: usize, is_forward: bool) -> Vec<Neighbour> {
+        let (graph, node) = (&self.body.graph, self.body.rows[index].node);
+        let nearest = |mut rows: std::ops::Range<usize>| match is_forward {
+            true => rows.find(|&other| self.is_marker(other)),
+            false => rows.rfind(|&other| self.is_marker(other)),
+        };
+        let here = self.body.rows_at(node);
+        if let Some(index) = nearest(if is_forward { index + 1..here.end } else { here.start..index }) {
+            return vec![Neighbour { index, has_branch: false }];
+        }
+        let (mut found, mut seen, mut pending) = (Vec::new(), FxHashSet::default(), vec![(node, false)]);
+        while let Some((from, has_branch)) = pending.pop() {
+            for next in if is_forward { graph.successors(from) } else { graph.predecessors(from) } {
+                let has_branch =
+                    has_branch || graph.successors(if is_forward { from } else { next }).len() > 1;
+                match (seen.insert(next), nearest(self.body.rows_at(next))) {
+                    (false, _) => {}
+                    (true, Some(index)) => found.push(Neighbour { index, has_branch }),
+                    (true, None) => pending.push((next, has_branch)),
+                }
+            }
+        }
+        found
+    }
+
+    /// Whether a marker starts an execution of its line. The later statements of a macro do not.
+    fn is_start(&self, index: usize) -> bool {
+        let before = self.neighbours(index, false);
+        before.is_empty() || before.iter().any(|other| self.row(other.index).line != self.row(index).line)
+    }
+
+    /// What speaks against the markers at which something starts.
+    pub(super) fn doubt(&self, starts: &[usize]) -> Option<Cause> {
+        let node = |index: usize| self.body.rows[index].node;
+        if starts.windows(2).any(|pair| node(pair[0]) == node(pair[1])) {
+            return Some(Cause::SharedAddress);
+        }
+        starts.iter().find_map(|&index| self.doubt_about(index, starts.len()))
+    }
+
+    fn doubt_about(&self, index: usize, copies: usize) -> Option<Cause> {
+        let (body, own, node) = (self.body, self.row(index), self.body.rows[index].node);
+        let is_in_loop = body.graph.loop_of(node).is_some();
+        let block = body.graph.block_of(node);
+        if body.does(
+            block
+                .clone()
+                .filter(|&node| is_in_loop || body.row_of(node).is_some_and(|row| row.line == own.line)),
+            Work::Vector,
+        ) {
+            return Some(Cause::Vectorised);
+        }
+        if own.line == Some(self.first_line) {
+            return None;
+        }
+        // A statement that is indented further than the one before it is governed by that one.
+        let mut governors = self.neighbours(index, false);
+        governors.retain(|other| {
+            self.row(other.index).column < own.column
+                && self.row(other.index).line > Some(self.first_line + 1)
+        });
+        let goes_back = self.neighbours(index, true).iter().any(|next| {
+            self.row(next.index).line < own.line && self.row(next.index).line > Some(self.first_line)
+        });
+        if goes_back && !is_in_loop && copies == 1 {
+            return Some(Cause::LoopReplaced);
+        }
+        if governors.iter().any(|other| self.row(other.index).line != self.row(governors[0].index).line) {
+            return Some(Cause::Merged);
+        }
+        let has_effect = block
+            .clone()
+            .any(|node| body.row_of(node).is_some_and(|row| row.line == own.line) && body.has_effect(node));
+        let is_unconditional = governors.iter().any(|other| !other.has_branch);
+        (is_unconditional && !has_effect && body.does(block, Work::Select)).then_some(Cause::IfConverted)
+    }
+}
+
+impl Body {
+    /// Every copy of a line's first statement.
+    pub(super) fn frontier_starts(&self, line: u32, first_line: u32) -> Starts {
+        let markers = Markers { body: self, first_line };
+        let mut starts = markers.of_line(line);
+        let first_column = starts.iter().map(|&index| markers.row(index).column).min();
+        starts.retain(|&index| Some(markers.row(index).column) == first_column);
+        let first = starts.first().copied();
+        starts.retain(|&index| markers.is_start(index));
+        starts.extend(starts.is_empty().then_some(first).flatten());
+        let places =
+            starts.iter().map(|&index| (markers.row(index).address, markers.row(index).view)).collect();
+        Starts { places, doubt: markers.doubt(&starts) }
+    }
+}

@@ -1,0 +1,109 @@
+//! Lines and inlined copies in LLVM's optimised code.
+//!
+//! LLVM keeps no marker for a statement. A line is only the instructions that bear its number, so it
+//! is judged by where those are. Of them, only a store or a call runs exactly as often as in the source.
+
+use std::ops::Range;
+
+use probeaddr_arch::Work;
+
+use super::{Body, Cause, Instance, Starts};
+use crate::base::address::LinkAddress;
+use crate::debuginfo::dwarf::View;
+
+impl Body {
+    pub(super) fn nodes_in(&self, ranges: &[Range<LinkAddress>]) -> Vec<usize> {
+        let of_range = |range: &Range<LinkAddress>| {
+            let (first, end) = (self.graph.index_at(range.start).unwrap_or(self.graph.len()), range.end);
+            (first..self.graph.len()).take_while(move |&node| self.graph.address(node) < end)
+        };
+        ranges
+            .iter()
+            .flat_map(of_range)
+            .filter(|&node| self.graph.instruction(node).content.is_code())
+            .collect()
+    }
+
+    pub(super) fn instruction_starts(&self, line: u32, instance: &Instance) -> Starts {
+        let is_inside = |address| instance.ranges.iter().any(|range| range.contains(&address));
+        let of_line = self
+            .rows
+            .iter()
+            .enumerate()
+            .filter(|(_, each)| each.row.line == Some(line) && is_inside(each.row.address));
+        let nodes: Vec<_> = of_line
+            .flat_map(|(index, each)| {
+                each.node..self.rows.get(index + 1).map_or(self.graph.len(), |next| next.node)
+            })
+            .filter(|&node| self.graph.instruction(node).content == probeaddr_arch::Content::Code)
+            .collect();
+        if nodes.is_empty() {
+            return Starts { places: self.first_of(&instance.statements), doubt: Some(Cause::NoEffect) };
+        }
+        self.starts_of(&nodes)
+    }
+
+    /// Where some instructions are first reached, and whether that happens once for each run of them.
+    pub(super) fn starts_of(&self, nodes: &[usize]) -> Starts {
+        let mut blocks: Vec<(Range<usize>, Vec<usize>)> = Vec::new();
+        for &node in nodes {
+            match blocks.last_mut() {
+                Some((block, own)) if block.contains(&node) => own.push(node),
+                _ => blocks.push((self.graph.block_of(node), vec![node])),
+            }
+        }
+        let firsts: Vec<_> =
+            blocks.iter().map(|(_, own)| (self.graph.address(own[0]), View::default())).collect();
+        let places = self.first_of(&firsts);
+        let starts: Vec<_> = places.iter().filter_map(|&(address, _)| self.graph.index_at(address)).collect();
+        Starts { places, doubt: self.doubt_about(nodes, &blocks, &starts) }
+    }
+
+    fn doubt_about(
+        &self,
+        nodes: &[usize],
+        blocks: &[(Range<usize>, Vec<usize>)],
+        starts: &[usize],
+    ) -> Option<Cause> {
+        let graph = &self.graph;
+        let in_loops = blocks
+            .iter()
+            .filter(|(block, _)| graph.loop_of(block.start).is_some())
+            .flat_map(|(block, _)| block.clone());
+        if self.does(nodes.iter().copied().chain(in_loops), Work::Vector) {
+            return Some(Cause::Vectorised);
+        }
+        let effects: Vec<_> = nodes.iter().copied().filter(|&node| self.has_effect(node)).collect();
+        let origin = |node| self.row_of(node).map(|row| (row.line, row.column, graph.instruction(node).work));
+        let is_repeated = |&first: &usize| {
+            let copies = effects.iter().filter(|&&other| other != first && origin(other) == origin(first));
+            copies.take(8).any(|&other| graph.leads(first, other, |node| starts.contains(&node)))
+        };
+        if effects.iter().take(64).any(is_repeated) {
+            return Some(Cause::Unrolled);
+        }
+        let is_in_other_loop =
+            |&node: &usize| starts.iter().all(|&start| graph.loop_of(start) != graph.loop_of(node));
+        if nodes.iter().any(is_in_other_loop) {
+            return Some(Cause::Scattered);
+        }
+        let is_branch = |&node: &usize| graph.successors(node).len() > 1 || graph.successors(node).is_empty();
+        let is_anchored = |start: &usize| {
+            let own = blocks.iter().find(|(block, _)| block.contains(start)).map_or(&[][..], |(_, own)| own);
+            own.iter().any(|node| effects.contains(node) || is_branch(node))
+        };
+        if starts.iter().all(is_anchored) {
+            return None;
+        }
+        if self.does(blocks.iter().flat_map(|(block, _)| block.clone()), Work::Select) {
+            return Some(Cause::IfConverted);
+        }
+        if blocks.len() > starts.len() {
+            return Some(Cause::Scattered);
+        }
+        starts
+            .iter()
+            .any(|&start| graph.loop_of(start).is_some() && !is_anchored(&start))
+            .then_some(Cause::NoEffect)
+    }
+}

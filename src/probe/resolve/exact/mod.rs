@@ -1,0 +1,158 @@
+//! Picks the addresses that fire once for each execution of a line or call of a function, and says
+//! where the optimiser has left no such set, or none that can be shown to be one.
+
+mod calls;
+mod frontiers;
+mod instructions;
+
+use std::ops::Range;
+
+pub(super) use calls::{Calls, folded_with};
+use probeaddr_arch::{Flow, Work};
+
+use crate::base::address::LinkAddress;
+use crate::base::finding::{Code, Finding};
+use crate::debuginfo::dwarf::{LineRow, SourceFile, View};
+use crate::lang::Compiler;
+use crate::target::{Binary, FlowGraph, Function};
+
+/// Why hits may differ from executions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    Vectorised,
+    Unrolled,
+    LoopReplaced,
+    IfConverted,
+    Merged,
+    SharedAddress,
+    Scattered,
+    NoEffect,
+    NoEntry,
+    TailRecursion,
+}
+
+impl Cause {
+    pub(super) fn warning(self, what: &str, place: &str) -> Finding {
+        let why = match self {
+            Self::Vectorised => "it is vectorised, so one hit can stand for several rounds of its loop",
+            Self::Unrolled => {
+                "it occurs several times in a row, as in an unrolled loop, and only the first is probed"
+            }
+            Self::LoopReplaced => "its loop has been replaced by straight code or by a call",
+            Self::IfConverted => {
+                "its branch has become a conditional move, which runs whether or not it is taken"
+            }
+            Self::Merged => "its code has been merged with that of another branch",
+            Self::SharedAddress => "several executions have no code between them, and share one hit",
+            Self::Scattered => "its code is scattered over blocks that do not run equally often",
+            Self::NoEffect => {
+                "it has no store or call of its own, so the compiler may have moved, merged or dropped it"
+            }
+            Self::NoEntry => "an inlined copy has no one entry that each call passes once",
+            Self::TailRecursion => "its start is in a loop, which is what a recursive tail call becomes",
+        };
+        Finding::warning(Code::Inexact, format!("at {place}, hits may not equal {what}: {why}"))
+    }
+}
+
+/// The places at which something starts, and why they may not be exact.
+#[derive(Default)]
+pub(super) struct Starts {
+    pub(super) places: Vec<(LinkAddress, View)>,
+    pub(super) doubt: Option<Cause>,
+}
+
+/// A row of the line table, at its node of the graph.
+#[derive(Clone, Copy)]
+struct Row {
+    node: usize,
+    row: LineRow,
+}
+
+/// One real function, with its flow graph and with its line table as seen from one source file.
+pub(super) struct Body {
+    graph: FlowGraph,
+    /// In the order of the nodes.
+    rows: Vec<Row>,
+    /// Nothing for unoptimised code, in which each line is where the source has it.
+    optimiser: Option<Compiler>,
+}
+
+impl Body {
+    pub(super) fn new<'a>(binary: &Binary<'a>, function: &Function<'a>, file: &SourceFile) -> Option<Self> {
+        let (dwarf, parts) = (binary.dwarf().ok()?, binary.parts_of(function));
+        let graph = binary.graph(&parts);
+        let rows = parts.iter().flat_map(|part| dwarf.rows_in(&part.range, file));
+        let rows = rows.filter_map(|row| Some(Row { node: graph.index_at(row.address)?, row })).collect();
+        let entry = parts.first()?.range.start;
+        let facts = dwarf.functions_at(entry).first().and_then(|&real| dwarf.function_facts(real, entry));
+        Some(Self {
+            graph,
+            rows,
+            optimiser: facts.filter(|facts| facts.is_optimised).map(|facts| facts.compiler),
+        })
+    }
+
+    /// Where a line starts. `instances` has its `is_stmt` rows, by the instance of its function, and
+    /// `first_line` is the line on which that function is declared.
+    pub(super) fn line_starts(&self, line: u32, first_line: u32, instances: &[Instance]) -> Starts {
+        if self.optimiser == Some(Compiler::Gcc) {
+            return self.frontier_starts(line, first_line);
+        }
+        let mut starts = Starts::default();
+        for instance in instances {
+            let own = match self.optimiser {
+                Some(Compiler::Llvm) => self.instruction_starts(line, instance),
+                _ => Starts { places: self.first_of(&instance.statements), doubt: None },
+            };
+            starts.places.extend(own.places);
+            starts.doubt = starts.doubt.or(own.doubt);
+        }
+        starts
+    }
+
+    /// The statement that control reaches first, in each copy of a line. Where that cannot be told,
+    /// the first, as debuggers have it.
+    fn first_of(&self, statements: &[(LinkAddress, View)]) -> Vec<(LinkAddress, View)> {
+        let mut distinct = statements.to_vec();
+        // A cold part may lie below its function, but comes after it in the graph.
+        distinct.sort_by_key(|&(address, view)| (self.graph.index_at(address), view));
+        distinct.dedup_by_key(|&mut (address, _)| address);
+        let addresses: Vec<_> = distinct.iter().map(|&(address, _)| address).collect();
+        match (addresses.len() > 1).then(|| self.graph.first_of(&addresses)).flatten() {
+            Some(first) => distinct.retain(|(address, _)| first.contains(address)),
+            None => distinct.truncate(1),
+        }
+        distinct
+    }
+
+    /// The indexes of the rows at a node.
+    fn rows_at(&self, node: usize) -> Range<usize> {
+        self.rows.partition_point(|row| row.node < node)..self.rows.partition_point(|row| row.node <= node)
+    }
+
+    /// The row that an instruction belongs to.
+    fn row_of(&self, node: usize) -> Option<&LineRow> {
+        Some(&self.rows[self.rows_at(node).end.checked_sub(1)?].row)
+    }
+
+    fn does(&self, mut nodes: impl Iterator<Item = usize>, work: Work) -> bool {
+        nodes.any(|node| self.graph.instruction(node).work == work)
+    }
+
+    /// Whether an instruction does what cannot be done speculatively, or left out.
+    fn has_effect(&self, node: usize) -> bool {
+        let instruction = self.graph.instruction(node);
+        let is_tail_call =
+            matches!(instruction.flow, Flow::Jump { conditional: false, .. } | Flow::IndirectJump { .. })
+                && self.graph.successors(node).is_empty();
+        instruction.work == Work::Store || instruction.flow == Flow::Call || is_tail_call
+    }
+}
+
+/// One line's share of one instance of a function.
+pub(super) struct Instance {
+    pub(super) statements: Vec<(LinkAddress, View)>,
+    /// The instance's code. Empty where it is not known.
+    pub(super) ranges: Vec<Range<LinkAddress>>,
+}

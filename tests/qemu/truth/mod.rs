@@ -1,0 +1,257 @@
+//! Counts and values in optimised code, against what the source says they are.
+//!
+//! `PROBEADDR_SEEDS=FIRST..END` picks other seeds, and `PROBEADDR_FULL` takes twenty.
+
+mod generate;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use generate::{Language, Program, generate};
+use serde_json::Value;
+
+use crate::guest::Guest;
+use crate::initramfs::Initramfs;
+use crate::support::toolchain::{Arch, Kernel, newest_compiler};
+use crate::support::{Scratch, codes, is_full_run, records, run};
+
+/// One way to build a program: the compiler, and its flags.
+struct Build(Language, Vec<String>);
+
+/// Each compiler once, at a level that turns with the seed.
+fn builds(arch: Arch, seed: u64) -> Vec<Build> {
+    let target = format!("--target={}", arch.triple());
+    let new_clang = [
+        newest_compiler("clang"),
+        "--no-default-config".into(),
+        target.clone(),
+        "--gcc-toolchain=/usr".into(),
+        "-fuse-ld=lld".into(),
+    ];
+    let mut compilers = vec![
+        (Language::C, vec![arch.tool("gcc")]),
+        (Language::C, vec!["clang".into(), target, "-fuse-ld=lld".into()]),
+        (Language::C, new_clang.into()),
+    ];
+    if arch == Arch::X86_64 {
+        compilers.push((Language::C, vec![newest_compiler("gcc")]));
+        compilers.push((
+            Language::Cpp,
+            vec![if seed.is_multiple_of(2) { "g++" } else { "clang++" }.into(), "-fuse-ld=gold".into()],
+        ));
+    }
+    let with_level = |(turn, (language, mut command)): (u64, (Language, Vec<String>))| {
+        let level =
+            ["-O2", "-O3", "-O2 -flto"][(turn % if language == Language::C { 3 } else { 2 }) as usize];
+        command.extend(format!("-w -g {level}").split(' ').map(String::from));
+        Build(language, command)
+    };
+    let mut builds: Vec<_> = (seed..).zip(compilers).map(with_level).collect();
+    if arch == Arch::X86_64 {
+        builds.push(Build(Language::Rust, ["rustc", "-g", "-O"].map(String::from).into()));
+        builds.push(Build(Language::Go, go_build()));
+    }
+    builds
+}
+
+fn go_build() -> Vec<String> {
+    ["env", &format!("GOCACHE={}/go", env!("CARGO_TARGET_TMPDIR")), "GO111MODULE=off", "go", "build"]
+        .map(String::from)
+        .into()
+}
+
+fn compile(
+    scratch: &Scratch,
+    directory: &str,
+    language: Language,
+    source: &str,
+    command: &[String],
+) -> String {
+    let (source, output) = (
+        scratch.write(&format!("{directory}/{}", language.file_name()), source),
+        scratch.path(&format!("{directory}/p")),
+    );
+    let flags: Vec<_> = command[1..].iter().map(String::as_str).chain(["-o", &output, &source]).collect();
+    run(&command[0], &flags).ok();
+    output
+}
+
+/// For each point, the values of each time that the source reaches it.
+type Truth = BTreeMap<usize, Vec<BTreeMap<String, String>>>;
+
+fn truth(scratch: &Scratch, language: Language, program: &Program) -> Truth {
+    let command = match language {
+        Language::C | Language::Cpp => ["gcc", "-w", "-DTWIN"].map(String::from).into(),
+        Language::Rust => vec!["rustc".into()],
+        Language::Go => go_build(),
+    };
+    let log = run(compile(scratch, "twin", language, &program.twin, &command), &[]).ok();
+    let mut truth = Truth::new();
+    for mut words in log
+        .stdout
+        .lines()
+        .chain(log.stderr.lines())
+        .filter(|line| !line.is_empty())
+        .map(|line| line.split(' '))
+    {
+        let hits = truth.entry(words.next().unwrap().parse().unwrap()).or_default();
+        hits.push(
+            words
+                .map(|word| word.split_once('=').unwrap())
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        );
+    }
+    truth
+}
+
+#[derive(Debug, Default)]
+struct Tally {
+    right: usize,
+    right_but_warned: usize,
+    wrong_and_warned: usize,
+    refused: usize,
+    wrong_in_silence: Vec<String>,
+}
+
+impl Tally {
+    fn add(&mut self, is_right: bool, is_warned: bool, case: impl Fn() -> String) {
+        match (is_right, is_warned) {
+            (true, false) => self.right += 1,
+            (true, true) => self.right_but_warned += 1,
+            (false, true) => self.wrong_and_warned += 1,
+            (false, false) => self.wrong_in_silence.push(case()),
+        }
+        if is_right && is_warned {
+            println!("needless warning: {}", case());
+        }
+    }
+
+    fn probed(&self) -> usize {
+        self.right + self.right_but_warned + self.wrong_and_warned + self.wrong_in_silence.len()
+    }
+}
+
+#[derive(Debug, Default)]
+struct Tallies {
+    functions: Tally,
+    lines: Tally,
+    values: Tally,
+}
+
+/// Probes one program, with an event for each point's count and one for each of its values.
+fn compare(
+    guest: &mut Guest,
+    path: &str,
+    name: &str,
+    program: &Program,
+    truth: &Truth,
+    tallies: &mut Tallies,
+) {
+    let mut cases = Vec::new();
+    for (index, point) in program.points.iter().enumerate() {
+        cases.push((index, None, point.spec.clone()));
+        cases.extend(
+            point.values.iter().map(|value| (index, Some(value), format!("{} v={value}", point.spec))),
+        );
+    }
+    let group = path.rsplit('/').nth(1).unwrap();
+    let specs: Vec<_> =
+        cases.iter().enumerate().map(|(number, case)| format!("{group}:c{number}x={}", case.2)).collect();
+    let found = records(path, &[], &specs);
+    let lines: Vec<_> =
+        found.iter().filter_map(|site| site["definition"].as_str().map(String::from)).collect();
+    let hits = guest.traced_for_good(&lines, path);
+    for (number, (index, value, spec)) in cases.iter().enumerate() {
+        let sites: Vec<&Value> = found.iter().filter(|site| site["spec"] == specs[number]).collect();
+        let has =
+            |wanted: &[&str]| sites.iter().any(|site| codes(site).iter().any(|code| wanted.contains(code)));
+        // A site that is left out is reported too.
+        let is_inexact = has(&["inexact", "loop-entry"]) || sites.iter().any(|site| site["ok"] == false);
+        let mut seen: Vec<_> = hits
+            .iter()
+            .filter(|hit| hit.event.starts_with(&format!("c{number}x")))
+            .map(|hit| hit.fields.replace("v=", ""))
+            .collect();
+        let truth = truth.get(index).map_or(&[][..], Vec::as_slice);
+        let mut expected: Vec<_> =
+            truth.iter().map(|hit| value.map_or_else(String::new, |name| hit[name].clone())).collect();
+        seen.sort();
+        expected.sort();
+        let tally = match value {
+            Some(_) => &mut tallies.values,
+            None if program.points[*index].is_function => &mut tallies.functions,
+            None => &mut tallies.lines,
+        };
+        let findings: BTreeSet<_> = sites
+            .iter()
+            .flat_map(|site| site["findings"].as_array().unwrap())
+            .map(|finding| finding["message"].as_str())
+            .collect();
+        let (is_right, is_warned, shown) = match value {
+            _ if sites.iter().all(|site| site["ok"] == false) => {
+                tally.refused += 1;
+                continue;
+            }
+            None => {
+                (seen.len() == expected.len(), is_inexact, format!("{} for {}", seen.len(), expected.len()))
+            }
+            // Where the count is off, each value must at least be one that the source has there.
+            Some(_) if seen.len() != expected.len() => {
+                let is_right = seen.iter().all(|value| expected.contains(value));
+                (
+                    is_right,
+                    has(&["variable", "unverified"]) || (is_inexact && !is_right),
+                    format!("{seen:?} for {expected:?}"),
+                )
+            }
+            Some(_) => (
+                seen == expected,
+                has(&["variable", "unverified"]) || (is_inexact && seen != expected),
+                format!("{seen:?} for {expected:?}"),
+            ),
+        };
+        tally.add(is_right, is_warned, || format!("{name} {path} {spec}: {shown} {findings:?}"));
+    }
+}
+
+fn seeds() -> std::ops::Range<u64> {
+    match std::env::var("PROBEADDR_SEEDS") {
+        Ok(range) => {
+            range.split_once("..").map(|(first, end)| first.parse().unwrap()..end.parse().unwrap()).unwrap()
+        }
+        Err(_) if is_full_run() => 1000..1020,
+        Err(_) => 0..2,
+    }
+}
+
+matrix!(nothing_is_wrong_in_silence: ppc64le_6_12 PPC64LE_6_12, x86_64_6_12 X86_64_6_12);
+fn nothing_is_wrong_in_silence(kernel: Kernel) {
+    let mut tallies = Tallies::default();
+    for seed in seeds() {
+        let (scratch, mut files, mut built) = (Scratch::new(), Initramfs::new(kernel.arch), Vec::new());
+        for (number, Build(language, command)) in builds(kernel.arch, seed).into_iter().enumerate() {
+            let program = generate(language, 8 * seed + number as u64);
+            let path = compile(&scratch, &format!("s{seed}b{number}"), language, &program.plain, &command);
+            files.mirror(&path);
+            built.push((
+                path,
+                command.iter().filter(|word| word.len() < 8).cloned().collect::<String>(),
+                truth(&scratch, language, &program),
+                program,
+            ));
+        }
+        let mut guest = Guest::boot(kernel, files);
+        for (path, name, truth, program) in &built {
+            compare(&mut guest, path, name, program, truth, &mut tallies);
+        }
+        scratch.keep_if_asked();
+    }
+    println!("{kernel:?}: {tallies:#?}");
+    let Tallies { functions, lines, values } = &tallies;
+    assert!(functions.wrong_in_silence.is_empty() && functions.probed() > 50);
+    for tally in [lines, values] {
+        assert!(tally.wrong_in_silence.len() * 100 < tally.probed());
+    }
+    let sum = |count: fn(&Tally) -> usize| count(functions) + count(lines) + count(values);
+    assert!(sum(|tally| tally.right) >= 9 * sum(|tally| tally.right_but_warned));
+}
