@@ -4,6 +4,9 @@
 /// name. From this version, it marks such a function `DW_CC_nocall`.
 const FIRST_CLANG_WITH_DW_CC_NOCALL: u32 = 15;
 
+/// What LoopIdiomRecognize puts in place of a loop.
+pub(crate) const LOOP_IDIOMS: &[&str] = &["memset", "memcpy", "memmove"];
+
 /// rustc calls itself clang too, and passes plain words as C does.
 pub(crate) fn is_llvm(producer: &str) -> bool {
     producer.contains("clang")

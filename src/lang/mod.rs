@@ -7,7 +7,7 @@ pub(crate) mod gcc;
 pub(crate) mod go;
 mod names;
 mod query;
-mod rust;
+pub(crate) mod rust;
 mod suffixes;
 
 pub(crate) use names::{

@@ -7,3 +7,7 @@ pub(super) fn demangle(name: &str) -> Option<rustc_demangle::Demangle<'_>> {
 
 /// The members of a `&str` that hold its bytes and its length.
 pub(super) const STR: (&str, &str, &str) = ("&str", "data_ptr", "length");
+
+pub(crate) fn is_rustc(producer: &str) -> bool {
+    producer.contains("rustc version")
+}

@@ -15,6 +15,14 @@ pub(crate) enum Reach<'n> {
 }
 
 impl<'a> Binary<'a> {
+    /// The function that an instruction calls or jumps to by name.
+    pub(crate) fn callee_name(&self, function: &Function<'a>, instruction: &Instruction) -> Option<&'a str> {
+        let target = callee(function, instruction)??;
+        let slot = || self.elf.as_ref()?.dynamic().slots.iter().find(|slot| slot.address == target);
+        let import = self.stub_at(target).and_then(|stub| stub.target).or_else(|| Some(slot()?.symbol));
+        import.or_else(|| Some(self.function_at(target)?.symbol?.name))
+    }
+
     /// Whether a function can call any of some others, which the binary has or imports.
     pub(crate) fn reaches<'n>(&self, from: &Function<'a>, names: &[&'n str]) -> Reach<'n> {
         const MAX_FUNCTIONS: usize = 20_000;

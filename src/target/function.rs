@@ -7,6 +7,7 @@ use probeaddr_arch::LocalEntry;
 use super::Binary;
 use crate::base::address::LinkAddress;
 use crate::base::limits::FUNCTION_SIZE;
+use crate::debuginfo::dwarf::{DieRef, FunctionFacts};
 use crate::formats::symbols::{Symbol, SymbolKind};
 use crate::lang::Piece;
 
@@ -69,6 +70,11 @@ impl<'a> Binary<'a> {
         let named = self.symbols().containing(address).map(|symbol| self.function_of(symbol));
         let unnamed = || Some(Function { symbol: None, range: self.described_function_at(address)? });
         named.filter(|function| function.range.contains(&address)).or_else(unnamed)
+    }
+
+    pub(crate) fn function_facts(&self, function: DieRef, address: LinkAddress) -> Option<FunctionFacts<'a>> {
+        let is_local = self.symbols().containing(address).is_some_and(|symbol| !symbol.is_global);
+        self.dwarf().ok()?.function_facts(function, address, is_local)
     }
 
     pub(crate) fn code_of(&self, function: &Function<'a>) -> Option<&'a [u8]> {

@@ -5,15 +5,17 @@ use super::variables::declared_children;
 use super::{DieRef, Dwarf};
 use crate::base::address::LinkAddress;
 use crate::formats::types::{Signature, TypeId};
-use crate::lang::{Compiler, clang, gcc};
+use crate::lang::{Compiler, clang, gcc, rust};
 
 pub(crate) struct FunctionFacts<'a> {
     pub(crate) signature: Signature<'a>,
     pub(crate) is_optimised: bool,
+    /// rustc does not tell. Inlined copies are a sign, though it inlines a little at every level.
+    pub(crate) may_be_optimised: bool,
     pub(crate) compiler: Compiler,
     /// Go's results, which it lists among the parameters.
     pub(crate) results: Vec<(&'a str, Option<TypeId>)>,
-    /// Whether its parameters are passed as the C calling convention says.
+    /// Whether its parameters are passed as the C calling convention says. Go has a convention of its own.
     pub(crate) follows_convention: bool,
     /// Whether callers pass even a parameter that it never reads. LLVM's leave such a one out.
     pub(crate) gets_unread_parameters: bool,
@@ -24,8 +26,14 @@ pub(crate) struct FunctionFacts<'a> {
 }
 
 impl<'a> Dwarf<'a> {
-    /// `address` is in the function, and tells which real one an inlined copy is part of.
-    pub(crate) fn function_facts(&self, function: DieRef, address: LinkAddress) -> Option<FunctionFacts<'a>> {
+    /// `address` is in the function, and tells which real one an inlined copy is part of. With
+    /// `is_local`, its symbol is: LTO makes a function static, and leaves it `DW_AT_external`.
+    pub(crate) fn function_facts(
+        &self,
+        function: DieRef,
+        address: LinkAddress,
+        is_local: bool,
+    ) -> Option<FunctionFacts<'a>> {
         let die = self.die(function)?;
         let children = declared_children(&die);
         let parameters = children.iter().filter(|child| child.is_parameter());
@@ -41,7 +49,7 @@ impl<'a> Dwarf<'a> {
             die.is_optimised() || self.functions_in(die.unit, address).first().is_some_and(Die::is_optimised);
         let convention = die.origins().find_map(|die| die.number(gimli::DW_AT_calling_convention));
         let convention = convention.map_or(gimli::DW_CC_normal, |number| gimli::DwCc(number as u8));
-        let is_free_to_change = is_optimised && !is_external;
+        let is_free_to_change = is_optimised && (is_local || !is_external);
         let producer = die.producer();
         let is_gcc = gcc::is_gcc(producer);
         let is_unchanged = !is_free_to_change
@@ -50,6 +58,8 @@ impl<'a> Dwarf<'a> {
         Some(FunctionFacts {
             signature,
             is_optimised,
+            may_be_optimised: rust::is_rustc(producer)
+                && die.children().iter().any(|child| matches!(child.tag(), gimli::DW_TAG_inlined_subroutine)),
             compiler: Compiler::of(producer),
             results: children
                 .iter()
@@ -88,9 +98,10 @@ impl<'a> Die<'_, 'a> {
         let lists_calls = self.has(gimli::DW_AT_call_all_calls) || self.has(gimli::DW_AT_GNU_all_call_sites);
         // GCC lists a function's calls at every level, and LLVM only when it optimises. Even when it
         // does not, clang tracks a class that is passed by value.
-        let calls_tell = clang::version(self.producer()).is_some() && self.unit.inner.encoding().version >= 4;
+        let has_call_site_evidence =
+            clang::version(self.producer()).is_some() && self.unit.inner.encoding().version >= 4;
         gcc::switches_optimise(producer)
             || (lists_calls && !gcc::is_gnu(producer))
-            || (!calls_tell && self.children().iter().any(is_tracked))
+            || (!has_call_site_evidence && self.children().iter().any(is_tracked))
     }
 }

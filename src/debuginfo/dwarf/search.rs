@@ -84,8 +84,14 @@ impl<'a> Dwarf<'a> {
         let all = self.unit_ids(UnitSection::Main);
         let name = [base_name.as_bytes(), b"\0"].concat();
         let tables = [bytes_of(&self.sections.debug_line_str), bytes_of(&self.sections.debug_str)];
-        let mut needles: Vec<_> =
-            tables.iter().flat_map(|table| memmem::find_iter(table, &name)).map(offset_needle).collect();
+        // clang lists a file by its path, and a linker may make any tail of a string serve as another.
+        let starts = |table: &[u8], at: usize| match table[..at].ends_with(b"/") {
+            true => memchr::memrchr(0, &table[..at]).map_or(0, |end| end + 1)..=at,
+            false => at..=at,
+        };
+        let offsets =
+            tables.iter().flat_map(|table| memmem::find_iter(table, &name).flat_map(|at| starts(table, at)));
+        let mut needles: Vec<_> = offsets.map(offset_needle).collect();
         needles.push(name);
         if needles.len() > 4 * MAX_NEEDLES || self.sections.sup.is_some() {
             return all.into();

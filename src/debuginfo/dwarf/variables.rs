@@ -15,8 +15,6 @@ pub(crate) struct Variable<'a> {
     pub(crate) ty: Option<TypeId>,
     pub(crate) is_parameter: bool,
     pub(crate) location: VariableLocation<'a>,
-    /// The addresses at which it goes straight from one location to another, by a move or by an assignment.
-    pub(crate) changes: Vec<LinkAddress>,
 }
 
 #[derive(Clone, Debug)]
@@ -179,18 +177,7 @@ impl ProgramPoint {
             }
             None => VariableLocation::Absent(OPTIMISED_OUT, Vec::new()),
         };
-        let list = die.location_list(gimli::DW_AT_location);
-        let changes = list
-            .windows(2)
-            .filter(|pair| pair[0].range.end == pair[1].range.start)
-            .map(|pair| pair[1].range.start);
-        Some(Variable {
-            name,
-            ty: die.type_id(),
-            is_parameter: die.is_parameter(),
-            location,
-            changes: changes.collect(),
-        })
+        Some(Variable { name, ty: die.type_id(), is_parameter: die.is_parameter(), location })
     }
 
     fn locate<'a>(&self, die: &Die<'_, 'a>, attribute: gimli::DwAt) -> VariableLocation<'a> {

@@ -170,7 +170,8 @@ pub(crate) fn move_past_prologue<'a>(
         let fetcher = Fetcher::new(target, site, trigger);
         let (dwarf, function) = (site.binary.dwarf().ok()?, site.function.as_ref()?);
         let described = *dwarf.functions_at(site.address).first()?;
-        let facts = dwarf.function_facts(described, site.address).filter(|facts| !facts.is_optimised)?;
+        let facts =
+            site.binary.function_facts(described, site.address).filter(|facts| !facts.is_optimised)?;
         let end = fetcher.prologue_end()?;
         let is_stored_later = |variable: &Variable<'_>| {
             matches!(&variable.location, VariableLocation::Throughout(location)

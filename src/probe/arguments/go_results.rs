@@ -21,7 +21,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         const BY_POSITION: [&str; 8] =
             ["$retval1", "$retval2", "$retval3", "$retval4", "$retval5", "$retval6", "$retval7", "$retval8"];
         let Some(facts) =
-            self.is_go_exit().then(|| dwarf.function_facts(function, self.site.address)).flatten()
+            self.is_go_exit().then(|| self.binary.function_facts(function, self.site.address)).flatten()
         else {
             return Vec::new();
         };

@@ -33,8 +33,9 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         function: Option<(DieRef, bool)>,
         variable: Variable<'a>,
     ) -> Placed<'s, 'a> {
-        let Variable { name, ty, is_parameter, location, changes } = variable;
-        let facts = function.and_then(|(function, _)| dwarf.function_facts(function, self.site.address));
+        let Variable { name, ty, is_parameter, location } = variable;
+        let facts =
+            function.and_then(|(function, _)| self.binary.function_facts(function, self.site.address));
         let is_real = function.is_some_and(|(_, is_real)| is_real);
         let passed_in = match &facts {
             Some(facts) if is_parameter && is_real => self.passed_in(dwarf, facts, name),
@@ -48,7 +49,9 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             (VariableLocation::Here(location), Some(facts))
                 if facts.compiler == Compiler::Llvm && facts.is_optimised =>
             {
-                Ok(self.place_by_llvm(name, location, passed_in, &changes))
+                // LLVM has no views, so a location reflects every assignment that needed no code up to it.
+                let is_entry = self.is_at_entry() && self.site.is_function_entry();
+                Ok(certain(passed_in.and_then(Result::ok).filter(|_| is_entry).unwrap_or(location)))
             }
             (VariableLocation::Here(location) | VariableLocation::Throughout(location), _) => {
                 Ok(certain(location))
@@ -84,28 +87,30 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         }
     }
 
-    /// LLVM has no views, so a location at an address reflects every assignment that needed no code up to it.
-    fn place_by_llvm(
-        &self,
-        name: &str,
-        location: Location,
-        passed_in: Option<Result<Location, Reason>>,
-        changes: &[LinkAddress],
-    ) -> (Location, Option<Finding>) {
-        match passed_in {
-            Some(Ok(passed)) if self.is_at_entry() && self.site.is_function_entry() => (passed, None),
-            _ if matches!(self.site.route, Route::Line { .. } | Route::Inlined(_))
-                && changes.contains(&self.site.address)
-                && false =>
-            {
-                (
-                    location,
-                    Some(Finding::doubtful_value(format!(
-                        "{name} is moved or assigned right here, so it may have the value of another statement"
-                    ))),
-                )
-            }
-            _ => (location, None),
+    /// At an entry in LLVM's code, a local in the place of a parameter shows that statements have run
+    /// already, without code. They may have assigned to the parameters too.
+    pub(super) fn doubt_parameters(&self, function: DieRef, variables: &mut [Placed<'s, 'a>]) {
+        let facts = || self.binary.function_facts(function, self.site.address);
+        let rests_on_dwarf = |facts: FunctionFacts<'a>| {
+            facts.compiler == Compiler::Llvm
+                && (!self.site.is_function_entry() || (facts.is_optimised && !facts.follows_convention))
+        };
+        let is_entry = matches!(self.site.route, Route::Inlined(_)) || self.site.is_function_entry();
+        if !is_entry || !facts().is_some_and(rests_on_dwarf) {
+            return;
+        }
+        let places = |wanted: bool| {
+            variables
+                .iter()
+                .filter(move |each| each.is_parameter == wanted)
+                .filter_map(|each| each.location.as_ref().ok())
+        };
+        if !places(false).any(|local| places(true).any(|parameter| parameter == local)) {
+            return;
+        }
+        for each in variables.iter_mut().filter(|each| each.is_parameter) {
+            let doubt = format!("the first statements here have no code, and may have changed {}", each.name);
+            each.doubt.get_or_insert_with(|| Finding::doubtful_value(doubt));
         }
     }
 

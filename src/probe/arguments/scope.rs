@@ -130,6 +130,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             if is_real {
                 placed.extend(self.go_results(dwarf, function));
             }
+            self.doubt_parameters(function, &mut placed);
             placed
         };
         Ok(functions.into_iter().map(of_function).collect())
@@ -190,7 +191,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         let by_dwarf = || {
             let dwarf = self.binary.dwarf().ok()?;
             Some(
-                dwarf
+                self.binary
                     .function_facts(*self.functions(dwarf).ok()?.first()?, self.site.address)?
                     .may_lack_result,
             )
@@ -206,7 +207,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         let (types, signature) = match self.binary.dwarf() {
             Ok(dwarf) => (
                 dwarf as &dyn Types<'a>,
-                dwarf
+                self.binary
                     .function_facts(self.functions(dwarf)?[0], self.site.address)
                     .map(|facts| facts.signature)
                     .unwrap_or_default(),

@@ -163,8 +163,10 @@ fn compare(
     let hits = guest.traced_for_good(&lines, path);
     for (number, (index, value, spec)) in cases.iter().enumerate() {
         let sites: Vec<&Value> = found.iter().filter(|site| site["spec"] == specs[number]).collect();
-        let has =
-            |wanted: &[&str]| sites.iter().any(|site| codes(site).iter().any(|code| wanted.contains(code)));
+        let has = |wanted: &[&str]| {
+            let mut probed = sites.iter().filter(|site| site["ok"] == true);
+            probed.any(|site| codes(site).iter().any(|code| wanted.contains(code)))
+        };
         // A site that is left out is reported too.
         let is_inexact = has(&["inexact", "loop-entry"]) || sites.iter().any(|site| site["ok"] == false);
         let mut seen: Vec<_> = hits
@@ -189,6 +191,7 @@ fn compare(
             .collect();
         let (is_right, is_warned, shown) = match value {
             _ if sites.iter().all(|site| site["ok"] == false) => {
+                println!("refused: {name} {path} {spec} {findings:?}");
                 tally.refused += 1;
                 continue;
             }
@@ -235,7 +238,11 @@ fn nothing_is_wrong_in_silence(kernel: Kernel) {
             files.mirror(&path);
             built.push((
                 path,
-                command.iter().filter(|word| word.len() < 8).cloned().collect::<String>(),
+                command
+                    .iter()
+                    .filter(|word| !word.contains('='))
+                    .filter_map(|word| word.rsplit('/').next())
+                    .collect::<String>(),
                 truth(&scratch, language, &program),
                 program,
             ));

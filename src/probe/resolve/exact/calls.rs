@@ -1,5 +1,7 @@
 //! The calls of a function: its own entry, and those of its inlined copies.
 
+use probeaddr_arch::Flow;
+
 use super::frontiers::Markers;
 use super::{Body, Cause, Starts};
 use crate::base::address::LinkAddress;
@@ -92,7 +94,41 @@ impl<'b, 'a> Calls<'b, 'a> {
             }
         }
         let lacks_marker = column.is_none() || marked.len() < entries.len();
-        (entries, markers.doubt(&marked).or(lacks_marker.then_some(Cause::NoEntry)))
+        let doubt = markers.doubt(&marked).or(lacks_marker.then_some(Cause::NoEntry));
+        let doubt = doubt.or_else(|| self.is_threaded(copies, &entries).then_some(Cause::Threaded));
+        (entries, doubt)
+    }
+
+    /// Whether the branch of one copy decides if another is reached. Jump threading makes such branches, and
+    /// drops the markers on a path that has nothing else left of the later copy.
+    fn is_threaded(&self, copies: &[Instance<'a>], entries: &[(LinkAddress, DieRef)]) -> bool {
+        const MAX_COPIES: usize = 16;
+        let graph = &self.body.graph;
+        let returns: Vec<_> = (0..graph.len())
+            .filter(|&node| matches!(graph.instruction(node).flow, Flow::Return { .. }))
+            .collect();
+        let reaches = |from: usize, ends: &[usize]| {
+            ends.iter().any(|&end| end == from || graph.leads(from, end, |_| false))
+        };
+        let decides = |branch: usize, later: &Instance<'a>| {
+            let own = entries.iter().filter(|entry| entry.1 == later.die);
+            let starts: Vec<_> = own.filter_map(|entry| graph.index_at(entry.0)).collect();
+            let (towards, away): (Vec<_>, Vec<_>) =
+                graph.successors(branch).into_iter().partition(|&next| reaches(next, &starts));
+            !towards.is_empty() && away.iter().any(|&next| reaches(next, &returns))
+        };
+        copies.len() > 1
+            && copies.iter().take(MAX_COPIES).any(|copy| {
+                let nodes = self.body.nodes_in(&self.ranges(copy.die));
+                let mut branches =
+                    nodes.into_iter().filter(|&node| graph.successors(node).len() == 2).take(4);
+                branches.any(|branch| {
+                    copies
+                        .iter()
+                        .take(MAX_COPIES)
+                        .any(|later| later.die != copy.die && decides(branch, later))
+                })
+            })
     }
 
     fn is_in_reinlined_part(&self, address: LinkAddress, copies: &[Instance<'a>]) -> bool {
@@ -148,15 +184,28 @@ impl<'b, 'a> Calls<'b, 'a> {
                 && !is_entry(each.node)
                 && graph.leads(each.node, each.node, is_entry)
         });
-        (repeats && self.may_call_itself()).then_some(Cause::TailRecursion)
+        let loops_past_entries = || {
+            let mut in_loops = nodes.iter().filter(|&&node| graph.loop_of(node).is_some() && !is_entry(node));
+            in_loops.next().is_some_and(|&node| graph.leads(node, node, is_entry))
+        };
+        let is_loop = match self.calls_itself() {
+            Some(true) => repeats || (!is_marked && loops_past_entries()),
+            Some(false) => false,
+            None => repeats,
+        };
+        is_loop.then_some(Cause::TailRecursion)
     }
 
     /// A function may also just start with a loop. Where the source is at hand, it tells.
-    fn may_call_itself(&self) -> bool {
-        let Some(source) = source_text(self.binary, &self.declared.file) else { return true };
+    fn calls_itself(&self) -> Option<bool> {
+        let source = source_text(self.binary, &self.declared.file)?;
         let lines = source.iter().skip(self.declared.number as usize - 1);
-        let text: Vec<_> = lines.take_while(|line| !line.starts_with('}')).map(String::as_str).collect();
-        text.join(" ").split(|c| !text::is_identifier_char(c)).filter(|word| *word == self.name).count() != 1
+        let code = lines.take_while(|line| !line.starts_with('}')).filter_map(|line| line.split("//").next());
+        let words = code.flat_map(|line| line.split(|c| !text::is_identifier_char(c)));
+        match words.filter(|word| Some(*word) == self.name.rsplit("::").next()).count() {
+            0 => None,
+            count => Some(count > 1),
+        }
     }
 }
 

@@ -73,11 +73,55 @@ impl Markers<'_> {
 
     /// What speaks against the markers at which something starts.
     pub(super) fn doubt(&self, starts: &[usize]) -> Option<Cause> {
-        let node = |index: usize| self.body.rows[index].node;
-        if starts.windows(2).any(|pair| node(pair[0]) == node(pair[1])) {
+        if starts.windows(2).any(|pair| self.is_doubled(pair)) {
             return Some(Cause::SharedAddress);
         }
+        // The rounds of a short vector loop are laid out in a row, and may be folded into constants.
+        if starts.len() > 3
+            && self.body.does(0..self.body.graph.len(), Work::Vector)
+            && self.follow_each_other(starts)
+        {
+            return Some(Cause::Vectorised);
+        }
         starts.iter().find_map(|&index| self.doubt_about(index, starts.len()))
+    }
+
+    /// Whether the body of an earlier branch jumps into the run of statements that has this one.
+    fn is_cross_jumped(&self, mut index: usize) -> bool {
+        const MAX_RUN: usize = 16;
+        for _ in 0..MAX_RUN {
+            let (before, column) = (self.neighbours(index, false), self.row(index).column);
+            if let [only] = &before[..]
+                && !only.has_branch
+                && self.row(only.index).column == column
+            {
+                index = only.index;
+                continue;
+            }
+            let rows = || before.iter().map(|other| self.row(other.index));
+            let mut governors = rows().filter(|row| row.column < column);
+            return governors
+                .any(|governor| rows().any(|row| row.line < governor.line && row.column > governor.column));
+        }
+        false
+    }
+
+    /// Whether a statement's marker comes again before any code that has an effect.
+    fn is_doubled(&self, pair: &[usize]) -> bool {
+        let (first, second) = (self.body.rows[pair[0]].node, self.body.rows[pair[1]].node);
+        first == second
+            || (self.body.graph.block_of(first).contains(&second)
+                && !(first..second).any(|node| self.body.has_effect(node)))
+    }
+
+    fn follow_each_other(&self, starts: &[usize]) -> bool {
+        let is_header = |index: usize| self.row(index).line < self.row(starts[0]).line;
+        let is_round = |&index: &usize| {
+            let between = index + 1..starts[starts.partition_point(|&start| start <= index)];
+            between.into_iter().all(|row| !self.is_marker(row) || is_header(row))
+        };
+        self.row(starts[0]).line > Some(self.first_line)
+            && starts[..starts.len() - 1].iter().filter(|index| is_round(index)).count() > 2
     }
 
     fn doubt_about(&self, index: usize, copies: usize) -> Option<Cause> {
@@ -107,7 +151,9 @@ impl Markers<'_> {
         if goes_back && !is_in_loop && copies == 1 {
             return Some(Cause::LoopReplaced);
         }
-        if governors.iter().any(|other| self.row(other.index).line != self.row(governors[0].index).line) {
+        if governors.iter().any(|other| self.row(other.index).line != self.row(governors[0].index).line)
+            || self.is_cross_jumped(index)
+        {
             return Some(Cause::Merged);
         }
         let has_effect = block

@@ -24,23 +24,55 @@ impl Body {
             .collect()
     }
 
-    pub(super) fn instruction_starts(&self, line: u32, instance: &Instance) -> Starts {
+    fn nodes_of_line(&self, line: u32, instance: &Instance) -> Vec<usize> {
         let is_inside = |address| instance.ranges.iter().any(|range| range.contains(&address));
         let of_line = self
             .rows
             .iter()
             .enumerate()
             .filter(|(_, each)| each.row.line == Some(line) && is_inside(each.row.address));
-        let nodes: Vec<_> = of_line
+        of_line
             .flat_map(|(index, each)| {
                 each.node..self.rows.get(index + 1).map_or(self.graph.len(), |next| next.node)
             })
             .filter(|&node| self.graph.instruction(node).content == probeaddr_arch::Content::Code)
-            .collect();
+            .collect()
+    }
+
+    /// Go picks one instruction of each statement for `is_stmt`, but leaves it in a branch that has become a select.
+    pub(super) fn statement_starts(&self, line: u32, instance: &Instance) -> Starts {
+        let mut places = self.first_of(&instance.statements);
+        let mut doubt = None;
+        for (address, _) in &mut places {
+            let Some(start) = self.graph.index_at(*address) else { continue };
+            let (block, start) = (self.graph.block_of(start), self.past_selects(start));
+            *address = self.graph.address(start);
+            let is_anchored = self.nodes_of_line(line, instance).iter().any(|&node| self.is_anchor(node));
+            doubt = doubt.or((!is_anchored && self.does(block, Work::Select)).then_some(Cause::IfConverted));
+        }
+        Starts { places, doubt }
+    }
+
+    /// A select at the start of a line finishes the `if` before it.
+    fn past_selects(&self, node: usize) -> usize {
+        let line = |node| self.row_of(node).map(|row| row.line);
+        let mut own = (node..self.graph.block_of(node).end).take_while(|&next| line(next) == line(node));
+        own.find(|&next| self.graph.instruction(next).work != Work::Select).unwrap_or(node)
+    }
+
+    /// Whether an instruction stays in the block of its statement.
+    fn is_anchor(&self, node: usize) -> bool {
+        self.has_effect(node) || self.graph.successors(node).len() != 1
+    }
+
+    pub(super) fn instruction_starts(&self, line: u32, instance: &Instance) -> Starts {
+        let nodes = self.nodes_of_line(line, instance);
         if nodes.is_empty() {
             return Starts { places: self.first_of(&instance.statements), doubt: Some(Cause::NoEffect) };
         }
-        self.starts_of(&nodes)
+        let starts = self.starts_of(&nodes);
+        let is_replaced = nodes.iter().any(|node| self.loop_idioms.contains(node));
+        Starts { doubt: is_replaced.then_some(Cause::LoopReplaced).or(starts.doubt), ..starts }
     }
 
     /// Where some instructions are first reached, and whether that happens once for each run of them.
@@ -79,7 +111,14 @@ impl Body {
             let copies = effects.iter().filter(|&&other| other != first && origin(other) == origin(first));
             copies.take(8).any(|&other| graph.leads(first, other, |node| starts.contains(&node)))
         };
-        if effects.iter().take(64).any(is_repeated) {
+        // The effects of an inlined callee bear other lines, and lie between the copies of this one.
+        let recurs = |(_, own): &(Range<usize>, Vec<usize>)| {
+            let is_split = |pair: &&[usize]| {
+                origin(pair[0]) == origin(pair[1]) && (pair[0] + 1..pair[1]).any(|node| self.has_effect(node))
+            };
+            effects.is_empty() && own.windows(2).filter(is_split).count() > 1
+        };
+        if effects.iter().take(64).any(is_repeated) || blocks.iter().any(recurs) {
             return Some(Cause::Unrolled);
         }
         let is_in_other_loop =
@@ -87,10 +126,10 @@ impl Body {
         if nodes.iter().any(is_in_other_loop) {
             return Some(Cause::Scattered);
         }
-        let is_branch = |&node: &usize| graph.successors(node).len() > 1 || graph.successors(node).is_empty();
+
         let is_anchored = |start: &usize| {
             let own = blocks.iter().find(|(block, _)| block.contains(start)).map_or(&[][..], |(_, own)| own);
-            own.iter().any(|node| effects.contains(node) || is_branch(node))
+            own.iter().any(|&node| self.is_anchor(node))
         };
         if starts.iter().all(is_anchored) {
             return None;

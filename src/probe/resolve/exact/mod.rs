@@ -5,6 +5,7 @@ mod calls;
 mod frontiers;
 mod instructions;
 
+use std::cell::LazyCell;
 use std::ops::Range;
 
 pub(super) use calls::{Calls, folded_with};
@@ -13,7 +14,8 @@ use probeaddr_arch::{Flow, Work};
 use crate::base::address::LinkAddress;
 use crate::base::finding::{Code, Finding};
 use crate::debuginfo::dwarf::{LineRow, SourceFile, View};
-use crate::lang::Compiler;
+use crate::lang::{Compiler, clang};
+use crate::probe::resolve::source::source_text;
 use crate::target::{Binary, FlowGraph, Function};
 
 /// Why hits may differ from executions.
@@ -28,6 +30,7 @@ pub(crate) enum Cause {
     Scattered,
     NoEffect,
     NoEntry,
+    Threaded,
     TailRecursion,
 }
 
@@ -49,6 +52,9 @@ impl Cause {
                 "it has no store or call of its own, so the compiler may have moved, merged or dropped it"
             }
             Self::NoEntry => "an inlined copy has no one entry that each call passes once",
+            Self::Threaded => {
+                "an earlier copy's branch decides a later copy's, so a path may pass by its entry"
+            }
             Self::TailRecursion => "its start is in a loop, which is what a recursive tail call becomes",
         };
         Finding::warning(Code::Inexact, format!("at {place}, hits may not equal {what}: {why}"))
@@ -76,6 +82,8 @@ pub(super) struct Body {
     rows: Vec<Row>,
     /// Nothing for unoptimised code, in which each line is where the source has it.
     optimiser: Option<Compiler>,
+    /// The nodes that call `memset` or its like, where the source does not.
+    loop_idioms: Vec<usize>,
 }
 
 impl Body {
@@ -85,12 +93,30 @@ impl Body {
         let rows = parts.iter().flat_map(|part| dwarf.rows_in(&part.range, file));
         let rows = rows.filter_map(|row| Some(Row { node: graph.index_at(row.address)?, row })).collect();
         let entry = parts.first()?.range.start;
-        let facts = dwarf.functions_at(entry).first().and_then(|&real| dwarf.function_facts(real, entry));
-        Some(Self {
-            graph,
-            rows,
-            optimiser: facts.filter(|facts| facts.is_optimised).map(|facts| facts.compiler),
-        })
+        let facts = dwarf.functions_at(entry).first().and_then(|&real| binary.function_facts(real, entry));
+        let optimiser =
+            facts.filter(|facts| facts.is_optimised || facts.may_be_optimised).map(|facts| facts.compiler);
+        let mut body = Self { graph, rows, optimiser, loop_idioms: Vec::new() };
+        if optimiser == Some(Compiler::Llvm) {
+            body.loop_idioms = body.find_loop_idioms(binary, file);
+        }
+        Some(body)
+    }
+
+    fn find_loop_idioms(&self, binary: &Binary<'_>, file: &SourceFile) -> Vec<usize> {
+        let source = LazyCell::new(|| source_text(binary, file));
+        let is_idiom = |&node: &usize| {
+            let (instruction, address) = (self.graph.instruction(node), self.graph.address(node));
+            let callee = || binary.callee_name(&binary.function_at(address)?, instruction);
+            let is_written = |name: &str| {
+                let line = || source.as_ref()?.get(self.row_of(node)?.line?.checked_sub(1)? as usize);
+                line().is_some_and(|line| line.contains(name))
+            };
+            self.has_effect(node)
+                && instruction.work != Work::Store
+                && callee().is_some_and(|name| clang::LOOP_IDIOMS.contains(&name) && !is_written(name))
+        };
+        (0..self.graph.len()).filter(is_idiom).collect()
     }
 
     /// Where a line starts. `instances` has its `is_stmt` rows, by the instance of its function, and
@@ -103,7 +129,8 @@ impl Body {
         for instance in instances {
             let own = match self.optimiser {
                 Some(Compiler::Llvm) => self.instruction_starts(line, instance),
-                _ => Starts { places: self.first_of(&instance.statements), doubt: None },
+                Some(_) => self.statement_starts(line, instance),
+                None => Starts { places: self.first_of(&instance.statements), doubt: None },
             };
             starts.places.extend(own.places);
             starts.doubt = starts.doubt.or(own.doubt);
