@@ -38,6 +38,8 @@ pub enum Feature {
     NestingLimit,
     /// A fetch argument may have 255 characters, and not only 63.
     LongFetchArgs,
+    /// `@+OFFSET` reads at that offset. Before a fix of 2026, parse_probe_arg() added it twice.
+    FileOffsetFetch,
     /// `within_notrace_func()` refuses probe events in a function that has no ftrace site.
     NotraceCheck,
     /// A kprobe on an ftrace site goes through ftrace.
@@ -70,6 +72,7 @@ impl Feature {
             Self::DentryTypes => "dentry-types",
             Self::NestingLimit => "nesting-limit",
             Self::LongFetchArgs => "long-fetch-args",
+            Self::FileOffsetFetch => "file-offset-fetch",
             Self::NotraceCheck => "notrace-check",
             Self::KprobesOnFtrace => "kprobes-on-ftrace",
             Self::EntryEndsAtFtraceSite => "entry-ends-at-ftrace-site",

@@ -20,6 +20,8 @@ pub struct AlternativesTable {
 pub struct KernelTraits {
     /// Symbols that only this architecture's kernel has. They identify a symbol list.
     pub identifying_symbols: &'static [&'static str],
+    /// What a function calls at its ftrace site, unless the compiler leaves NOPs there.
+    pub profiler: &'static str,
     /// What `ARCH` may be when it is built, as the first lines of its config have it.
     pub kbuild_arches: &'static [&'static str],
     /// The first and last address at which its text is usually found.

@@ -97,7 +97,8 @@ pub enum Reference {
 /// 7. `mod.rs`: this trait, by calls into those. A method with a default is needed only where its
 ///    documentation describes the machine or its compilers.
 ///
-/// Then add it to [`ALL`], and take it out of [`unsupported`].
+/// What only one machine has gets a file of its own: x86's `orc.rs` and `alternatives.rs`, and ppc64le's
+/// `frame.rs` and `call_chain.rs`. Then add it to [`ALL`], and take it out of [`unsupported`].
 pub trait Arch: Send + Sync + std::fmt::Debug {
     /// The facts that fit in a table.
     fn facts(&self) -> &'static Facts;

@@ -36,6 +36,11 @@ pub(crate) fn content_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..).zip(lines).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }
 
+/// Whether a line that cannot be a spec, as in a symbol list, was copied along with its shell prompt.
+pub(crate) fn may_be_prompt(line: &str) -> bool {
+    is_prompt(line) || line.split_whitespace().next().is_some_and(|first| first.ends_with(['$', '#', '%']))
+}
+
 /// Whether a line was copied from a terminal along with its shell prompt. One that could be a spec,
 /// such as `operator%` or `name$`, is none.
 pub(crate) fn is_prompt(line: &str) -> bool {

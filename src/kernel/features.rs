@@ -22,6 +22,8 @@ const GENERIC: &[FeatureRule] = &[
     (Feature::CharType, &[Readme("char, string"), Since(Version(6, 3)), NotBefore(Version(6, 3))]),
     (Feature::DentryTypes, &[Readme("%pd/%pD"), Since(Version(6, 10)), NotBefore(Version(6, 10))]),
     (Feature::NestingLimit, &[Message("Too many nested"), Since(Version(7, 3)), NotBefore(Version(7, 3))]),
+    // The fix leaves no sign, and is in late stable releases too.
+    (Feature::FileOffsetFetch, &[Since(Version(7, 2))]),
     (Feature::LongFetchArgs, &[Since(Version(7, 3)), NotBefore(Version(7, 3))]),
     (
         Feature::NotraceCheck,

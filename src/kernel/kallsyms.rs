@@ -182,10 +182,18 @@ impl<'a> Image<'a> {
                 .map(|(index, &value)| LinkAddress(width.truncate(encoding(index, value).0)))
                 .collect()
         };
-        encodings
-            .into_iter()
-            .map(decode)
-            .find(|addresses| addresses.is_sorted() && fits_code(names, addresses, code))
+        encodings.into_iter().map(decode).find(|addresses| {
+            addresses.is_sorted() && fits_code(names, addresses, code) && self.finds_banner(names, addresses)
+        })
+    }
+
+    /// Addresses that are one slot off still lead into code. Where data is listed too, it shows them up.
+    fn finds_banner(&self, names: &str, addresses: &[LinkAddress]) -> bool {
+        let banner = names.split('\n').zip(addresses).find(|(name, _)| name.get(1..) == Some("linux_banner"));
+        let text = banner.and_then(|(_, address)| {
+            self.bytes.get(usize::try_from(address.since(self.around.start)).ok()?..)
+        });
+        text.is_none_or(|text| text.starts_with(b"Linux version"))
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use probeaddr_arch::Arch;
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use crate::base::address::LinkAddress;
 use crate::base::error::{Error, Result};
@@ -23,7 +23,7 @@ pub(crate) struct Running<'a> {
     tracefs: Vec<PathBuf>,
     has_modules: OnceLock<bool>,
     symbols: OnceLock<Result<SymbolList<'a>>>,
-    traceable: OnceLock<Option<FxHashSet<&'a str>>>,
+    traceable: OnceLock<Option<FxHashMap<&'a str, usize>>>,
     blacklist: OnceLock<Option<Vec<BlacklistEntry<'a>>>>,
 }
 
@@ -102,14 +102,18 @@ impl<'a> Running<'a> {
         ]
     }
 
-    /// The names of the functions that have an ftrace site, if the kernel shows them.
-    pub(crate) fn traceable(&self) -> Option<&FxHashSet<&'a str>> {
+    /// How many functions of each name have an ftrace site, if the kernel shows them.
+    pub(crate) fn traceable(&self) -> Option<&FxHashMap<&'a str, usize>> {
         let read = || {
             let list = self
                 .tracefs
                 .iter()
                 .find_map(|directory| self.text(&directory.join("available_filter_functions")).ok())?;
-            (!list.is_empty()).then(|| list.lines().filter_map(|line| line.split(' ').next()).collect())
+            let mut copies = FxHashMap::default();
+            list.lines()
+                .filter_map(|line| line.split(' ').next())
+                .for_each(|name| *copies.entry(name).or_default() += 1);
+            (!copies.is_empty()).then_some(copies)
         };
         self.traceable.get_or_init(read).as_ref()
     }

@@ -35,9 +35,12 @@ impl<'a> Binary<'a> {
 
     /// Whether one function has a direct call of another. Nothing, if either is missing.
     pub(crate) fn calls(&self, caller: &str, callee: &str) -> Option<bool> {
-        let function = |name| Some(self.function_of(self.symbols().named(name).first()?));
-        let (caller, callee) = (function(caller)?, function(callee)?);
-        let scanned = self.arch.scan(self.code_of(&caller)?);
+        self.has_call(&self.function_of(self.symbols().named(caller).first()?), callee)
+    }
+
+    pub(crate) fn has_call(&self, caller: &Function<'a>, callee: &str) -> Option<bool> {
+        let callee = self.function_of(self.symbols().named(callee).first()?);
+        let scanned = self.arch.scan(self.code_of(caller)?);
         let mut targets = scanned.iter().filter_map(|instruction| instruction.refers_to);
         Some(targets.any(|target| callee.range.contains(&caller.range.start.shifted(target.into()))))
     }

@@ -37,7 +37,7 @@ impl Tracefs {
         }
         let mut present = BTreeMap::<_, BTreeSet<_>>::new();
         for probe in self.read_probes()? {
-            present.entry(probe.event).or_default().insert(probe.written);
+            present.entry(probe.event).or_default().insert(probe.canonical);
         }
         let (mut added, mut missing) = (Added::default(), Vec::new());
         for (event, definitions) in events {
@@ -118,7 +118,8 @@ impl Tracefs {
             _ => Error::tracefs(format!(
                 "the kernel refused `{line}`: {}",
                 self.logged_reason(line).unwrap_or_else(|| error.to_string())
-            )),
+            ))
+            .caused_by(error),
         })
     }
 

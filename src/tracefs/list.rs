@@ -34,7 +34,7 @@ pub struct InstalledProbe {
     pub hits: Option<u64>,
     /// How often it could not fire.
     pub(super) misses: u64,
-    pub(super) written: CanonicalProbe,
+    pub(super) canonical: CanonicalProbe,
 }
 
 /// A definition without what the kernel adds or changes when it lists one.
@@ -80,17 +80,17 @@ fn parse(line: &str, mechanism: Mechanism) -> Option<InstalledProbe> {
         words.next()?.split_once(':').filter(|(letters, _)| letters.starts_with(['p', 'r']))?;
     let (group, name) = name.split_once('/')?;
     let (kind, place) = (Kind::new(mechanism, letters.starts_with('r')), words.next()?);
-    let written = CanonicalProbe::new(kind, place, words.map(String::from));
+    let canonical = CanonicalProbe::new(kind, place, words.map(String::from));
     Some(InstalledProbe {
         event: EventName { group: group.into(), name: name.into() },
         kind,
         definition: line.into(),
         location: place.into(),
-        path: (mechanism == Mechanism::Uprobe).then(|| written.base.clone()),
+        path: (mechanism == Mechanism::Uprobe).then(|| canonical.base.clone()),
         is_enabled: false,
         hits: None,
         misses: 0,
-        written,
+        canonical,
     })
 }
 
@@ -141,7 +141,7 @@ impl Tracefs {
         let mut programs: HashMap<String, Option<Arc<Binary<'_>>>> = HashMap::new();
         for probe in &mut probes {
             probe.is_enabled = !self.enabling_files(&probe.event).is_empty();
-            let CanonicalProbe { base, offset, .. } = &probe.written;
+            let CanonicalProbe { base, offset, .. } = &probe.canonical;
             let named = match (probe.kind.is_kernel(), base.split_once(':')) {
                 (true, None) if matches!(base.as_str(), "_text" | "_stext") => {
                     kernel.as_ref().and_then(|kernel| name_in(&kernel.main, base, *offset))

@@ -122,7 +122,8 @@ impl Tracefs {
                 Some(Errno::BUSY) => Error::tracefs(format!(
                     "{event} is in use, by perf, a trigger or another tracer; stop that"
                 ))
-                .with(Remedy::RemoveEvent(event.to_string())),
+                .with(Remedy::RemoveEvent(event.to_string()))
+                .caused_by(error),
                 _ => failure(&file, error),
             },
         )

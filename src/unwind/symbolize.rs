@@ -74,16 +74,16 @@ impl<'a> Located<'a> {
         machine: &Machine,
         options: &Options,
         file: &File<'a>,
-        spot: FileAddress,
+        place: FileAddress,
         runtime: RuntimeAddress,
     ) -> Self {
-        let step = u64::from(spot.is_returning);
+        let step = u64::from(place.is_returning);
         let is_kernel = matches!(file.kind, Kind::Kernel { .. } | Kind::Module { .. });
         let found = files.open(file, machine).and_then(|binary| {
             let inside = match &binary.elf {
-                _ if is_kernel => kernel::link_address(binary, &file.kind, spot.offset),
-                Some(elf) => elf.address_of(spot.offset),
-                None => Some(LinkAddress(spot.offset.0)),
+                _ if is_kernel => kernel::link_address(binary, &file.kind, place.offset),
+                Some(elf) => elf.address_of(place.offset),
+                None => Some(LinkAddress(place.offset.0)),
             };
             inside.map(|inside| (binary, inside)).ok_or(End::NoUnwindInfo)
         });
@@ -91,9 +91,9 @@ impl<'a> Located<'a> {
             Ok(found) => found,
             Err(end) => {
                 return Self::nameless(
-                    LinkAddress(if is_kernel { runtime.0 } else { spot.offset.plus(step).0 }),
+                    LinkAddress(if is_kernel { runtime.0 } else { place.offset.plus(step).0 }),
                     Some(file.name.clone()),
-                    spot.is_guess,
+                    place.is_guess,
                     end,
                 );
             }
@@ -101,12 +101,12 @@ impl<'a> Located<'a> {
         let mut located = Self::nameless(
             binary.shown_address(inside).unwrap_or(inside).plus(step),
             Some(file.name.clone()),
-            spot.is_guess,
+            place.is_guess,
             End::NoUnwindInfo,
         );
         // A signal handler returns to the very start of its trampoline, which no call precedes.
         let is_trampoline =
-            spot.is_returning && binary.rule_at(inside).is_some_and(|rule| rule.is_signal_frame);
+            place.is_returning && binary.rule_at(inside).is_some_and(|rule| rule.is_signal_frame);
         let named = inside.plus(is_trampoline.into());
         let (stub, function) = (binary.stub_at(named), binary.function_at(named));
         let start =
@@ -128,10 +128,10 @@ impl<'a> Located<'a> {
             .and_then(|function| function.symbol)
             .is_some_and(|symbol| crate::lang::go::STACK_SWITCHES.contains(&source_name(symbol.name)));
         located.rule = match binary.rule_at(inside) {
-            _ if switches_stacks && spot.is_returning => Err(End::OtherStack),
+            _ if switches_stacks && place.is_returning => Err(End::OtherStack),
             Some(rule) => Ok(rule.clone()),
             None => match &stub {
-                Some(stub) if !spot.is_returning => {
+                Some(stub) if !place.is_returning => {
                     let is_first = binary
                         .elf
                         .as_ref()

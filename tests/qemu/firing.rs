@@ -44,7 +44,7 @@ fn kernel_probes_fire(kernel: Kernel) {
     let mut predicted: Vec<_> =
         predicted.map(|line| hex(line.split_whitespace().next().unwrap()).wrapping_add(slide)).collect();
     let read_types = "cat /sys/class/net/lo/type /sys/bus/event_source/devices/software/type";
-    let trace = guest.traced(&definitions(&vmlinux, &["--no-inlines"], &specs), read_types);
+    let trace = guest.traced(&accepted(&vmlinux, &specs), read_types);
     let mut actual: Vec<_> = trace
         .kprobes
         .lines()
@@ -54,7 +54,9 @@ fn kernel_probes_fire(kernel: Kernel) {
     predicted.sort();
     actual.sort();
     assert_eq!(actual, predicted, "{}", trace.kprobes);
-    assert!(actual.len() > 10 && trace.count("type_show", "") == 2, "{:?}", trace.counts());
+    // In 5.10, that of kernel/events/core.c is notrace.
+    let copies = if kernel.series == "5.10" { 1 } else { 2 };
+    assert!(actual.len() > 10 && trace.count("type_show", "") == copies, "{:?}", trace.counts());
 
     // A module, by its file and by its name. Each new device is set up once.
     guest.sh(&format!("insmod {shipped} numdummies=0")).ok();
@@ -62,7 +64,7 @@ fn kernel_probes_fire(kernel: Kernel) {
     lines.extend(definitions(
         &vmlinux,
         &[],
-        &["named=dummy:dummy_dev_init dev->name", "global=dummy:dummy_dev_init max=@pid_max:s32"],
+        &["named=dummy:dummy_dev_init dev->name", "global=dummy:dummy_dev_init max=@panic_timeout:s32"],
     ));
     let trace = guest.traced(&lines, "for n in 1 2 3; do ip link add fake$n type dummy; done");
     assert_eq!(
@@ -71,7 +73,7 @@ fn kernel_probes_fire(kernel: Kernel) {
         "{:?}",
         trace.run
     );
-    assert_eq!(trace.count("global", "max=32768"), 3);
+    assert_eq!(trace.count("global", "max=-1"), 3);
     assert_eq!(trace.of("named"), [r#"name="fake1""#, r#"name="fake2""#, r#"name="fake3""#]);
 }
 
@@ -196,7 +198,12 @@ fn a_symbol_list_gives_lines_that_fire(kernel: Kernel) {
     let kallsyms = scratch.write("kallsyms", guest.sh("grep -E ' (_s?text|_etext|vfs_.*|type_show|system_call_common|entry_SYSCALL_..|entry_INT80_32)$' /proc/kallsyms").ok().stdout);
     let map = kernel.file("usr/lib/debug/boot", "System.map-");
     for list in [&kallsyms, &map] {
-        let lines = definitions(list, &[], &["vfs_read", "vfs_read%return", "type_show"]);
+        let mut lines = definitions(list, &[], &["vfs_read", "vfs_read%return", "type_show"]);
+        // A list does not show that one copy is notrace in 5.10, and says so.
+        if kernel.series == "5.10" {
+            let traceable = accepted(&kernel.vmlinux(), &["type_show"]);
+            lines.retain(|line| !line.contains("type_show") || traceable.contains(line));
+        }
         let trace = guest.traced(&lines, "dd if=/dev/zero of=/dev/null count=50; cat /sys/class/net/lo/type");
         let by_dd =
             |event: &str| trace.hits.iter().filter(|hit| hit.comm == "dd" && hit.event == event).count();
@@ -206,4 +213,9 @@ fn a_symbol_list_gives_lines_that_fire(kernel: Kernel) {
             "{list}"
         );
     }
+}
+
+fn accepted(vmlinux: &str, specs: &[&str]) -> Vec<String> {
+    let found = crate::support::records(vmlinux, &["--no-inlines"], specs);
+    found.iter().filter_map(|site| site["definition"].as_str().map(String::from)).collect()
 }

@@ -59,13 +59,13 @@ fn adding_is_all_or_nothing(kernel: Kernel) {
     assert_eq!(guest.sh(STATE).stdout, before);
 
     guest
-        .sh("probeaddr --add --live vfs_read type_show vfs_read%return")
+        .sh("probeaddr --add --live vfs_read name_show vfs_read%return")
         .ok()
         .says(&["perf record -e probe:"]);
     guest.sh("probeaddr --add dummy_setup /dummy.ko && probeaddr --add dummy_xmit && probeaddr --add 'work n' /sample").ok();
     let added = guest.sh(STATE).stdout;
     guest
-        .sh("probeaddr --add --live vfs_read%return type_show && probeaddr --add 'work n' /sample")
+        .sh("probeaddr --add --live vfs_read%return name_show && probeaddr --add 'work n' /sample")
         .ok()
         .says(&["is there already"]);
     assert_eq!(guest.sh(STATE).stdout, added);
@@ -84,8 +84,8 @@ fn adding_is_all_or_nothing(kernel: Kernel) {
     );
     assert_eq!(of("odd", "work").next().unwrap()["hits"], 107);
     assert!(
-        of("probe", "type_show").count() > 5
-            && of("probe", "type_show").all(|probe| probe["location"] == format!("type_show{local}")),
+        of("probe", "name_show").count() > 5
+            && of("probe", "name_show").all(|probe| probe["location"] == format!("name_show{local}")),
         "{listed:#?}"
     );
     assert!(
@@ -112,8 +112,9 @@ fn tracing_leaves_nothing_behind(kernel: Kernel) {
     // Another process runs the same program meanwhile, and is not followed.
     let script = "(while :; do /sample; usleep 200000; done) >/dev/null & probeaddr --trace 'work n job->tag' /sample -- sh -c '/sample >/dev/null; exit 7'; s=$?; kill $!; exit $s";
     let traced = guest.sh(script).says(&["107 hits, 0 lost"]);
-    let line = regex::Regex::new(r#"^sample-\d+ \[000\] \d+\.\d{6}: work: \(0x[0-9a-f]+\) n=5 tag="demo"$"#)
-        .unwrap();
+    let line =
+        regex::Regex::new(r#"^sample-\d+ \[00[01]\] \d+\.\d{6}: work: \(0x[0-9a-f]+\) n=5 tag="demo"$"#)
+            .unwrap();
     assert!(
         traced.status == 7
             && traced.lines().len() == 107

@@ -78,7 +78,16 @@ fn program_values_are_right(kernel: Kernel) {
             let is_refused = found
                 .iter()
                 .any(|record| record["spec"] == specs[index] && codes(record).contains(&"variable"));
-            if fields != *expected && !(may_be_refused && is_refused && fields.is_empty()) {
+            // It is `unverified` there, since this kernel lacks the fix of `@+OFFSET`.
+            let is_beyond_kernel = kernel.series == "5.10"
+                && spec.ends_with("$retval counter")
+                && found
+                    .iter()
+                    .any(|record| record["spec"] == specs[index] && codes(record) == ["unverified"]);
+            if fields != *expected
+                && !is_beyond_kernel
+                && !(may_be_refused && is_refused && fields.is_empty())
+            {
                 let records: Vec<_> = found
                     .iter()
                     .filter(|record| record["spec"] == specs[index])
@@ -129,22 +138,22 @@ fn kernel_values_are_right(kernel: Kernel) {
     let mut guest = Guest::boot(kernel, Initramfs::new(kernel.arch));
     let specs = [
         "open=do_sys_openat2 dfd filename:ustring how->mode",
-        "write=vfs_write count buf:string@user name=file->f_path.dentry->d_name.name:string pid_max",
+        "write=vfs_write count buf:string@user name=file->f_path.dentry->d_name.name:string panic_timeout",
         "ticks=do_truncate jiffies",
         "statfs=vfs_statfs name=path->dentry->d_name.name:string",
         "failed=do_sys_openat2%return result=$retval",
-        "raw=vfs_write size=$arg3:u32 max=@pid_max:s32",
+        "raw=vfs_write size=$arg3:u32 max=@panic_timeout:s32",
     ];
     let lines: Vec<_> = records(&kernel.vmlinux(), &[], &specs)
         .iter()
         .filter_map(|record| record["definition"].as_str().map(String::from))
         .collect();
-    let script = "echo 31234 >/proc/sys/kernel/pid_max; printf 'seven!!' >/tmp/target; stat -f /tmp/target; cat /tmp/absent; true";
+    let script = "echo 31234 >/proc/sys/kernel/panic; printf 'seven!!' >/tmp/target; stat -f /tmp/target; cat /tmp/absent; true";
     let trace = guest.traced(&lines, script);
     for (event, fields) in [
         ("open", r#"dfd=-100 filename="/tmp/target" mode=438"#),
         ("write", r#"count=7 buf="seven!!"#),
-        ("write", r#"name="target" pid_max=31234"#),
+        ("write", r#"name="target" panic_timeout=31234"#),
         ("failed", "result=-2"),
         ("raw", "size=7 max=31234"),
     ] {

@@ -4,6 +4,7 @@
 mod support;
 
 mod debug_files;
+mod exactness;
 mod hardening;
 mod kernel_dwarf;
 mod kernel_tables;

@@ -121,14 +121,9 @@ fn a_member_is_never_taken_for_the_global_of_its_name() {
     let program = scratch.path("members");
     run("g++", &["-g", "-o", &program, &scratch.write("members.cpp", source)]).ok();
     probeaddr(&["Derived::get count", &program]).fails(1, &["virtually inherited", "::count"]);
-    let global = oracle::file_offset(&program, oracle::symbol(&program, "main").address)
-        + (oracle::symbol(&program, "count").address - oracle::symbol(&program, "main").address);
-    assert!(
-        probeaddr(&["Derived::get ::count", &program])
-            .ok()
-            .stdout
-            .contains(&format!("count=@+{global:#x}:s64"))
-    );
+    let site = record(&program, &[], "Derived::get ::count");
+    let distance = oracle::symbol(&program, "count").address - address(&site);
+    assert!(site["definition"].as_str().unwrap().ends_with(&format!("count=+{distance}(%ip):s64")), "{site}");
 }
 
 #[test]

@@ -30,6 +30,7 @@ const FEATURES: &[FeatureRule] = &[
 
 pub(super) const TRAITS: KernelTraits = KernelTraits {
     identifying_symbols: &["system_call_common", "__start_interrupts", "start_here_multiplatform"],
+    profiler: "_mcount",
     kbuild_arches: &["powerpc"],
     text_addresses: (0xc000_0000_0000_0000, 0xdfff_ffff_ffff_ffff),
     blacklisted_ranges: &[("_stext", "__head_end")],

@@ -23,6 +23,7 @@ const FEATURES_64: &[FeatureRule] = &[
 
 pub(super) const TRAITS_64: KernelTraits = KernelTraits {
     identifying_symbols: &["entry_SYSCALL_64", "startup_64", "__x64_sys_read"],
+    profiler: "__fentry__",
     kbuild_arches: &["x86", "x86_64"],
     text_addresses: (0xffff_ffff_8100_0000, 0xffff_ffff_feff_ffff),
     blacklisted_ranges: BLACKLISTED_RANGES,
@@ -41,6 +42,7 @@ pub(super) const TRAITS_64: KernelTraits = KernelTraits {
 
 pub(super) const TRAITS_32: KernelTraits = KernelTraits {
     identifying_symbols: &["entry_INT80_32", "entry_SYSENTER_32", "startup_32_smp"],
+    profiler: "__fentry__",
     kbuild_arches: &["x86", "i386"],
     text_addresses: (0xc100_0000, 0xffff_ffff),
     blacklisted_ranges: BLACKLISTED_RANGES,

@@ -37,14 +37,14 @@ impl<'a> Dwarf<'a> {
 
     /// The entry that an attribute of an entry in `unit` refers to.
     pub(super) fn reference(&self, unit: &Unit<'a>, value: Value<'a>) -> Option<DieRef> {
-        let anywhere_in = |home, offset: usize| {
-            let unit = self.unit_holding(home, offset)?;
+        let anywhere_in = |section, offset: usize| {
+            let unit = self.unit_holding(section, offset)?;
             Some(DieRef { unit, offset: u32::try_from(offset).ok()? - unit.offset })
         };
         match value {
             Value::UnitRef(offset) => Some(DieRef { unit: unit.id, offset: offset.0.try_into().ok()? }),
             Value::DebugInfoRef(_) if unit.skeleton.is_some() => None,
-            Value::DebugInfoRef(offset) if unit.id.home == UnitSection::Supplement => {
+            Value::DebugInfoRef(offset) if unit.id.section == UnitSection::Supplement => {
                 anywhere_in(UnitSection::Supplement, offset.0)
             }
             Value::DebugInfoRef(offset) => anywhere_in(UnitSection::Main, offset.0),

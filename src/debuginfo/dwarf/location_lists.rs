@@ -31,7 +31,7 @@ impl<'a> Die<'_, 'a> {
     fn view_list(&self) -> Option<Reader<'a>> {
         let Value::SecOffset(offset) = self.value(gimli::DW_AT_GNU_locviews)? else { return None };
         let list = self.unit.gimli().attr_locations_offset(self.value(gimli::DW_AT_location)?).ok()??;
-        let (section, base) = match self.unit.id.home {
+        let (section, base) = match self.unit.id.section {
             // Here the offset counts from the end of the section's header.
             _ if self.unit.skeleton.is_some() => (self.unit.split_locations, self.unit.inner.loclists_base.0),
             UnitSection::Main => {

@@ -10,15 +10,16 @@ use crate::formats::types::{Member, MemberKind, Type, TypeId, Types};
 
 const UNIT_SECTIONS: [UnitSection; 3] = [UnitSection::Main, UnitSection::Supplement, UnitSection::Types];
 
-/// Packs a unit's offset (32 bits), an entry's offset (30) and the unit's home (2).
+/// Packs a unit's offset (32 bits), an entry's offset (30) and the unit's section (2).
 fn pack(die: DieRef) -> Option<TypeId> {
-    (die.offset < 1 << 30)
-        .then(|| TypeId(u64::from(die.unit.offset) << 32 | u64::from(die.offset) << 2 | die.unit.home as u64))
+    (die.offset < 1 << 30).then(|| {
+        TypeId(u64::from(die.unit.offset) << 32 | u64::from(die.offset) << 2 | die.unit.section as u64)
+    })
 }
 
 fn unpack(id: TypeId) -> Option<DieRef> {
     Some(DieRef {
-        unit: UnitId { home: *UNIT_SECTIONS.get(id.0 as usize & 3)?, offset: (id.0 >> 32) as u32 },
+        unit: UnitId { section: *UNIT_SECTIONS.get(id.0 as usize & 3)?, offset: (id.0 >> 32) as u32 },
         offset: id.0 as u32 >> 2,
     })
 }

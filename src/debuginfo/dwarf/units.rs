@@ -24,7 +24,7 @@ pub(super) enum UnitSection {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct UnitId {
-    pub(super) home: UnitSection,
+    pub(super) section: UnitSection,
     pub(super) offset: u32,
 }
 
@@ -63,49 +63,49 @@ impl<'a> Unit<'a> {
     }
 }
 
-fn headers<'a>(sections: &Sections<'a>, home: UnitSection) -> Vec<(UnitId, Header<'a>)> {
-    let all: Vec<_> = match home {
+fn headers<'a>(sections: &Sections<'a>, section: UnitSection) -> Vec<(UnitId, Header<'a>)> {
+    let all: Vec<_> = match section {
         UnitSection::Types => sections.type_units().map_while(Result::ok).collect(),
         UnitSection::Main | UnitSection::Supplement => sections.units().map_while(Result::ok).collect(),
     };
-    all.into_iter().map(|header| (UnitId { home, offset: header.offset().0 as u32 }, header)).collect()
+    all.into_iter().map(|header| (UnitId { section, offset: header.offset().0 as u32 }, header)).collect()
 }
 
 impl<'a> Dwarf<'a> {
-    fn sections_of(&self, home: UnitSection) -> Option<&Arc<Sections<'a>>> {
-        if home == UnitSection::Supplement { self.sections.sup.as_ref() } else { Some(&self.sections) }
+    fn sections_of(&self, section: UnitSection) -> Option<&Arc<Sections<'a>>> {
+        if section == UnitSection::Supplement { self.sections.sup.as_ref() } else { Some(&self.sections) }
     }
 
     /// The units of `.debug_info`, in order.
-    pub(super) fn unit_ids(&self, home: UnitSection) -> &[UnitId] {
+    pub(super) fn unit_ids(&self, section: UnitSection) -> &[UnitId] {
         let list = || {
-            self.sections_of(home)
+            self.sections_of(section)
                 .into_iter()
-                .flat_map(|sections| headers(sections, home))
+                .flat_map(|sections| headers(sections, section))
                 .map(|(id, _)| id)
                 .collect()
         };
-        self.unit_offsets[usize::from(home == UnitSection::Supplement)].get_or_init(list)
+        self.unit_offsets[usize::from(section == UnitSection::Supplement)].get_or_init(list)
     }
 
-    pub(super) fn unit_holding(&self, home: UnitSection, offset: usize) -> Option<UnitId> {
-        let ids = self.unit_ids(home);
+    pub(super) fn unit_holding(&self, section: UnitSection, offset: usize) -> Option<UnitId> {
+        let ids = self.unit_ids(section);
         ids[..ids.partition_point(|id| id.offset as usize <= offset)].last().copied()
     }
 
     fn header(&self, id: UnitId) -> Option<Header<'a>> {
-        match id.home {
+        match id.section {
             UnitSection::Types => self
                 .sections
                 .type_units()
                 .map_while(Result::ok)
                 .find(|header| header.offset().0 == id.offset as usize),
-            home => self.sections_of(home)?.unit_header(DebugInfoOffset(id.offset as usize)).ok(),
+            section => self.sections_of(section)?.unit_header(DebugInfoOffset(id.offset as usize)).ok(),
         }
     }
 
     fn parse_unit(&self, id: UnitId) -> Option<Unit<'a>> {
-        let sections = self.sections_of(id.home)?;
+        let sections = self.sections_of(id.section)?;
         Some(self.with_split_part(Unit::new(id, sections.clone(), sections.unit(self.header(id)?).ok()?)))
     }
 
@@ -163,7 +163,7 @@ impl<'a> Dwarf<'a> {
     fn listed_ranges(&self) -> Vec<(gimli::Range, UnitId)> {
         let headers = self.sections.debug_aranges.headers().map_while(Result::ok);
         let ranges = headers.flat_map(|header| {
-            let id = UnitId { home: UnitSection::Main, offset: header.debug_info_offset().0 as u32 };
+            let id = UnitId { section: UnitSection::Main, offset: header.debug_info_offset().0 as u32 };
             header.entries().map_while(Result::ok).map(move |entry| (entry.range(), id))
         });
         ranges.collect()
@@ -191,7 +191,7 @@ impl<'a> Dwarf<'a> {
         let index = || {
             let all = [UnitSection::Main, UnitSection::Types]
                 .into_iter()
-                .flat_map(|home| headers(&self.sections, home));
+                .flat_map(|section| headers(&self.sections, section));
             let types = all.filter_map(|(unit, header)| match header.type_() {
                 UnitType::Type { type_signature, type_offset } => {
                     Some((type_signature.0, DieRef { unit, offset: type_offset.0 as u32 }))

@@ -115,11 +115,10 @@ fn mapped_files(locator: &Locator) -> Vec<MappedFile> {
             deleted_link: deleted.map(|_| format!("/proc/{pid}/map_files/{start:x}-{end:x}")),
         })
     };
-    MemoryMaps::from_read(String::from_utf8_lossy(&maps).as_bytes())
-        .into_iter()
-        .flatten()
-        .filter_map(mapped)
-        .collect()
+    // One odd line must not hide the rest, and procfs-core panics on a short name that starts with /SYSV.
+    let text = String::from_utf8_lossy(&maps);
+    let lines = text.lines().filter(|line| !line.contains(" /SYSV"));
+    lines.flat_map(|line| MemoryMaps::from_read(line.as_bytes())).flatten().filter_map(mapped).collect()
 }
 
 /// What to do, if the process runs an older file of that name, as it does after an upgrade.

@@ -5,7 +5,7 @@ use probeaddr_arch::Arch;
 use super::{Origin, Symbol, SymbolTable};
 use crate::base::address::LinkAddress;
 use crate::base::limits::FUNCTION_SIZE;
-use crate::base::text::{content_lines, is_prompt, printable};
+use crate::base::text::{content_lines, may_be_prompt, printable};
 
 pub(crate) struct SymbolList<'a> {
     pub(crate) table: SymbolTable<'a>,
@@ -30,7 +30,7 @@ impl<'a> SymbolList<'a> {
                 // What is above or below the list is harmless, but a hole in it could hide a duplicate.
                 Some(symbol) if stray.is_none() => symbols.push(symbol),
                 Some(_) => return Err(stray.unwrap_or_default()),
-                None if symbols.is_empty() || is_prompt(line) || is_undefined(line) => {}
+                None if symbols.is_empty() || may_be_prompt(line) || is_undefined(line) => {}
                 None => {
                     let shown: String = printable(line).chars().take(60).collect();
                     stray.get_or_insert(format!(

@@ -1,6 +1,6 @@
 //! Writes a location in the kernel's language of fetches.
 
-use probeaddr_arch::{Relocation, Width};
+use probeaddr_arch::{Feature, Relocation, Width};
 
 use super::{Fetcher, Reason};
 use crate::Remedy;
@@ -100,14 +100,28 @@ impl<'a> Fetcher<'_, 'a> {
         }
     }
 
-    /// The kernel finds data by adding the probe's own address, less its file offset.
+    pub(super) fn doubt_file_offset_fetch(&mut self) {
+        if self.target.profile.has(Feature::FileOffsetFetch) != Some(true) {
+            let doubt = "before Linux 7.2, a kernel that lacks a late stable fix reads the wrong memory for @+OFFSET; \
+                         to be sure, fetch the variable by name at the entry or with %exit";
+            self.findings.push(Finding::unverified(doubt));
+        }
+    }
+
+    /// Data is found from the program counter, which is the probe's address. A uretprobe has the caller's
+    /// there, so it needs `@+OFFSET`, to which the kernel adds the probe's address less its file offset.
     fn program_data(&mut self, address: LinkAddress) -> Result<Fetch, Reason> {
         let elf = self.binary.elf.as_ref().ok_or(COMPUTED)?;
         let site = elf.file_offset(self.site.address).ok_or("the site is not in the file")?;
-        let at = |address: LinkAddress| {
-            Fetch::AtFileOffset(FileOffset(
-                self.binary.facts().width.truncate(site.plus(address.since(self.site.address)).0),
-            ))
+        let facts = self.binary.facts();
+        let is_near = i32::try_from(address.since(self.site.address) as i64).is_ok();
+        let counter = facts.tracefs_name(facts.program_counter).filter(|_| is_near && !self.is_return);
+        if counter.is_none() {
+            self.doubt_file_offset_fetch();
+        }
+        let at = |address: LinkAddress| match (counter, address.since(self.site.address)) {
+            (Some(counter), distance) => Fetch::Register(counter.into()).deref(distance as i64),
+            (None, distance) => Fetch::AtFileOffset(FileOffset(facts.width.truncate(site.plus(distance).0))),
         };
         // A program can take over a library's variable. Then only the library's pointer to it is right.
         let slot_of = |symbol: &Symbol<'a>| {

@@ -63,6 +63,7 @@ impl Fetcher<'_, '_> {
             (Fetch::AtFileOffset(_), Mechanism::Kprobe) => {
                 return bad(format!("`{spelling}` is for uprobes; in a kernel, write @SYMBOL"));
             }
+            (Fetch::AtFileOffset(_), Mechanism::Uprobe) => self.doubt_file_offset_fetch(),
             (Fetch::AtSymbol(name, _), Mechanism::Uprobe) => {
                 return bad(format!("a uprobe cannot read @{name}; write `{name}`, which needs debug info"));
             }

@@ -189,7 +189,7 @@ pub(super) fn check_single_step(subject: &Subject<'_, '_>) -> Option<Verdict> {
         }
         Hazard::CallInRedZone => {
             return Some(Verdict::DependsOnKernel(
-                "Linux 6.18 to 7.1 may turn a uprobe on a 5-byte NOP into a call, which overwrites this function's red zone",
+                "Linux 6.18 to 7.1 may turn a uprobe on a 5-byte NOP into a call, which overwrites this function's red zone; probe the next instruction",
             ));
         }
         _ if mechanism == Mechanism::Kprobe => "the kernel cannot put a kprobe on it",

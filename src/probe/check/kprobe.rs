@@ -41,6 +41,14 @@ impl Subject<'_, '_> {
         self.spans().flat_map(|span| self.binary.symbols().at(span.start)).map(|symbol| symbol.name)
     }
 
+    /// Whether the function does not call `_mcount` or `__fentry__`, in a kernel whose functions do.
+    fn lacks_profiler_call(&self) -> bool {
+        let (binary, profiler) = (self.binary, self.binary.facts().kernel.profiler);
+        let calls_it = |span: Range<LinkAddress>| binary.has_call(&binary.function_at(span.start)?, profiler);
+        binary.calls("vfs_read", profiler) == Some(true)
+            && self.spans().all(|span| calls_it(span) == Some(false))
+    }
+
     /// The verdict of a check whose table cannot be read.
     fn without_table(&self, name: &str, why: &str) -> Option<Verdict> {
         if self.binary.elf.is_none() {
@@ -131,7 +139,18 @@ pub(super) fn check_notrace(subject: &Subject<'_, '_>) -> Option<Verdict> {
         // A kernel without CONFIG_DYNAMIC_FTRACE has no sites, and makes no such check.
         Table::Absent => Ok(subject.binary.role == Role::Kernel),
         Table::Unreadable(why) => match subject.target.live().and_then(|running| running.traceable()) {
-            Some(names) => Ok(subject.names().any(|name| names.contains(name))),
+            Some(copies) => {
+                let listed = |name| Some(*copies.get(name)? >= subject.binary.symbols().named(name).len());
+                match subject.names().filter_map(listed).max() {
+                    Some(false) => {
+                        return Some(Verdict::unknown(
+                            "some functions of this name are notrace, and the kernel does not show which; name the vmlinux",
+                        ));
+                    }
+                    found => Ok(found.is_some()),
+                }
+            }
+            None if subject.lacks_profiler_call() => Ok(false),
             None => Err(why),
         },
     };

@@ -186,9 +186,12 @@ impl<'t, 'a> Checker<'t, 'a> {
                 Verdict::Passed => {}
                 Verdict::Failed(finding) => findings.push(finding),
                 Verdict::DependsOnKernel(why) => {
-                    findings.push(
-                        Finding::unverified(format!("not checked ({title}): {why}")).with(Remedy::NameKernel),
-                    );
+                    let remedy = if site.binary.module().is_some() {
+                        Remedy::NameKernelFile
+                    } else {
+                        Remedy::NameKernel
+                    };
+                    findings.push(Finding::unverified(format!("not checked ({title}): {why}")).with(remedy));
                 }
                 Verdict::Unknown(why) => match unknown.iter_mut().find(|(known, _)| *known == why) {
                     Some((_, titles)) => titles.push(title),

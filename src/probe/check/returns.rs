@@ -63,7 +63,7 @@ pub(super) fn check_kretprobe_entry(subject: &Subject<'_, '_>) -> Option<Verdict
     }
     match check_return_address(subject, decoded, binary.kernel_tables().ftrace_site_in(&function.range)) {
         Some(Verdict::Passed) if offset > window.last.into() => Some(Verdict::DependsOnKernel(
-            "whether this offset counts as the function's entry depends on the kernel",
+            "whether this offset counts as the function's entry depends on the kernel; drop the offset",
         )),
         verdict => verdict,
     }
