@@ -38,8 +38,9 @@ impl Compiler {
 
 /// For a type of string that has a length and no NUL, the members that hold its bytes and that length.
 pub(crate) fn counted_string(type_name: &str) -> Option<(&'static str, &'static str)> {
-    [go::STRING, rust::STR]
+    rust::STRS
         .into_iter()
+        .chain([go::STRING])
         .find(|each| each.0 == type_name)
         .map(|(_, bytes, length)| (bytes, length))
 }

@@ -65,7 +65,11 @@ impl<'a> Binary<'a> {
                 }
                 match (import, own) {
                     (Some(name), _) => {
-                        pending.extend(self.symbols().address_of(name).and_then(|at| self.function_at(at)))
+                        match self.symbols().address_of(name).and_then(|at| self.function_at(at)) {
+                            Some(own) => pending.push(own),
+                            // A library's function may call back, as qsort() does.
+                            None => reach = Reach::Perhaps,
+                        }
                     }
                     (None, Some(own)) => pending.push(own),
                     (None, None) => reach = Reach::Perhaps,

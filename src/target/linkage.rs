@@ -65,7 +65,9 @@ impl<'a> Binary<'a> {
         // An initcall is named by its distance.
         let in_initcalls = || {
             elf.section(".init.data").is_some_and(|data| {
-                self.arch.may_refer_to(elf.content(data).unwrap_or_default(), data.address.0, target.0 + 4)
+                let (words, _) = elf.content(data).unwrap_or_default().as_chunks::<4>();
+                let distances = (0..).step_by(4).map(|at| target.since(data.address.plus(at)) as u32);
+                words.iter().zip(distances).any(|(word, distance)| u32::from_le_bytes(*word) == distance)
             })
         };
         symbol.is_global

@@ -27,6 +27,9 @@ pub enum Support {
 /// An answer, and the sign that gave it.
 type Evidence = (bool, Sign);
 
+/// A feature, the signs that tell of it, and what they have said once they are asked.
+type LazyFeature = (Feature, &'static [Sign], OnceLock<Option<Evidence>>);
+
 pub(crate) struct KernelProfile<'a> {
     facts: &'static Facts,
     /// As `uname -r` prints it, or just a version.
@@ -39,7 +42,7 @@ pub(crate) struct KernelProfile<'a> {
     running: Option<Arc<Running<'a>>>,
     config: OnceLock<Option<Config>>,
     readme: OnceLock<Option<(&'a [u8], &'static str)>>,
-    features: Vec<(Feature, &'static [Sign], OnceLock<Option<Evidence>>)>,
+    features: Vec<LazyFeature>,
 }
 
 impl<'a> KernelProfile<'a> {

@@ -1,5 +1,7 @@
 //! A program and a script written against the first release. Add to this file; never change it.
 
+#![expect(clippy::type_complexity, reason = "the types are spelt out to pin them")]
+
 use std::ops::ControlFlow;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Path, PathBuf};

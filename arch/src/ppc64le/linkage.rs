@@ -56,7 +56,7 @@ pub(super) fn call_stub_around(code: &[u8], offset: usize) -> Option<Range<usize
     Some(4 * first..4 * last + 4).filter(|stub| stub.contains(&offset))
 }
 
-pub(super) fn stub_target<'a>(symbol: &'a str) -> Option<&'a str> {
+pub(super) fn stub_target(symbol: &str) -> Option<&str> {
     let by_lld =
         ["__plt_pcrel_", "__plt_", "__long_branch_"].iter().find_map(|start| symbol.strip_prefix(start));
     // GNU ld puts eight hexadecimal digits first.

@@ -58,8 +58,7 @@ impl<'a> Dwarf<'a> {
         Some(FunctionFacts {
             signature,
             is_optimised,
-            may_be_optimised: rust::is_rustc(producer)
-                && die.children().iter().any(|child| matches!(child.tag(), gimli::DW_TAG_inlined_subroutine)),
+            may_be_optimised: rust::is_rustc(producer) && die.has_inlined_copy(),
             compiler: Compiler::of(producer),
             results: children
                 .iter()
@@ -82,6 +81,18 @@ impl<'a> Die<'_, 'a> {
     pub(super) fn is_parameter(&self) -> bool {
         self.tag() == gimli::DW_TAG_formal_parameter
             && !self.origins().any(|die| die.has(gimli::DW_AT_variable_parameter))
+    }
+
+    fn has_inlined_copy(&self) -> bool {
+        let mut pending = self.children();
+        while let Some(child) = pending.pop() {
+            match child.tag() {
+                gimli::DW_TAG_inlined_subroutine => return true,
+                gimli::DW_TAG_lexical_block => pending.extend(child.children()),
+                _ => {}
+            }
+        }
+        false
     }
 
     /// With link-time optimisation, the unit that has the source's names is the one that counts.

@@ -165,12 +165,25 @@ impl<'a> Dwarf<'a> {
     /// Whether the source defines a function of this name, with code of its own or not. An alias is only declared.
     pub(crate) fn defines_function(&self, symbol: &str) -> bool {
         let is_it = |die: &Die<'_, 'a>| {
-            !die.has(gimli::DW_AT_declaration)
+            // The assembler describes each alias, and a header may have an `extern inline` namesake of one.
+            let is_assembly = die.root().and_then(|root| root.number(gimli::DW_AT_language))
+                == Some(gimli::DW_LANG_Mips_Assembler.0.into());
+            let is_from_header =
+                die.number(gimli::DW_AT_inline) == Some(gimli::DW_INL_declared_inlined.0.into());
+            !(die.has(gimli::DW_AT_declaration) || is_assembly || is_from_header)
                 && (!is_mangled(symbol) || die.linkage_name().is_none_or(|name| name == symbol))
         };
         !self
             .find_top_level(&[gimli::DW_TAG_subprogram], &last_component(&demangle(symbol)), is_it)
             .is_empty()
+    }
+
+    /// Whether an entry describes the function of a symbol.
+    pub(crate) fn is_function_of(&self, function: DieRef, symbol: &str) -> bool {
+        match self.die(function).and_then(|die| die.linkage_name()) {
+            Some(linkage_name) => demangle(linkage_name) == demangle(symbol),
+            None => self.function_name(function) == Some(&last_component(&demangle(symbol))),
+        }
     }
 
     /// The name that a function has in its source, without namespaces.

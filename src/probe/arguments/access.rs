@@ -289,7 +289,7 @@ impl<'a> Fetcher<'_, 'a> {
             if matches!(ty, FetchType::Integer(Notation::Signed, _)) {
                 self.findings.push(Finding::warning(
                     Code::Variable,
-                    format!("{label} is shown as raw bits: the kernel cannot extend the sign of a bitfield"),
+                    format!("{label} is shown as raw bits: the kernel cannot extend the sign of a bitfield, or of the upper part of a register"),
                 ));
             }
             ty = FetchType::Bitfield {

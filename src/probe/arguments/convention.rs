@@ -43,7 +43,7 @@ impl<'a> Fetcher<'_, 'a> {
             || !signature.parameters.iter().take(index + 1).all(|&(_, ty)| is_word(ty))
         {
             return Err(
-                "the function passes or returns more than plain words, so only DWARF can tell its place"
+                "the function passes or returns more than plain words, so its place is not known; try a line of its body"
                     .into(),
             );
         }

@@ -3,6 +3,7 @@
 use std::slice::Iter;
 
 use probeaddr_arch::{Flow, Register};
+use rustc_hash::FxHashSet;
 
 use super::Fetcher;
 use super::placement::Placed;
@@ -18,8 +19,20 @@ impl<'s, 'a> Fetcher<'s, 'a> {
 
     /// Each result as `$retvalN`, and by its own name if it has one.
     pub(super) fn go_results(&self, dwarf: &'s Dwarf<'a>, function: DieRef) -> Vec<Placed<'s, 'a>> {
-        const BY_POSITION: [&str; 8] =
-            ["$retval1", "$retval2", "$retval3", "$retval4", "$retval5", "$retval6", "$retval7", "$retval8"];
+        const BY_POSITION: [&str; 12] = [
+            "$retval1",
+            "$retval2",
+            "$retval3",
+            "$retval4",
+            "$retval5",
+            "$retval6",
+            "$retval7",
+            "$retval8",
+            "$retval9",
+            "$retval10",
+            "$retval11",
+            "$retval12",
+        ];
         let Some(facts) =
             self.is_go_exit().then(|| self.binary.function_facts(function, self.site.address)).flatten()
         else {
@@ -33,7 +46,10 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         let is_abi0 = self.site.holder().is_some_and(|function| crate::lang::go::is_abi0(&function.name()));
         let mut registers = self.binary.facts().go_result_registers.iter();
         let mut placed = Vec::new();
-        for (&(name, ty), position) in facts.results.iter().zip(BY_POSITION) {
+        // Go 1.19 lists each unnamed result twice in a function that defers.
+        let mut seen = FxHashSet::default();
+        let results = facts.results.iter().filter(|(name, _)| !name.starts_with('~') || seen.insert(*name));
+        for (&(name, ty), position) in results.zip(BY_POSITION) {
             // A result that does not fit goes on the stack, and takes no register.
             let (mut rest, mut pieces) = (registers.clone(), Vec::new());
             let location = match assign(dwarf, ty, 0, &mut rest, &mut pieces, 0) {

@@ -134,6 +134,10 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                     "only a return probe has $retval; add %return to the function",
                 ));
             }
+            // Go's return probe is refused, for a reason that says what to do.
+            Root::ReturnValue if self.binary.is_go_code(self.site.address) => {
+                return Ok(self.untyped_return_value(cast));
+            }
             // A cast on the bare value needs no debug info.
             Root::ReturnValue if access.steps.is_empty() && matches!(cast, Some(Cast::Type(_))) => {
                 return Ok(self.untyped_return_value(cast));

@@ -31,7 +31,7 @@ pub struct VisibleVariable {
 impl<'s, 'a> Fetcher<'s, 'a> {
     /// The functions whose variables the site can see: the one that the spec means comes first.
     fn functions(&self, dwarf: &Dwarf<'a>) -> Result<Vec<DieRef>, Finding> {
-        if self.site.has_others_variables {
+        if self.site.has_others_variables() {
             let cause = "this function was folded into another, and the debug info has only that one's variables; fetch its registers";
             return Err(Finding::error(Code::Variable, cause));
         }

@@ -168,7 +168,7 @@ pub(super) fn check_stack_users(subject: &Subject<'_, '_>) -> Option<Verdict> {
         }
         Reach::Perhaps => {
             return Some(Verdict::unknown(
-                "the program switches stacks, which crashes it under a return probe, and this function calls through a pointer; %exit is safe",
+                "the program switches stacks, which crashes it under a return probe, and this function calls through a pointer or into a library; %exit is safe",
             ));
         }
         Reach::Never => {}

@@ -83,7 +83,7 @@ impl<'a> Draft<'a> {
         if options.destination != Destination::Trace {
             findings.extend(fields.iter().enumerate().filter(|(_, field)| field.length.is_some()).map(|(index, field)| {
                 let name = field.name_at(index);
-                Finding::doubtful_value(format!("{name} has no NUL at its end, so the kernel shows what follows it too; fetch its length as well"))
+                Finding::doubtful_value(format!("{name} has no NUL at its end, so the kernel shows what follows it too; cut it to its length, as --trace does"))
             }));
         }
         site.findings = findings;

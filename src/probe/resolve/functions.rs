@@ -15,9 +15,7 @@ use crate::base::text;
 use crate::debuginfo::dwarf::{DieRef, Instance};
 use crate::formats::symbols::{Origin, Symbol, SymbolKind, SymbolTable};
 use crate::lang::go::{self, without_type_arguments};
-use crate::lang::{
-    NameQuery, Piece, display_name, is_mangled, last_component, source_name, without_parameters,
-};
+use crate::lang::{NameQuery, Piece, display_name, is_mangled, source_name, without_parameters};
 use crate::probe::spec::{Named, Qualifier, Trigger};
 use crate::target::{Binary, Function, Role};
 
@@ -169,6 +167,9 @@ pub(super) fn instances<'a>(binary: &Binary<'a>, name: &str, file: Option<&str>)
     found
 }
 
+/// The most functions of a glob whose entries are judged. It is the default limit on sites.
+const MAX_JUDGED: usize = 128;
+
 /// Warns where some calls of a function do not pass its own entry, or other functions' calls do.
 fn judge_entry<'a>(binary: &Binary<'a>, site: &mut Site<'a>) {
     let (Route::Function, Some(function)) = (&site.route, &site.function) else { return };
@@ -183,11 +184,7 @@ fn judge_entry<'a>(binary: &Binary<'a>, site: &mut Site<'a>) {
         return;
     };
     let Some(&described) = dwarf.functions_at(site.address).first() else { return };
-    if let Some(folded) = folded_with(binary, function) {
-        site.findings.push(folded);
-        site.has_others_variables =
-            dwarf.function_name(described) != Some(&last_component(&display_name(&function.name())));
-    }
+    site.findings.extend(folded_with(binary, function));
     let doubt = Calls::new(binary, function, described).and_then(|calls| calls.doubt_about_entry());
     site.findings.extend(doubt.map(|cause| cause.warning("calls", &site.place())));
 }
@@ -233,11 +230,16 @@ impl<'a> Resolver<'_, 'a> {
                 );
             }
         }
-        if needs_dwarf && !is_glob {
-            sites.iter_mut().for_each(|site| judge_entry(binary, site));
-        }
         if trigger == Trigger::Exit {
+            let folded: Vec<_> = sites
+                .iter()
+                .take(MAX_JUDGED)
+                .filter_map(|site| folded_with(binary, site.function.as_ref()?))
+                .collect();
             sites = sites.into_iter().flat_map(|entry| self.exits(entry, notes)).collect();
+            sites.iter_mut().take(1).for_each(|first| first.findings.extend(folded.clone()));
+        } else if needs_dwarf && (!is_glob || sites.len() <= MAX_JUDGED) {
+            sites.iter_mut().for_each(|site| judge_entry(binary, site));
         }
         let mut taken: FxHashSet<_> = sites.iter().map(|site| (site.address, site.event.clone())).collect();
         match (trigger, copies.len()) {

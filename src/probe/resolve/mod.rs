@@ -24,6 +24,7 @@ use crate::debuginfo::dwarf::{DieRef, SourceLine, View};
 use crate::event::Mechanism;
 use crate::formats::symbols;
 use crate::formats::symbols::SdtMarker;
+use crate::lang::source_name;
 use crate::probe::spec::{Named, Point, Position, ProbeSpec, Trigger};
 use crate::target::{Binary, Function, Target};
 
@@ -40,8 +41,6 @@ pub(crate) struct Site<'a> {
     /// tells it from a function of that name.
     pub(crate) event: String,
     pub(crate) findings: Vec<Finding>,
-    /// Whether the debug info there is that of another function, which this one was folded into.
-    pub(crate) has_others_variables: bool,
 }
 
 /// How a site was arrived at.
@@ -75,16 +74,7 @@ impl<'a> Site<'a> {
         route: Route<'a>,
         event: String,
     ) -> Self {
-        Self {
-            binary: binary.clone(),
-            address,
-            function,
-            route,
-            entry: None,
-            event,
-            findings: Vec::new(),
-            has_others_variables: false,
-        }
+        Self { binary: binary.clone(), address, function, route, entry: None, event, findings: Vec::new() }
     }
 
     /// Whether it is where a function is entered because the spec named the function.
@@ -97,6 +87,18 @@ impl<'a> Site<'a> {
         self.function
             .as_ref()
             .map_or_else(|| self.address.to_string(), |function| function.place(self.address))
+    }
+
+    /// Whether its function was folded into another, whose variables are all that the debug info has.
+    pub(crate) fn has_others_variables(&self) -> bool {
+        let (Route::Function | Route::Offset | Route::Exit, Some(function), Ok(dwarf)) =
+            (&self.route, &self.function, self.binary.dwarf())
+        else {
+            return false;
+        };
+        let described = dwarf.functions_at(self.address).first().copied();
+        described.is_some_and(|described| !dwarf.is_function_of(described, source_name(&function.name())))
+            && exact::folded_with(&self.binary, function).is_some()
     }
 
     /// The function that holds the site.

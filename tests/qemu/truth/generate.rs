@@ -67,6 +67,7 @@ pub fn generate(language: Language, seed: u64) -> Program {
     let mut random = Random(seed);
     let mut shapes = template.split("//--- ");
     let (mut source, mut calls) = (shapes.next().unwrap().to_owned(), String::new());
+    let placeholder = Regex::new("IN").unwrap();
     for (call, code) in shapes.map(|shape| shape.split_once('\n').unwrap()) {
         source += &code.replace("$CALLS", &calls);
         for _ in 0..=random.below(4) {
@@ -74,7 +75,7 @@ pub fn generate(language: Language, seed: u64) -> Program {
                 Language::Rust => format!("input({})", random.below(8)),
                 _ => format!("input[{}]", random.below(8)),
             };
-            calls += &format!("total += {};\n\t", Regex::new("IN").unwrap().replace_all(call, input));
+            calls += &format!("total += {};\n\t", placeholder.replace_all(call, input));
         }
     }
     let fill = |found: &Captures<'_>| match found.get(1) {

@@ -1,5 +1,7 @@
 //! The calls of a function: its own entry, and those of its inlined copies.
 
+use std::collections::BTreeSet;
+
 use probeaddr_arch::Flow;
 
 use super::frontiers::Markers;
@@ -12,6 +14,9 @@ use crate::formats::symbols::SymbolKind;
 use crate::lang::{Compiler, display_name, source_name};
 use crate::probe::resolve::source::source_text;
 use crate::target::{Binary, Function};
+
+/// How many rows of a function's loops are searched for inlined callees.
+const MAX_LOOP_ROWS: usize = 64;
 
 /// One function of the source, in one real function that is it or has copies of it.
 pub(crate) struct Calls<'b, 'a> {
@@ -95,7 +100,9 @@ impl<'b, 'a> Calls<'b, 'a> {
         }
         let lacks_marker = column.is_none() || marked.len() < entries.len();
         let doubt = markers.doubt(&marked).or(lacks_marker.then_some(Cause::NoEntry));
-        let doubt = doubt.or_else(|| self.is_threaded(copies, &entries).then_some(Cause::Threaded));
+        let is_threaded =
+            || marked.iter().any(|&index| markers.is_reentered(index)) || self.is_threaded(copies, &entries);
+        let doubt = doubt.or_else(|| is_threaded().then_some(Cause::Threaded));
         (entries, doubt)
     }
 
@@ -167,7 +174,7 @@ impl<'b, 'a> Calls<'b, 'a> {
         let is_marked = self.body.optimiser == Some(Compiler::Gcc);
         let in_body = self.body.rows.iter().filter(|each| {
             (each.row.is_statement || !is_marked)
-                && each.node != 0
+                && (each.node != 0 || (is_marked && each.row.line > Some(first_line)))
                 && each.row.line >= Some(first_line)
                 && nodes.contains(&each.node)
         });
@@ -196,16 +203,30 @@ impl<'b, 'a> Calls<'b, 'a> {
         is_loop.then_some(Cause::TailRecursion)
     }
 
-    /// A function may also just start with a loop. Where the source is at hand, it tells.
+    /// A function may also just start with a loop. Where the source is at hand, it tells: the function names
+    /// itself, or one that is inlined in a loop of it does.
     fn calls_itself(&self) -> Option<bool> {
-        let source = source_text(self.binary, &self.declared.file)?;
-        let lines = source.iter().skip(self.declared.number as usize - 1);
+        let (dwarf, graph) = (self.binary.dwarf().ok()?, &self.body.graph);
+        let own = self.mentions(&self.declared).filter(|&count| count > 0)?;
+        let in_loops =
+            self.body.rows.iter().filter(|each| graph.loop_of(each.node).is_some()).take(MAX_LOOP_ROWS);
+        let inlined: BTreeSet<_> = in_loops.flat_map(|each| dwarf.functions_at(each.row.address)).collect();
+        let calls_back = |&callee: &DieRef| {
+            let is_other = dwarf.function_name(callee) != Some(self.name);
+            let declared =
+                dwarf.declaration(callee).filter(|at| is_other && at.file.path == self.declared.file.path);
+            declared.and_then(|declared| self.mentions(&declared)) > Some(0)
+        };
+        Some(own > 1 || inlined.iter().any(calls_back))
+    }
+
+    /// How often the function's name is in the source of the function that is declared there.
+    fn mentions(&self, declared: &SourceLine) -> Option<usize> {
+        let source = source_text(self.binary, &declared.file)?;
+        let lines = source.iter().skip((declared.number as usize).checked_sub(1)?);
         let code = lines.take_while(|line| !line.starts_with('}')).filter_map(|line| line.split("//").next());
         let words = code.flat_map(|line| line.split(|c| !text::is_identifier_char(c)));
-        match words.filter(|word| Some(*word) == self.name.rsplit("::").next()).count() {
-            0 => None,
-            count => Some(count > 1),
-        }
+        Some(words.filter(|word| Some(*word) == self.name.rsplit("::").next()).count())
     }
 }
 

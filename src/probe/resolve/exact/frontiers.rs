@@ -31,7 +31,7 @@ impl Markers<'_> {
     }
 
     fn is_marker(&self, index: usize) -> bool {
-        self.row(index).is_statement && self.row(index).line >= Some(self.first_line)
+        self.row(index).is_statement && self.row(index).line.unwrap_or(0) >= self.first_line
     }
 
     pub(super) fn of_line(&self, line: u32) -> Vec<usize> {
@@ -63,6 +63,35 @@ impl Markers<'_> {
             }
         }
         found
+    }
+
+    /// Whether jump threading has copied an inlined entry into the middle of its own call: the first statement
+    /// runs, and then the entry and that statement again, with no statement of the caller between.
+    pub(super) fn is_reentered(&self, entry: usize) -> bool {
+        let of_all = Markers { body: self.body, first_line: 0 };
+        let place = |other: &Neighbour| (self.row(other.index).line, self.row(other.index).column);
+        let after: Vec<_> = of_all.neighbours(entry, true).iter().map(place).collect();
+        of_all
+            .neighbours(entry, false)
+            .iter()
+            .any(|before| before.has_branch && after.contains(&place(before)))
+    }
+
+    /// Whether a line's marker stands at the call of the function's own `.part`, which has the line too.
+    fn precede_part(&self, starts: &[usize]) -> bool {
+        starts.iter().any(|&index| {
+            let node = self.body.rows[index].node;
+            let mut rest = node..self.body.graph.block_of(node).end;
+            rest.find(|&next| self.body.has_effect(next))
+                .is_some_and(|call| self.body.part_calls.contains(&call))
+        })
+    }
+
+    /// Whether the real function has inlined copies of itself.
+    fn is_self_inlined(&self) -> bool {
+        let own_start = self.body.rows.first().and_then(|first| first.row.line);
+        own_start.is_some_and(|line| line.abs_diff(self.first_line) <= 1)
+            && self.of_line(self.first_line).iter().any(|&index| self.body.rows[index].node != 0)
     }
 
     /// Whether a marker starts an execution of its line. The later statements of a macro do not.
@@ -99,9 +128,16 @@ impl Markers<'_> {
                 continue;
             }
             let rows = || before.iter().map(|other| self.row(other.index));
-            let mut governors = rows().filter(|row| row.column < column);
-            return governors
-                .any(|governor| rows().any(|row| row.line < governor.line && row.column > governor.column));
+            let is_passed_over = |governor: &Neighbour| {
+                let test = self.row(governor.index);
+                // The `if` of `} else if` stands further right than its body.
+                let is_else_if = governor.has_branch && test.line < self.row(index).line;
+                rows().filter(|row| row.line < test.line).any(|row| match test.column < column {
+                    true => row.column > test.column,
+                    false => is_else_if && test.column > column && row.column == column,
+                })
+            };
+            return before.iter().any(is_passed_over);
         }
         false
     }
@@ -172,10 +208,19 @@ impl Body {
         let first_column = starts.iter().map(|&index| markers.row(index).column).min();
         starts.retain(|&index| Some(markers.row(index).column) == first_column);
         let first = starts.first().copied();
+        let copies = starts.len();
         starts.retain(|&index| markers.is_start(index));
+        // As nested calls return, their last lines follow each other, and look like the statements of one macro.
+        let may_be_nested = starts.len() < copies && markers.is_self_inlined();
         starts.extend(starts.is_empty().then_some(first).flatten());
         let places =
             starts.iter().map(|&index| (markers.row(index).address, markers.row(index).view)).collect();
-        Starts { places, doubt: markers.doubt(&starts) }
+        Starts {
+            places,
+            doubt: markers
+                .doubt(&starts)
+                .or(may_be_nested.then_some(Cause::Unrolled))
+                .or_else(|| markers.precede_part(&starts).then_some(Cause::Split)),
+        }
     }
 }

@@ -14,7 +14,7 @@ use probeaddr_arch::{Flow, Work};
 use crate::base::address::LinkAddress;
 use crate::base::finding::{Code, Finding};
 use crate::debuginfo::dwarf::{LineRow, SourceFile, View};
-use crate::lang::{Compiler, clang};
+use crate::lang::{Compiler, Piece, clang};
 use crate::probe::resolve::source::source_text;
 use crate::target::{Binary, FlowGraph, Function};
 
@@ -31,19 +31,22 @@ pub(crate) enum Cause {
     NoEffect,
     NoEntry,
     Threaded,
+    Split,
     TailRecursion,
 }
 
 impl Cause {
     pub(super) fn warning(self, what: &str, place: &str) -> Finding {
         let why = match self {
-            Self::Vectorised => "it is vectorised, so one hit can stand for several rounds of its loop",
+            Self::Vectorised => {
+                "it is vectorised, so if it was in a loop, one hit can stand for several rounds"
+            }
             Self::Unrolled => {
                 "it occurs several times in a row, as in an unrolled loop, and only the first is probed"
             }
             Self::LoopReplaced => "its loop has been replaced by straight code or by a call",
             Self::IfConverted => {
-                "its branch has become a conditional move, which runs whether or not it is taken"
+                "it is beside a conditional move, so if it was under a condition, it now runs either way"
             }
             Self::Merged => "its code has been merged with that of another branch",
             Self::SharedAddress => "several executions have no code between them, and share one hit",
@@ -54,6 +57,9 @@ impl Cause {
             Self::NoEntry => "an inlined copy has no one entry that each call passes once",
             Self::Threaded => {
                 "an earlier copy's branch decides a later copy's, so a path may pass by its entry"
+            }
+            Self::Split => {
+                "it is marked both at the call of a partly inlined function's .part, and in that part"
             }
             Self::TailRecursion => "its start is in a loop, which is what a recursive tail call becomes",
         };
@@ -84,6 +90,8 @@ pub(super) struct Body {
     optimiser: Option<Compiler>,
     /// The nodes that call `memset` or its like, where the source does not.
     loop_idioms: Vec<usize>,
+    /// The nodes that call a `.part` which GCC has split off.
+    part_calls: Vec<usize>,
 }
 
 impl Body {
@@ -96,11 +104,25 @@ impl Body {
         let facts = dwarf.functions_at(entry).first().and_then(|&real| binary.function_facts(real, entry));
         let optimiser =
             facts.filter(|facts| facts.is_optimised || facts.may_be_optimised).map(|facts| facts.compiler);
-        let mut body = Self { graph, rows, optimiser, loop_idioms: Vec::new() };
+        let mut body = Self { graph, rows, optimiser, loop_idioms: Vec::new(), part_calls: Vec::new() };
         if optimiser == Some(Compiler::Llvm) {
             body.loop_idioms = body.find_loop_idioms(binary, file);
         }
+        if optimiser == Some(Compiler::Gcc) {
+            body.part_calls = body.find_part_calls(binary);
+        }
         Some(body)
+    }
+
+    fn find_part_calls(&self, binary: &Binary<'_>) -> Vec<usize> {
+        let calls_part = |&node: &usize| {
+            let instruction = self.graph.instruction(node);
+            let callee = || binary.callee_name(&binary.function_at(self.graph.address(node))?, instruction);
+            self.has_effect(node)
+                && instruction.work != Work::Store
+                && callee().is_some_and(|name| Piece::of(name) == Piece::Part)
+        };
+        (0..self.graph.len()).filter(calls_part).collect()
     }
 
     fn find_loop_idioms(&self, binary: &Binary<'_>, file: &SourceFile) -> Vec<usize> {
