@@ -88,7 +88,7 @@ fn kernel_constants(bytes: &[u8]) {
     }
     let Ok(btf) = crate::formats::btf::Btf::parse(bytes, None, Width::Bits64) else { return };
     btf.signatures("f");
-    for id in (0..16).map(crate::formats::types::TypeId) {
+    for id in (0..16).map(crate::formats::types::TypeId::of_entry) {
         _ = (btf.name(Some(id)), btf.size(Some(id)), btf.flat_members(id));
     }
 }

@@ -16,10 +16,10 @@
 //! # Ok::<(), probeaddr::Error>(())
 //! ```
 //!
-//! [`tracefs`] installs definitions, and [`unwind`] turns a `perf.data` file into call chains. The
+//! [`tracefs`] installs definitions, [`trace`] follows their hits, and [`unwind`] turns a `perf.data` file into call chains. The
 //! library never prints and never exits.
 
-// Each layer imports only from those above it. The last three never import each other.
+// Each layer imports only from those above it. Those of one paragraph never import each other.
 mod base;
 
 mod lang;
@@ -38,6 +38,8 @@ mod probe;
 pub mod tracefs;
 pub mod unwind;
 
+pub mod trace;
+
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 
@@ -52,7 +54,7 @@ pub use base::store::Store;
 pub use base::text::printable;
 pub use debuginfo::dwarf::SourceLine;
 pub use debuginfo::locate::Search;
-pub use event::{Definition, Destination, EventName, Kind};
+pub use event::{Definition, Destination, EventName, ExistingEvent, Kind, script};
 pub use probe::arguments::VisibleVariable;
 pub use probe::check::{ExcerptLine, Mark, Verdict};
 pub use probe::plan::{

@@ -34,6 +34,8 @@ pub enum Feature {
     CharType,
     /// The types `%pd` and `%pD`.
     DentryTypes,
+    /// The fetch argument `$current`.
+    CurrentFetch,
     /// A fetch argument may nest only 8 deep.
     NestingLimit,
     /// A fetch argument may have 255 characters, and not only 63.
@@ -70,6 +72,7 @@ impl Feature {
             Self::SymstrType => "symstr-type",
             Self::CharType => "char-type",
             Self::DentryTypes => "dentry-types",
+            Self::CurrentFetch => "current-fetch",
             Self::NestingLimit => "nesting-limit",
             Self::LongFetchArgs => "long-fetch-args",
             Self::FileOffsetFetch => "file-offset-fetch",

@@ -15,6 +15,22 @@ pub struct AlternativesTable {
     pub layouts: &'static [(usize, usize)],
 }
 
+/// How the kernel finds the running task.
+#[derive(Clone, Copy, Debug)]
+pub enum CurrentTask {
+    /// A register points to a struct, a member of which points to the task.
+    InStruct {
+        /// The register.
+        register: crate::Register,
+        /// The struct's name.
+        name: &'static str,
+        /// The member's name.
+        member: &'static str,
+    },
+    /// A per-CPU variable with one of these names starts with the pointer.
+    PerCpu(&'static [&'static str]),
+}
+
 /// What sets this architecture's Linux kernel apart.
 #[derive(Clone, Copy, Debug)]
 pub struct KernelTraits {
@@ -35,6 +51,12 @@ pub struct KernelTraits {
     pub assumed_local_entry: Option<u8>,
     /// The prefixes of a system call's entry function, the likeliest first.
     pub syscall_prefixes: &'static [&'static str],
+    /// The entry functions that get a system call's parameters in a `pt_regs`: their prefix, and the offset of each.
+    pub syscall_wrappers: &'static [(&'static str, [u16; 6])],
+    /// Where `current` is.
+    pub current: CurrentTask,
+    /// What a return probe puts in place of a return address.
+    pub return_trampolines: &'static [&'static str],
     /// Whether every supported kernel version has `$argN`.
     pub has_argument_fetch: bool,
     /// The functions that take no kretprobe: `kretprobe_blacklist`.

@@ -16,7 +16,7 @@ pub use facts::{CallingConvention, Facts, Register, RegisterInfo, Relocation, Wi
 pub use features::{Feature, FeatureRule, KernelVersion, Sign};
 pub use frame::{BackChain, ChainHead, ChainRepair, FrameLayout, LinkState, PrologueAhead, ReturnAddress};
 pub use instruction::{Content, Flow, Hazard, Instruction, Work};
-pub use kernel::{AlternativesTable, KernelTraits};
+pub use kernel::{AlternativesTable, CurrentTask, KernelTraits};
 pub use orc::{OrcEntry, OrcLayout, OrcValue};
 
 /// Every supported architecture.

@@ -50,6 +50,12 @@ pub enum Remedy {
     RemoveEvent(String),
     /// Call [`read_recording`](crate::unwind::read_recording).
     ReadAsRecording,
+    /// Use [`Destination::Trace`](crate::Destination).
+    Trace,
+    /// Use a [`Destination`](crate::Destination) that has a filter.
+    CarryFilter,
+    /// Set [`trace::Settings::stacks`](crate::trace::Settings) to false.
+    DropStacks,
 }
 
 impl fmt::Display for Remedy {
@@ -78,6 +84,9 @@ impl fmt::Display for Remedy {
             Self::ListEvents => "list the events",
             Self::RemoveEvent(event) => return write!(f, "remove {event}"),
             Self::ReadAsRecording => "read it as one",
+            Self::Trace => "trace it",
+            Self::CarryFilter => "install or trace it, or take its filter too",
+            Self::DropStacks => "or trace without stacks",
         })
     }
 }

@@ -15,6 +15,13 @@ pub(crate) enum Fetch {
     ReturnValue,
     /// `$argN`, counted from 1.
     Parameter(u64),
+    /// `$current`
+    Current,
+    /// This CPU's element of `__per_cpu_offset`, which is at this symbol and offset. The reader has the kernel
+    /// fetch with every element, and picks one.
+    PerCpuOffset(String, i64),
+    /// A field of an event that exists already.
+    EventField(String),
     StackPointer,
     /// `$stackN`, counted in words.
     StackWord(u64),
@@ -160,7 +167,7 @@ impl Fetch {
             (_, Some(number), _) => Ok(Self::Parameter(number)),
             (_, _, Some(number)) => Ok(Self::StackWord(number)),
             _ => Err(format!(
-                "there is no `${name}`; use $retval, $comm, $stack, $stackN, $argN, $caller, $params or $vars"
+                "there is no `${name}`; use $retval, $comm, $stack, $stackN, $argN, $caller, $latency, $params or $vars"
             )),
         }
     }
@@ -169,6 +176,11 @@ impl Fetch {
 impl FetchType {
     pub(crate) fn is_string(&self) -> bool {
         matches!(self, Self::String | Self::UserString)
+    }
+
+    /// Whether the kernel stores it as a string.
+    pub(crate) fn is_text(&self) -> bool {
+        self.is_string() || matches!(self, Self::SymbolString | Self::PathName { .. })
     }
 
     /// Whether the kernel reads it from an address, as against being handed a value.
@@ -233,6 +245,9 @@ impl fmt::Display for Fetch {
             Self::Comm => f.write_str("$comm"),
             Self::ReturnValue => f.write_str("$retval"),
             Self::Parameter(number) => write!(f, "$arg{number}"),
+            Self::Current => f.write_str("$current"),
+            Self::PerCpuOffset(name, offset) => write!(f, "@{name}{offset:+}[cpu]"),
+            Self::EventField(name) => write!(f, "${name}"),
             Self::StackPointer => f.write_str("$stack"),
             Self::StackWord(number) => write!(f, "$stack{number}"),
             Self::AtAddress(address) => write!(f, "@{address}"),
@@ -260,54 +275,6 @@ impl fmt::Display for FetchType {
             Self::Bitfield { width, shift, container } => write!(f, "b{width}@{shift}/{container}"),
             Self::Array(element, length) => write!(f, "{element}[{length}]"),
         }
-    }
-}
-
-/// One field of an event.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Field {
-    /// Without one, the kernel calls it `argN`.
-    pub(crate) name: Option<String>,
-    pub(crate) fetch: Fetch,
-    /// The fetch as the user spelt it, where it is theirs.
-    pub(crate) spelling: Option<String>,
-    pub(crate) ty: Option<FetchType>,
-    /// Where the length is of a string that has no NUL at its end.
-    pub(crate) length: Option<Fetch>,
-    /// Which of an SDT marker's arguments it is, counted from 0.
-    pub(crate) sdt_index: Option<usize>,
-}
-
-impl Field {
-    pub(crate) fn new(name: String, fetch: Fetch, ty: FetchType) -> Self {
-        Self { name: Some(name), ..Self::unnamed(fetch, Some(ty)) }
-    }
-
-    pub(crate) fn unnamed(fetch: Fetch, ty: Option<FetchType>) -> Self {
-        Self { name: None, fetch, spelling: None, ty, length: None, sdt_index: None }
-    }
-
-    /// The name that the kernel gives it as the field at `index`.
-    pub(crate) fn name_at(&self, index: usize) -> String {
-        self.name.clone().unwrap_or_else(|| format!("arg{}", index + 1))
-    }
-
-    /// All that follows the name.
-    pub(crate) fn expression(&self) -> String {
-        let fetch = self.spelling.clone().unwrap_or_else(|| self.fetch.to_string());
-        match &self.ty {
-            Some(ty) => format!("{fetch}:{ty}"),
-            None => fetch,
-        }
-    }
-}
-
-impl fmt::Display for Field {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(name) = &self.name {
-            write!(f, "{name}=")?;
-        }
-        f.write_str(&self.expression())
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{FetchType, Field, Kind};
+use super::{FetchType, Field, Kind, Moment, Selection};
 use crate::base::text::{is_identifier, is_identifier_char, legal_name};
 
 /// The longest name of an event or a group that the kernel takes.
@@ -21,6 +21,11 @@ pub struct EventName {
 }
 
 impl EventName {
+    /// Its name in a group that it shares with other groups' events. `index` is its own among those.
+    pub(crate) fn name_among(&self, index: usize, is_taken: impl Fn(&str) -> bool) -> String {
+        if is_taken(&self.name) { with_suffix(&self.name, &format!("__{index}")) } else { self.name.clone() }
+    }
+
     /// Whether it is in one of the groups that are used where a spec names none.
     pub(crate) fn has_default_group(&self) -> bool {
         self.group == "probe" || self.group.starts_with("probe_") || self.group.starts_with("sdt_")
@@ -49,7 +54,10 @@ fn hashed(legal: &str, original: &str) -> String {
 }
 
 /// What the sites of one event must have in common.
-type Layout = (Kind, Vec<(String, Option<FetchType>)>);
+type Layout = (Kind, Vec<(String, Option<FetchType>, Reading)>, Selection);
+
+/// What a reader does with a field: when it is fetched, what is added, whether it is cut, and whether it is shown.
+type Reading = (Moment, i64, bool, bool);
 
 /// Names the events of one batch.
 #[derive(Default)]
@@ -85,6 +93,7 @@ impl EventNamer {
         requested_name: &str,
         kind: Kind,
         fields: &[Field],
+        selection: &Selection,
     ) -> EventName {
         let legal =
             if is_identifier(requested_name) { requested_name.into() } else { legal_name(requested_name) };
@@ -106,8 +115,15 @@ impl EventNamer {
             fields
                 .iter()
                 .enumerate()
-                .map(|(index, field)| (field.name_at(index), field.ty.clone()))
+                .map(|(index, field)| {
+                    (
+                        field.name_at(index),
+                        field.ty.clone(),
+                        (field.moment, field.addend, field.length.is_some(), field.is_shown),
+                    )
+                })
                 .collect(),
+            selection.clone(),
         );
         let mut event = EventName { group: group.into(), name: base.clone() };
         for number in 1.. {
@@ -128,7 +144,8 @@ mod tests {
     fn names_that_would_collide_are_kept_apart() {
         let mut namer = EventNamer::default();
         ["f+0x8", "f.0x8"].iter().for_each(|name| namer.announce("probe", name));
-        let mut name = |requested, kind| namer.name("probe", requested, kind, &[]).name;
+        let mut name =
+            |requested, kind| namer.name("probe", requested, kind, &[], &Selection::default()).name;
         assert_ne!(name("f+0x8", Kind::Kprobe), name("f.0x8", Kind::Kprobe));
         assert_eq!(
             [Kind::Kprobe, Kind::Kprobe, Kind::Kretprobe].map(|kind| name("g", kind)),

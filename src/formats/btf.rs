@@ -7,7 +7,7 @@ use probeaddr_arch::Width;
 use rustc_hash::FxHashMap;
 
 use crate::base::bytes::{slice_at, string_at, u32_at};
-use crate::formats::types::{Member, MemberKind, Signature, Type, TypeId, Types};
+use crate::formats::types::{Keyword, Member, MemberKind, Signature, Type, TypeId, Types};
 
 const INT: u32 = 1;
 const POINTER: u32 = 2;
@@ -76,7 +76,7 @@ impl Entry<'_> {
     fn reference(self, index: usize) -> Option<TypeId> {
         Some(self.word(index))
             .filter(|&id| id != 0)
-            .map(|id| TypeId(u64::from(id) + u64::from(self.first_id)))
+            .map(|id| TypeId::of_entry(u64::from(id) + u64::from(self.first_id)))
     }
 
     fn string_offset(self, index: usize) -> usize {
@@ -169,7 +169,7 @@ impl<'a> Btf<'a> {
     }
 
     fn entry(&self, id: TypeId) -> Option<Entry<'a>> {
-        self.entries.get(usize::try_from(id.0.checked_sub(1)?).ok()?).copied()
+        self.entries.get(usize::try_from(id.entry()?.checked_sub(1)?).ok()?).copied()
     }
 
     /// The string that one of an entry's words names.
@@ -186,6 +186,18 @@ impl<'a> Btf<'a> {
             }
         }
         ""
+    }
+
+    /// Every type but the stand-ins of `.BTF.base`.
+    fn defined(&self) -> impl Iterator<Item = (TypeId, Entry<'a>)> {
+        (1..).map(TypeId::of_entry).zip(self.entries.iter().copied()).skip(self.distilled)
+    }
+
+    /// The value of an enumerator, unless several enums give it different ones.
+    pub(crate) fn enumerator(&self, name: &str) -> Option<i128> {
+        let all = self.defined().flat_map(|(id, _)| self.own_enumerators(id));
+        let mut values = all.filter(|each| each.1 == name).map(|each| each.0);
+        values.next().filter(|&first| values.all(|other| other == first))
     }
 
     /// The signatures of the functions of this name.
@@ -219,7 +231,7 @@ impl<'a> Btf<'a> {
 }
 
 impl<'a> Types<'a> for Btf<'a> {
-    fn link(&self, id: TypeId) -> Option<Type<'a>> {
+    fn described(&self, id: TypeId) -> Option<Type<'a>> {
         const SIGNED: u32 = 1 << 24;
         let entry = self.entry(id)?;
         let (name, size, inner) = (self.string(entry, 0), entry.word(2).into(), entry.reference(2));
@@ -238,7 +250,7 @@ impl<'a> Types<'a> for Btf<'a> {
                 length: Some(entry.word(5).into()).filter(|&length| length > 0),
             },
             kind @ (STRUCT | UNION) => {
-                let is_stand_in = id.0 <= self.distilled as u64 && entry.count() == 0 && size > 0;
+                let is_stand_in = id.entry()? <= self.distilled as u64 && entry.count() == 0 && size > 0;
                 Type::Record {
                     keyword: if kind == UNION { "union" } else { "struct" },
                     name,
@@ -292,12 +304,43 @@ impl<'a> Types<'a> for Btf<'a> {
                 && self.string(entry, 0) == name
                 && (declared.kind() == FORWARD || declared.word(2) == entry.word(2))
         };
-        let candidates = (1..).zip(&self.entries).skip(self.distilled);
-        let mut found = candidates.filter(|(_, entry)| is_it(**entry)).map(|(id, _)| TypeId(id));
+        let mut found = self.defined().filter(|(_, entry)| is_it(*entry)).map(|(id, _)| id);
         match (found.next(), found.next()) {
             (only, None) => only,
             _ => None,
         }
+    }
+
+    fn find(&self, keyword: Keyword, name: &str) -> Option<TypeId> {
+        let kinds: &[_] = match keyword {
+            Keyword::Struct => &[STRUCT],
+            Keyword::Union => &[UNION],
+            Keyword::Enum => &[ENUM, ENUM64],
+            Keyword::Typedef => &[TYPEDEF],
+        };
+        let mut found = self
+            .defined()
+            .filter(|(_, entry)| kinds.contains(&entry.kind()) && self.string(*entry, 0) == name);
+        found.next().filter(|_| found.next().is_none()).map(|(id, _)| id)
+    }
+
+    fn own_enumerators(&self, id: TypeId) -> Vec<(i128, &'a str)> {
+        let Some(entry) = self.entry(id).filter(|entry| matches!(entry.kind(), ENUM | ENUM64)) else {
+            return Vec::new();
+        };
+        let enumerator = |index: usize| {
+            let at = 3 + index * if entry.kind() == ENUM { 2 } else { 3 };
+            let (low, wide) =
+                (entry.word(at + 1), u64::from(entry.word(at + 2)) << 32 | u64::from(entry.word(at + 1)));
+            let value = match (entry.kind(), entry.flag()) {
+                (ENUM, true) => (low as i32).into(),
+                (ENUM, false) => low.into(),
+                (_, true) => (wide as i64).into(),
+                (_, false) => wide.into(),
+            };
+            (value, self.string(entry, at))
+        };
+        (0..entry.count()).map(enumerator).collect()
     }
 
     fn pointer_size(&self) -> u64 {
@@ -330,7 +373,10 @@ mod tests {
         let mut layout = [0; 4 * NEW_KIND as usize + 4];
         layout[4 * NEW_KIND as usize..][..2].copy_from_slice(&[4, 4]);
         let with_layout = file(&types, "\0int\0", Some(&layout));
-        assert_eq!(Btf::parse(&with_layout, None, Width::Bits64).unwrap().name(Some(TypeId(2))), "int");
+        assert_eq!(
+            Btf::parse(&with_layout, None, Width::Bits64).unwrap().name(Some(TypeId::of_entry(2))),
+            "int"
+        );
         assert_eq!(Btf::parse(&file(&types, "\0int\0", None), None, Width::Bits64).err(), Some(DAMAGED));
     }
 
@@ -354,7 +400,7 @@ mod tests {
             let btf = Btf::parse_distilled(&module, &base, kernel, Width::Bits64).unwrap();
             let [("p", pointer)] = btf.signatures("f")[0].parameters[..] else { panic!("no parameter p") };
             assert_eq!(btf.name(pointer), "struct file *");
-            let members = btf.members(btf.complete(Some(TypeId(1))).0.unwrap());
+            let members = btf.members(btf.complete(Some(TypeId::of_entry(1))).0.unwrap());
             let members: Vec<_> =
                 members.iter().map(|each| (each.name, each.bit_offset, btf.name(each.ty))).collect();
             assert_eq!(members, kernel.map(|_| ("flags", 32, "int".to_owned())).as_slice());

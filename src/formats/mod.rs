@@ -4,5 +4,6 @@ pub(crate) mod btf;
 pub(crate) mod cfi;
 pub(crate) mod elf;
 pub(crate) mod perfdata;
+pub(crate) mod ring_buffer;
 pub(crate) mod symbols;
 pub(crate) mod types;

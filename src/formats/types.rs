@@ -1,10 +1,98 @@
 //! C's types, whether DWARF or BTF describes them.
 
 use crate::base::limits::NESTING;
+use crate::base::text::is_identifier;
 
 /// Names a type to the [`Types`] that it came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct TypeId(pub(crate) u64);
+pub(crate) struct TypeId {
+    base: Named,
+    /// How many stars a cast or an `&` has added. The debug info may lack such a type.
+    pointers: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Named {
+    Entry(u64),
+    Void,
+    /// By its index in `BUILT_IN`.
+    BuiltIn(u8),
+}
+
+/// The integers that a cast may name: their names, their size unless it is a pointer's, and whether they are signed.
+const BUILT_IN: &[(&[&str], Option<u64>, bool)] = &[
+    (&["char", "signed char"], Some(1), true),
+    (&["s8", "int8_t"], Some(1), true),
+    (&["u8", "uint8_t", "unsigned char"], Some(1), false),
+    (&["short", "s16", "int16_t"], Some(2), true),
+    (&["unsigned short", "u16", "uint16_t"], Some(2), false),
+    (&["int", "s32", "int32_t"], Some(4), true),
+    (&["unsigned int", "unsigned", "u32", "uint32_t"], Some(4), false),
+    (&["long long", "s64", "int64_t"], Some(8), true),
+    (&["unsigned long long", "u64", "uint64_t"], Some(8), false),
+    (&["long", "ssize_t"], None, true),
+    (&["unsigned long", "size_t", "uintptr_t"], None, false),
+];
+
+impl TypeId {
+    pub(crate) fn of_entry(number: u64) -> Self {
+        Self { base: Named::Entry(number), pointers: 0 }
+    }
+
+    /// The number that DWARF or BTF knows it by.
+    pub(crate) fn entry(self) -> Option<u64> {
+        if let (Named::Entry(number), 0) = (self.base, self.pointers) { Some(number) } else { None }
+    }
+
+    pub(crate) fn pointer_to(pointee: Option<Self>) -> Self {
+        let pointee = pointee.unwrap_or(Self { base: Named::Void, pointers: 0 });
+        Self { pointers: pointee.pointers.saturating_add(1), ..pointee }
+    }
+}
+
+/// A type as a cast writes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct TypeName {
+    /// Without qualifiers, as in `struct file` or `unsigned int`.
+    words: String,
+    pointers: u8,
+}
+
+impl TypeName {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let spaced = text.replace('*', " * ");
+        let all: Vec<_> = spaced
+            .split_whitespace()
+            .filter(|word| !["const", "volatile", "__user"].contains(word))
+            .collect();
+        let (words, stars) = all.split_at(all.iter().position(|&word| word == "*").unwrap_or(all.len()));
+        let is_type = !words.is_empty()
+            && words.iter().all(|word| is_identifier(word))
+            && stars.iter().all(|&star| star == "*");
+        is_type.then_some(Self { words: words.join(" "), pointers: stars.len().try_into().ok()? })
+    }
+}
+
+impl std::fmt::Display for TypeName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{}{}{}",
+            self.words,
+            if self.pointers > 0 { " " } else { "" },
+            "*".repeat(self.pointers.into())
+        )
+    }
+}
+
+/// The word before a type's name, or its lack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Keyword {
+    Struct,
+    Union,
+    Enum,
+    Typedef,
+}
 
 /// One link of a type. `None` stands for `void`.
 #[derive(Clone, Debug)]
@@ -68,7 +156,55 @@ pub(crate) struct Signature<'a> {
 }
 
 pub(crate) trait Types<'a> {
-    fn link(&self, id: TypeId) -> Option<Type<'a>>;
+    /// The link of a type that has an entry.
+    fn described(&self, id: TypeId) -> Option<Type<'a>>;
+
+    /// The one definition that has a name. Several that differ are none.
+    fn find(&self, keyword: Keyword, name: &str) -> Option<TypeId>;
+
+    /// Nothing, unless this very link is an enum.
+    fn own_enumerators(&self, id: TypeId) -> Vec<(i128, &'a str)>;
+
+    fn link(&self, id: TypeId) -> Option<Type<'a>> {
+        match (id.base, id.pointers) {
+            (Named::Entry(_), 0) => self.described(id),
+            (Named::Void, 0) => None,
+            (Named::BuiltIn(index), 0) => {
+                let &(names, size, is_signed) = BUILT_IN.get(usize::from(index))?;
+                let size = size.unwrap_or(self.pointer_size());
+                Some(Type::Integer { name: names[0], size, is_signed, is_character: index == 0 })
+            }
+            (_, pointers) => Some(Type::Pointer(Some(TypeId { pointers: pointers - 1, ..id }))),
+        }
+    }
+
+    fn named(&self, name: &TypeName) -> Option<TypeId> {
+        let built_in = BUILT_IN.iter().position(|(names, ..)| names.contains(&name.words.as_str()));
+        let base = match (built_in, name.words.split_once(' ')) {
+            (Some(index), _) => Named::BuiltIn(index as u8),
+            (_, Some(("struct" | "class", tag))) => self.find(Keyword::Struct, tag)?.base,
+            (_, Some(("union", tag))) => self.find(Keyword::Union, tag)?.base,
+            (_, Some(("enum", tag))) => self.find(Keyword::Enum, tag)?.base,
+            _ if name.words == "void" => Named::Void,
+            // C++ needs no keyword.
+            _ => {
+                self.find(Keyword::Typedef, &name.words)
+                    .or_else(|| self.find(Keyword::Struct, &name.words))?
+                    .base
+            }
+        };
+        Some(TypeId { base, pointers: name.pointers })
+    }
+
+    /// The values and names of an enum, under any typedefs and qualifiers.
+    fn enumerators(&self, id: Option<TypeId>) -> Vec<(i128, &'a str)> {
+        let inner = |&id: &TypeId| match self.link(id)? {
+            Type::Typedef(_, inner) | Type::Qualified(_, inner) => inner,
+            _ => None,
+        };
+        let mut links = std::iter::successors(id, inner).take(NESTING).map(|id| self.own_enumerators(id));
+        links.find(|found| !found.is_empty()).unwrap_or_default()
+    }
 
     fn members(&self, record: TypeId) -> Vec<Member<'a>>;
 

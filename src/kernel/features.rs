@@ -21,6 +21,7 @@ const GENERIC: &[FeatureRule] = &[
     (Feature::SymstrType, &[Readme("symstr"), Since(Version(6, 2))]),
     (Feature::CharType, &[Readme("char, string"), Since(Version(6, 3)), NotBefore(Version(6, 3))]),
     (Feature::DentryTypes, &[Readme("%pd/%pD"), Since(Version(6, 10)), NotBefore(Version(6, 10))]),
+    (Feature::CurrentFetch, &[Readme("$current"), Since(Version(7, 3)), NotBefore(Version(7, 3))]),
     (Feature::NestingLimit, &[Message("Too many nested"), Since(Version(7, 3)), NotBefore(Version(7, 3))]),
     // The fix leaves no sign, and is in late stable releases too.
     (Feature::FileOffsetFetch, &[Since(Version(7, 2))]),

@@ -10,6 +10,8 @@ use rustc_hash::FxHashMap;
 use crate::base::address::LinkAddress;
 use crate::base::error::{Error, Result};
 use crate::base::store::{Store, read_regular};
+use crate::base::text::is_identifier_char;
+use crate::event::schema::Schema;
 use crate::formats::elf::build_id_in;
 use crate::formats::symbols::SymbolList;
 
@@ -85,6 +87,18 @@ impl<'a> Running<'a> {
     /// Tracefs's `README`, which shows what the kernel was built with.
     pub(crate) fn readme(&self) -> Option<&'a str> {
         self.tracefs.iter().find_map(|directory| self.text(&directory.join("README")).ok())
+    }
+
+    /// The `format` of an event that exists.
+    pub(crate) fn schema(&self, group: &str, event: &str) -> Option<Schema> {
+        let is_name = |name: &str| name.chars().all(|c| is_identifier_char(c) || c == '-');
+        let mut files = self
+            .tracefs
+            .iter()
+            .map(|directory| directory.join("events").join(group).join(event).join("format"));
+        Schema::parse(
+            files.find_map(|file| self.text(&file).ok()).filter(|_| is_name(group) && is_name(event))?,
+        )
     }
 
     /// The BTF of `vmlinux` or of a loaded module.

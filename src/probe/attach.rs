@@ -1,7 +1,8 @@
 //! Finds a name for a site that the kernel will resolve to that very address.
 
+use crate::base::address::FileOffset;
 use crate::base::finding::{Code, Finding};
-use crate::event::{AttachPoint, Mechanism, legal_group};
+use crate::event::{AttachPoint, Fingerprint, Mechanism, legal_group};
 use crate::formats::symbols::Symbol;
 use crate::lang::Piece;
 use crate::probe::resolve::{Route, Site};
@@ -95,6 +96,36 @@ fn in_kernel<'a>(target: &Target<'a>, site: &Site<'a>, trigger: Trigger) -> Resu
             let missing = if binary.module().is_some() { "no earlier symbol of its section is unique" } else { "it is not within reach of _text" };
             unaddressable(format!("the kernel would not find this place by the name {name}, and {missing}; probe another offset or a caller"))
         })
+}
+
+/// What a script checks on the other machine. A path loses its sysroot, which that machine does not have.
+pub(super) fn fingerprint(
+    target: &Target<'_>,
+    site: &Site<'_>,
+    place: &mut AttachPoint,
+) -> Result<Fingerprint, Finding> {
+    const CODE_BYTES: usize = 256;
+    let (binary, module) = (&site.binary, site.binary.module());
+    let build_id = binary.elf.as_ref().and_then(|elf| elf.build_id());
+    let (AttachPoint::File { path, offset, .. }, Some(elf)) = (place, &binary.elf) else {
+        let build_id = build_id.map(Vec::from).or_else(|| target.live()?.build_id(module));
+        let lacking = || {
+            unaddressable(
+                "a script checks the build id, and this file has none; name the kernel's image".into(),
+            )
+        };
+        return Ok(Fingerprint::Notes {
+            module: module.map(String::from),
+            build_id: build_id.ok_or_else(lacking)?,
+        });
+    };
+    *path = binary.locator.root.inner_path(path);
+    let of_id = build_id.and_then(|id| Some((FileOffset(memchr::memmem::find(elf.data, id)? as u64), id)));
+    let of_code = || {
+        (*offset, elf.bytes_from(site.address).map_or(&[][..], |code| &code[..code.len().min(CODE_BYTES)]))
+    };
+    let (offset, bytes) = of_id.unwrap_or_else(of_code);
+    Ok(Fingerprint::Bytes { path: path.clone(), offset, bytes: bytes.into() })
 }
 
 /// The group of an event whose spec names none.

@@ -58,7 +58,7 @@ pub struct TargetOptions {
 
 /// A kernel, a module, a program, a library or a symbol list, opened for probing.
 pub struct Target<'a> {
-    store: &'a Store,
+    pub(crate) store: &'a Store,
     pub(crate) main: Arc<Binary<'a>>,
     pub(crate) running: Option<Arc<Running<'a>>>,
     pub(crate) profile: KernelProfile<'a>,

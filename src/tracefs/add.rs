@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
 use super::list::CanonicalProbe;
-use super::{Tracefs, append, event_directory, failure};
+use super::{Tracefs, append, event_directory, failure, set_filter};
 use crate::Remedy;
 use crate::base::error::{Error, Result};
 use crate::base::store::open_regular;
@@ -24,7 +24,7 @@ pub struct Added {
 }
 
 impl Tracefs {
-    /// Appends the definitions. If one is refused, or `is_cancelled` turns true, those that this
+    /// Appends the definitions, and sets their filters in the top buffer. If one is refused, or `is_cancelled` turns true, those that this
     /// call added are removed again.
     pub fn add<'d>(
         &self,
@@ -46,7 +46,10 @@ impl Tracefs {
                 false => missing.extend(definitions),
             }
         }
-        let Err(error) = self.write_all(&missing, &mut added, is_cancelled) else { return Ok(added) };
+        missing.sort_by_key(|definition| definition.installation_order());
+        let written = self.write_all(&missing, &mut added, is_cancelled);
+        added.new.sort_by(|a, b| a.0.cmp(&b.0));
+        let Err(error) = written else { return Ok(added) };
         Err(match self.take_back(&added) {
             Ok(()) => error.and("nothing was added"),
             Err(also) => error
@@ -66,11 +69,18 @@ impl Tracefs {
         let clash = |what: &str| {
             Error::tracefs(format!("the event {event} {what}; choose another name, as in NAME=SPEC"))
         };
+        let has_filter = |ours: &str| {
+            std::fs::read_to_string(event_directory(&self.directory, event).join("filter"))
+                .is_ok_and(|theirs| theirs.trim() == ours)
+        };
         let what = match present {
             None if event_directory(&self.directory, event).exists() => {
                 return Err(clash("exists, and is no probe"));
             }
             None => return Ok(false),
+            Some(_) if definitions[0].filter().is_some_and(|ours| !has_filter(ours)) => {
+                "exists without that filter"
+            }
             Some(theirs) if *theirs == definitions.iter().copied().map(CanonicalProbe::of).collect() => {
                 return Ok(true);
             }
@@ -97,6 +107,10 @@ impl Tracefs {
             }
             if added.new.last().is_none_or(|(last, _)| *last != definition.event) {
                 added.new.push((definition.event.clone(), definition.kind));
+                definition
+                    .filter()
+                    .map(|filter| set_filter(&self.directory, &definition.event, filter))
+                    .transpose()?;
             }
             if is_cancelled() {
                 return Err(Error::tracefs("interrupted"));
@@ -105,8 +119,8 @@ impl Tracefs {
         Ok(())
     }
 
-    /// Removes every event that it can, and reports the first that it cannot.
-    pub(super) fn take_back(&self, added: &Added) -> Result<()> {
+    /// Undoes an [`add`](Self::add). It removes every event that it can, and reports the first that it cannot.
+    pub fn take_back(&self, added: &Added) -> Result<()> {
         added.new.iter().map(|(event, kind)| self.delete(event, *kind)).fold(Ok(()), Result::and)
     }
 

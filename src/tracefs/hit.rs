@@ -1,4 +1,4 @@
-//! Reads the kernel's text for a hit.
+//! One firing of a probe.
 
 use std::fmt;
 use std::time::Duration;
@@ -6,7 +6,8 @@ use std::time::Duration;
 use crate::base::text::printable;
 use crate::event::EventName;
 
-/// One firing of a probe. It displays as `COMM-PID [CPU] TIME: EVENT: (LOCATION) name=value...`.
+/// One firing of a probe. It displays as `COMM-PID [CPU] TIME: EVENT: (LOCATION) name=value...`,
+/// with a name in brackets after each number that has one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Hit {
@@ -24,6 +25,8 @@ pub struct Hit {
     pub location: String,
     /// The fields, in order.
     pub arguments: Vec<(String, Value)>,
+    /// For each field, what its number stands for: an enumerator, an errno or a function. Otherwise empty.
+    pub names: Vec<String>,
 }
 
 /// The value of a field.
@@ -38,106 +41,57 @@ pub enum Value {
     Other(String),
 }
 
-/// An event that is being traced, and the names of its fields.
-#[derive(Debug)]
-pub(super) struct Layout {
-    pub(super) event: EventName,
-    /// The name that it has in tracefs, whose group may be another.
-    pub(super) installed: EventName,
-    pub(super) fields: Vec<String>,
+impl Hit {
+    pub(super) fn blank(event: EventName, fields: impl Iterator<Item = String>) -> Self {
+        let arguments: Vec<_> = fields.map(|name| (name, Value::Number(0))).collect();
+        let (comm, location, names) = (String::new(), String::new(), vec![String::new(); arguments.len()]);
+        Self { comm, pid: 0, cpu: 0, time: Duration::ZERO, event, location, arguments, names }
+    }
 }
 
-/// The kernel pads a thread's name, which may hold anything, to this width.
-const COMM_WIDTH: usize = 16;
+impl Value {
+    /// The number, whether it is shown in decimal or in hexadecimal.
+    pub fn number(&self) -> Option<i128> {
+        match self {
+            Self::Number(number) => Some(*number),
+            Self::Other(text) => i128::from_str_radix(text.strip_prefix("0x")?, 16).ok(),
+            Self::Text(_) => None,
+        }
+    }
 
-impl Hit {
-    /// Splits text into hits. A string may hold a newline, so a hit ends only where the next
-    /// starts. Lines that belong to no hit are passed to `other`.
-    pub(super) fn parse_all(bytes: &[u8], layouts: &[Layout], mut other: impl FnMut(&str)) -> Vec<Self> {
-        let mut records: Vec<(Self, &Layout, Vec<u8>)> = Vec::new();
-        let mut rest = bytes;
-        while !rest.is_empty() {
-            let header = Self::parse_header(rest, layouts);
-            let start = header.as_ref().map_or(0, |&(.., length)| length);
-            let end = start + memchr::memchr(b'\n', &rest[start..]).map_or(rest.len() - start, |at| at + 1);
-            match (header, records.last_mut()) {
-                (Some((hit, layout, _)), _) => records.push((hit, layout, rest[start..end].into())),
-                (None, Some((.., text))) if !rest.starts_with(b"CPU:") => text.extend(&rest[..end]),
-                (None, _) => other(String::from_utf8_lossy(&rest[..end]).trim_end()),
+    /// Its text, emptied, so that the next hit need not allocate.
+    pub(super) fn take_buffer(&mut self) -> String {
+        let (Self::Text(text) | Self::Other(text)) = self else { return String::new() };
+        text.clear();
+        std::mem::take(text)
+    }
+}
+
+/// A quote in a string is escaped, so that no string can pass for another field.
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Text(text) if text.contains('"') => {
+                write!(f, "\"{}\"", printable(text).replace('"', "\\x22"))
             }
-            rest = &rest[end..];
+            Self::Text(text) => write!(f, "\"{}\"", printable(text)),
+            Self::Other(text) => f.write_str(&printable(text)),
         }
-        let complete = |(hit, layout, text): (Self, &Layout, Vec<u8>)| {
-            let text = String::from_utf8_lossy(&text);
-            hit.with_fields(text.strip_suffix('\n').unwrap_or(&text), &layout.fields)
-        };
-        records.into_iter().map(complete).collect()
-    }
-
-    /// The part before the location, the event's layout, and that part's length.
-    fn parse_header<'l>(bytes: &[u8], layouts: &'l [Layout]) -> Option<(Self, &'l Layout, usize)> {
-        let (comm, rest) = bytes.split_at_checked(COMM_WIDTH)?;
-        let length = memchr::memmem::find(&rest[..rest.len().min(256)], b": (")? + 2;
-        let mut words = str::from_utf8(rest[..length].strip_prefix(b"-")?).ok()?.split_whitespace();
-        let pid = words.next()?.parse().ok()?;
-        let cpu = words.find_map(|word| word.strip_prefix('[')?.strip_suffix(']')?.parse().ok())?;
-        let (seconds, micros) = words.find_map(|word| word.strip_suffix(':')?.split_once('.'))?;
-        let time = Duration::from_secs(seconds.parse().ok()?)
-            .checked_add(Duration::from_micros(micros.parse().ok()?))?;
-        let name = words.next()?.strip_suffix(':')?;
-        let layout = layouts.iter().find(|layout| layout.event.name == name)?;
-        let comm = String::from_utf8_lossy(comm).trim_start_matches(' ').into();
-        Some((
-            Self {
-                comm,
-                pid,
-                cpu,
-                time,
-                event: layout.event.clone(),
-                location: String::new(),
-                arguments: Vec::new(),
-            },
-            layout,
-            COMM_WIDTH + length,
-        ))
-    }
-
-    fn with_fields(mut self, text: &str, names: &[String]) -> Self {
-        let (location, mut rest) = text.trim_start_matches('(').split_once(')').unwrap_or((text, ""));
-        self.location = location.into();
-        for (index, name) in names.iter().enumerate() {
-            let Some(value) = rest.strip_prefix(&format!(" {name}=")) else { break };
-            let quote = if value.starts_with('"') { "\"" } else { "" };
-            let next = names.get(index + 1).and_then(|next| {
-                Some(value.get(quote.len()..)?.find(&format!("{quote} {next}="))? + 2 * quote.len())
-            });
-            let (value, after) = value.split_at(next.unwrap_or(value.len()));
-            let quoted = value.strip_prefix('"').and_then(|inside| inside.strip_suffix('"'));
-            let other = || value.parse().map_or_else(|_| Value::Other(value.into()), Value::Number);
-            self.arguments
-                .push((name.clone(), quoted.map_or_else(other, |inside| Value::Text(inside.into()))));
-            rest = after;
-        }
-        self
     }
 }
 
 impl fmt::Display for Hit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (seconds, micros) = (self.time.as_secs(), self.time.subsec_micros());
-        write!(
-            f,
-            "{}-{} [{:03}] {seconds}.{micros:06}: {}: ({})",
-            printable(&self.comm),
-            self.pid,
-            self.cpu,
-            self.event.name,
-            printable(&self.location)
-        )?;
-        self.arguments.iter().try_for_each(|(name, value)| match value {
-            Value::Number(number) => write!(f, " {name}={number}"),
-            Value::Text(text) => write!(f, " {name}=\"{}\"", printable(text)),
-            Value::Other(text) => write!(f, " {name}={}", printable(text)),
+        let Self { pid, cpu, event, location, .. } = self;
+        let (comm, seconds, micros) = (printable(&self.comm), self.time.as_secs(), self.time.subsec_micros());
+        write!(f, "{comm}-{pid} [{cpu:03}] {seconds}.{micros:06}: {}:", event.name)?;
+        if !location.is_empty() {
+            write!(f, " ({})", printable(location))?;
+        }
+        self.arguments.iter().zip(&self.names).try_for_each(|((field, value), name)| match name.is_empty() {
+            true => write!(f, " {field}={value}"),
+            false => write!(f, " {field}={value} ({})", printable(name)),
         })
     }
 }
@@ -147,17 +101,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn strings_may_hold_newlines_and_field_names() {
-        let event = EventName { group: "probe".into(), name: "open".into() };
-        let layouts = [Layout { installed: event.clone(), event, fields: vec!["path".into(), "n".into()] }];
-        let text = "           a-b c-77      [001]     3.000250: open: (f+0x0/0x20) path=\"x n=1\n\x1by\" n=-2\nCPU:0 [LOST 5 EVENTS]\n";
-        let mut others = Vec::new();
-        let hits = Hit::parse_all(text.as_bytes(), &layouts, |line| others.push(line.to_owned()));
-        assert_eq!(
-            hits.iter().map(Hit::to_string).collect::<Vec<_>>(),
-            ["a-b c-77 [001] 3.000250: open: (f+0x0/0x20) path=\"x n=1\\x0a\\x1by\" n=-2"]
+    fn a_string_cannot_forge_a_line_or_a_field() {
+        let mut hit = Hit::blank(
+            EventName { group: "probe".into(), name: "open".into() },
+            ["path", "n"].map(String::from).into_iter(),
         );
-        assert_eq!(hits[0].arguments[1].1, Value::Number(-2));
-        assert_eq!(others, ["CPU:0 [LOST 5 EVENTS]"]);
+        (hit.comm, hit.location, hit.names[1]) = ("a\nb".into(), "f+0x0/0x20".into(), "ENOENT".into());
+        (hit.arguments[0].1, hit.arguments[1].1) = (Value::Text("q\" n=7\n".into()), Value::Number(-2));
+        assert_eq!(
+            hit.to_string(),
+            r#"a\x0ab-0 [000] 0.000000: open: (f+0x0/0x20) path="q\x22 n=7\x0a" n=-2 (ENOENT)"#
+        );
     }
 }

@@ -2,8 +2,13 @@
 
 mod add;
 mod hit;
+mod instance;
 mod list;
+mod planting;
+mod reader;
 mod session;
+mod setup;
+mod stream;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -11,10 +16,13 @@ use std::path::{Path, PathBuf};
 
 pub use add::Added;
 pub use hit::{Hit, Value};
+use instance::Owner;
 pub use list::InstalledProbe;
 use procfs_core::{FromRead, MountEntry};
+pub(crate) use reader::{Item, Sighting, ids_in};
 use rustix::io::Errno;
 pub use session::{Session, Totals};
+pub(crate) use setup::Request;
 
 use crate::Remedy;
 use crate::base::error::{Error, Result};
@@ -84,23 +92,51 @@ impl Tracefs {
     }
 
     /// Disables and removes the events that `[GROUP:]EVENT` globs match, and returns them. Without
-    /// a group, a glob matches only in the default groups. Nothing is removed unless each matches.
+    /// a group, a glob matches only in the default groups and in [`leftovers`](Self::leftovers). Nothing is
+    /// removed unless each matches. The events of a trace that still runs are left alone.
     pub fn remove(&self, patterns: &[impl AsRef<str>]) -> Result<Vec<EventName>> {
         let mut events: Vec<_> =
             self.read_probes()?.into_iter().map(|probe| (probe.event, probe.kind)).collect();
         let patterns: Vec<_> =
             patterns.iter().map(|text| (text.as_ref(), EventPattern::new(text.as_ref(), false))).collect();
-        if let Some((text, _)) =
-            patterns.iter().find(|(_, pattern)| !events.iter().any(|(event, _)| pattern.matches(event)))
-        {
-            let elsewhere = events.iter().find(|(event, _)| EventPattern::new(text, true).matches(event));
+        let (all, leftovers) = (events.clone(), self.leftovers());
+        let is_wanted = |pattern: &EventPattern, event: &EventName| {
+            Owner::of(&event.group).is_none() && pattern.matches(event)
+        };
+        // What a killed trace has left goes as a whole, and may be a buffer with no event.
+        let names_leftover = |pattern: &EventPattern, group: &String| {
+            let own =
+                all.iter().filter(|(event, _)| event.group == *group).map(|(event, _)| event.name.as_str());
+            pattern.group.as_ref().is_none_or(|glob| glob.matches(group))
+                && own.chain([""]).any(|name| pattern.name.matches(name))
+        };
+        let matches_none = |pattern: &EventPattern| {
+            !all.iter().any(|(event, _)| is_wanted(pattern, event))
+                && !leftovers.iter().any(|group| names_leftover(pattern, group))
+        };
+        if let Some((text, _)) = patterns.iter().find(|(_, pattern)| matches_none(pattern)) {
+            let elsewhere =
+                all.iter().map(|(event, _)| event).find(|event| EventPattern::new(text, true).matches(event));
             let error = Error::no_such_event(format!("no event matches {text}"));
-            return Err(match elsewhere {
-                Some((event, _)) => error.and(format_args!("for another group, name it, as in {event}")),
+            return Err(match elsewhere.map(|event| (event, Owner::of(&event.group))) {
+                Some((event, Some(owner))) => error.and(format_args!(
+                    "{event} belongs to a trace that still runs; end the process {}",
+                    owner.process
+                )),
+                Some((event, None)) => error.and(format_args!("for another group, name it, as in {event}")),
                 None => error.with(Remedy::ListEvents),
             });
         }
-        events.retain(|(event, _)| patterns.iter().any(|(_, pattern)| pattern.matches(event)));
+        let doomed: Vec<_> = leftovers
+            .iter()
+            .filter(|group| patterns.iter().any(|(_, pattern)| names_leftover(pattern, group)))
+            .collect();
+        for owner in doomed.iter().filter_map(|group| Owner::of(group)) {
+            instance::remove_buffer(&owner.buffer(self))?;
+        }
+        events.retain(|(event, _)| {
+            doomed.contains(&&event.group) || patterns.iter().any(|(_, pattern)| is_wanted(pattern, event))
+        });
         events.sort_by(|a, b| a.0.cmp(&b.0));
         events.dedup();
         for (event, kind) in &events {
@@ -169,6 +205,18 @@ fn set(file: &Path, value: &str) -> Result<()> {
         .open(file)
         .and_then(|mut open| open.write_all(format!("{value}\n").as_bytes()))
         .map_err(|error| failure(file, error))
+}
+
+/// The kernel leaves its reason for refusing a filter in the file.
+fn set_filter(buffer: &Path, event: &EventName, filter: &str) -> Result<()> {
+    let file = event_directory(buffer, event).join("filter");
+    set(&file, filter).map_err(|error| {
+        let logged = std::fs::read_to_string(&file).unwrap_or_default();
+        match logged.lines().find_map(|line| line.strip_prefix("parse_error: ")) {
+            Some(reason) => Error::tracefs(format!("the kernel refused the filter `{filter}`: {reason}")),
+            None => error,
+        }
+    })
 }
 
 /// Says what an error on a file of tracefs means, and what to do.

@@ -1,49 +1,36 @@
 //! Streams hits through a private trace buffer, and leaves nothing behind.
 
-use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::OFlags;
-
-use super::hit::Layout;
+use super::instance::{self, knows_own_pid};
+use super::reader::{Item, Kallsyms, Reader, STARTER, ids_in};
+use super::stream::{Samplers, Scope, Stream, Wanted};
 use super::{Added, Hit, Tracefs, event_directory, failure, set};
+use crate::Remedy;
+use crate::base::architecture::Architecture;
 use crate::base::error::{Error, Result};
-use crate::event::Definition;
-
-/// A new instance inherits the top level's options, and these change the text of a hit.
-const OPTIONS: &[(&str, &str)] = &[
-    ("context-info", "1"),
-    ("irq-info", "0"),
-    ("record-tgid", "0"),
-    ("latency-format", "0"),
-    ("raw", "0"),
-    ("hex", "0"),
-    ("bin", "0"),
-    ("fields", "0"),
-    ("stacktrace", "0"),
-    ("userstacktrace", "0"),
-];
-
-/// What `/proc/self/ns/pid` links to outside any container.
-const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
+use crate::event::EventName;
+use crate::formats::perfdata::Attribute;
 
 /// Probes that are being traced. To drop it removes them.
 #[derive(Debug)]
 pub struct Session {
-    tracefs: Tracefs,
-    added: Added,
-    instance: Option<PathBuf>,
-    pipe: Option<File>,
-    layouts: Vec<Layout>,
-    /// The thread that started the command. Its own hits are not the command's.
-    starter: Option<u32>,
-    totals: Totals,
+    pub(super) tracefs: Tracefs,
+    pub(super) arch: Architecture,
+    pub(super) added: Added,
+    pub(super) buffer: Option<PathBuf>,
+    pub(super) stream: Option<Stream>,
+    pub(super) reader: Reader,
+    /// The events that ftrace records, in the order in which to enable them.
+    pub(super) recorded: Vec<EventName>,
+    /// Those that perf samples, by their ids, with their filters.
+    pub(super) sampled: Vec<(u16, Option<String>)>,
+    pub(super) follows_mappings: bool,
+    pub(super) follows_threads: bool,
 }
 
 /// What a [`Session`] saw.
@@ -52,181 +39,187 @@ pub struct Session {
 pub struct Totals {
     /// The hits that were read.
     pub hits: u64,
-    /// The hits that did not fit in the buffer, or that the kernel could not handle.
+    /// The records that did not fit in the buffer, those that the kernel could not handle, and the unpaired returns.
     pub lost: u64,
-}
-
-impl Tracefs {
-    /// Installs the definitions, as [`add`](Self::add) does, and gives them a buffer of their own.
-    /// An event whose name is taken is installed in a private group, so it is never shared.
-    pub fn trace<'d>(
-        &self,
-        definitions: impl IntoIterator<Item = &'d Definition>,
-        is_cancelled: impl Fn() -> bool,
-    ) -> Result<Session> {
-        let taken: BTreeSet<_> = self.read_probes()?.into_iter().map(|probe| probe.event).collect();
-        let mut definitions: Vec<_> = definitions.into_iter().cloned().collect();
-        let mut layouts: Vec<Layout> = Vec::new();
-        for Definition { event, fields, .. } in &mut definitions {
-            let mut installed = event.clone();
-            if taken.contains(event) {
-                installed.group = format!("probe_trace_{}", std::process::id());
-            }
-            match layouts.iter().find(|layout| layout.event.name == event.name) {
-                Some(other) if other.event != *event => {
-                    return Err(Error::tracefs(format!(
-                        "the kernel's trace would not tell {event} from {}; rename one",
-                        other.event
-                    )));
-                }
-                Some(_) => {}
-                None => layouts.push(Layout {
-                    event: event.clone(),
-                    installed: installed.clone(),
-                    fields: fields.iter().enumerate().map(|(index, field)| field.name_at(index)).collect(),
-                }),
-            }
-            *event = installed;
-        }
-        let added = self.add(&definitions, is_cancelled)?;
-        let mut session = Session {
-            tracefs: self.clone(),
-            added,
-            instance: None,
-            pipe: None,
-            layouts,
-            starter: None,
-            totals: Totals::default(),
-        };
-        let instance = self.directory.join("instances").join(format!("probeaddr-{}", std::process::id()));
-        std::fs::create_dir(&instance).map_err(|error| failure(&instance, error))?;
-        session.instance = Some(instance.clone());
-        // Older kernels lack some of these files, and work without them.
-        OPTIONS.iter().for_each(|(name, value)| _ = set(&instance.join("options").join(name), value));
-        _ = set(&instance.join("buffer_percent"), "0");
-        let pipe = instance.join("trace_pipe");
-        session.pipe = Some(
-            File::options()
-                .read(true)
-                .custom_flags(OFlags::NONBLOCK.bits() as i32)
-                .open(&pipe)
-                .map_err(|error| failure(&pipe, error))?,
-        );
-        Ok(session)
-    }
+    /// The returns that were left out because their entry was not seen.
+    pub unpaired: u64,
 }
 
 impl Session {
     fn set(&self, file: &str, value: &str) -> Result<()> {
-        self.instance.iter().try_for_each(|instance| set(&instance.join(file), value))
+        self.buffer.iter().try_for_each(|buffer| set(&buffer.join(file), value))
     }
 
     fn enable(&self) -> Result<()> {
-        let enable = |layout: &Layout| {
-            let file = event_directory(self.instance.as_ref()?, &layout.installed).join("enable");
-            set(&file, "1")
-                .err()
-                .map(|error| Error::tracefs(format!("the kernel cannot enable {}: {error}", layout.event)))
+        let enable = |event: &EventName| {
+            let error = set(&event_directory(self.buffer.as_ref()?, event).join("enable"), "1").err()?;
+            Some(Error::tracefs(format!("the kernel cannot enable {}: {error}", event.name)))
         };
-        self.layouts.iter().find_map(enable).map_or(Ok(()), Err)
+        self.recorded.iter().find_map(enable).map_or(Ok(()), Err)
     }
 
-    fn knows_own_pid() -> bool {
-        std::fs::read_link("/proc/self/ns/pid")
-            .map_or(true, |namespace| namespace.as_os_str() == FIRST_PID_NAMESPACE)
+    fn samplers(&self) -> Option<&Samplers> {
+        self.stream.as_ref()?.samplers.as_ref()
+    }
+
+    /// How samples are laid out, once perf events are open.
+    pub(crate) fn attribute(&self) -> Option<&std::sync::Arc<Attribute>> {
+        self.samplers().map(|samplers| &samplers.attribute)
+    }
+
+    pub(crate) fn follows_mappings(&self) -> bool {
+        self.follows_mappings
+    }
+
+    pub(crate) fn kallsyms(&self) -> &Kallsyms {
+        &self.reader.kallsyms
+    }
+
+    fn open_samplers(&mut self, scopes: &[Scope], waits_for_exec: bool) -> Result<()> {
+        let (true, Some(buffer), Some(stream)) = (self.follows_mappings, &self.buffer, &mut self.stream)
+        else {
+            return Ok(());
+        };
+        let own = format!("common_pid != {}", std::process::id());
+        let filter = |filter: &Option<String>| match (filter, scopes) {
+            (Some(filter), [Scope::Everything]) if knows_own_pid() => Some(format!("{own} && ({filter})")),
+            (None, [Scope::Everything]) if knows_own_pid() => Some(own.clone()),
+            _ => filter.clone(),
+        };
+        let wanted: Vec<_> =
+            self.sampled.iter().map(|(id, own)| Wanted { id: *id, filter: filter(own) }).collect();
+        let opened =
+            Samplers::open(self.arch.0.facts(), &wanted, scopes, &instance::cpus_of(buffer), waits_for_exec);
+        match opened.and_then(|samplers| {
+            if waits_for_exec { Ok(samplers) } else { samplers.track_mappings().map(|()| samplers) }
+        }) {
+            Ok(samplers) => stream.add_samplers(samplers),
+            // Then addresses go without names.
+            Err(_) if wanted.is_empty() => {}
+            Err(error) => return Err(perf_failure(error)),
+        }
+        Ok(())
     }
 
     /// Starts to trace every process but this one, whose reading and writing could feed on itself.
     pub fn start(&mut self) -> Result<()> {
-        if Self::knows_own_pid() {
-            _ = self.set("set_event_notrace_pid", &std::process::id().to_string());
+        self.prepare_start(None)?;
+        self.switch_on()
+    }
+
+    /// The first half of a start. With a process, only its threads are traced.
+    pub(crate) fn prepare_start(&mut self, process: Option<u32>) -> Result<()> {
+        let listed = |threads: &[u32]| threads.iter().map(u32::to_string).collect::<Vec<_>>().join(" ");
+        let Some(process) = process else {
+            if knows_own_pid() {
+                _ = self.set("set_event_notrace_pid", &listed(&ids_in("/proc/self/task")));
+            }
+            if self.follows_threads {
+                ids_in("/proc").into_iter().for_each(|process| self.reader.threads.add_process(process));
+            }
+            return self.open_samplers(&[Scope::Everything], false);
+        };
+        require_own_pid("a process")?;
+        let threads = || ids_in(format!("/proc/{process}/task"));
+        if threads().is_empty() {
+            return Err(Error::input(format!("there is no process {process}; check the id")));
         }
+        // The second time adds any thread whose parent was not yet on the list.
+        self.set("options/event-fork", "1")?;
+        (0..2).try_for_each(|_| self.set("set_event_pid", &listed(&threads())))?;
+        self.reader.only_process = Some(process);
+        self.reader.threads.add_process(process);
+        self.open_samplers(&threads().into_iter().map(Scope::Thread).collect::<Vec<_>>(), false)
+    }
+
+    /// Samples are of entries, so they go first: no return then lacks its entry.
+    pub(crate) fn switch_on(&self) -> Result<()> {
+        self.samplers().map_or(Ok(()), |samplers| samplers.switch(true)).map_err(perf_failure)?;
         self.enable()
     }
 
-    /// Runs a command, and traces only it and its children.
+    /// Runs a command, and traces only it and its children, from its exec on.
     pub fn spawn(&mut self, command: &mut Command) -> Result<Child> {
-        if !Self::knows_own_pid() {
-            return Err(Error::tracefs(
-                "tracefs cannot follow a command from inside a PID namespace; run on the host, or trace without a command",
-            ));
-        }
+        require_own_pid("a command")?;
+        self.reader.has_command = true;
         // The filter is inherited at the fork, so a thread that is on it loses none of the command's hits.
         let start = || {
             let thread = rustix::thread::gettid().as_raw_nonzero().get() as u32;
             self.set("options/event-fork", "1")?;
             self.set("set_event_pid", &thread.to_string())?;
+            self.reader.threads.add_process(std::process::id());
+            self.open_samplers(&[Scope::Thread(thread)], true)?;
             self.enable()?;
-            let unstarted = |error, program: &std::ffi::OsStr| {
+            let program = command.get_program().to_owned();
+            command.spawn().map_err(|error| {
                 Error::input(format!("cannot run {}: {error}; check the command", program.display()))
-            };
-            Ok((thread, command.spawn().map_err(|error| unstarted(error, command.get_program()))?))
+            })
         };
-        let (thread, child) = std::thread::scope(|scope| scope.spawn(start).join())
-            .map_err(|_| Error::tracefs("cannot start a thread"))??;
-        self.starter = Some(thread);
-        Ok(child)
+        let starter = std::thread::Builder::new().name(STARTER.into());
+        let started = std::thread::scope(|scope| starter.spawn_scoped(scope, start).ok()?.join().ok());
+        started.ok_or_else(|| Error::tracefs("cannot start a thread"))?
+    }
+
+    /// Passes on the next items. It waits for some, but no longer than `patience`.
+    pub(crate) fn visit(
+        &mut self,
+        patience: Duration,
+        each: &mut impl FnMut(Item<'_>) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>> {
+        let Some(stream) = &mut self.stream else { return Ok(ControlFlow::Continue(())) };
+        stream.wait(patience);
+        stream
+            .round(|cpu, record| self.reader.read(cpu, record, each))
+            .map_err(|error| failure("trace_pipe_raw".as_ref(), error))
+    }
+
+    /// Stops recording, and passes on what is still in the buffers.
+    pub(crate) fn visit_rest(&mut self, each: &mut impl FnMut(Item<'_>) -> ControlFlow<()>) -> Result<()> {
+        self.stop()?;
+        while self.visit(Duration::ZERO, each)?.is_continue()
+            && !self.stream.as_ref().is_none_or(Stream::is_empty)
+        {}
+        Ok(())
+    }
+
+    pub(crate) fn stop(&self) -> Result<()> {
+        self.set("tracing_on", "0")?;
+        self.samplers().map_or(Ok(()), Samplers::stop).map_err(perf_failure)
     }
 
     /// The next hits. It waits for some, but no longer than `patience`.
     pub fn read(&mut self, patience: Duration) -> Result<Vec<Hit>> {
-        const MAX_READS: usize = 64;
-        let Some(pipe) = &mut self.pipe else { return Ok(Vec::new()) };
-        _ = rustix::event::poll(
-            &mut [PollFd::new(pipe, PollFlags::IN)],
-            Timespec::try_from(patience).ok().as_ref(),
-        );
-        let mut text = Vec::new();
-        // Each read gives whole hits, and at most two pages of the largest size.
-        let mut buffer = vec![0; 256 << 10];
-        for _ in 0..MAX_READS {
-            match pipe.read(&mut buffer) {
-                Ok(0) => break,
-                Ok(length) => text.extend_from_slice(&buffer[..length]),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(failure("trace_pipe".as_ref(), error)),
-            }
+        let mut hits = Vec::new();
+        // A record waits for the round after its own.
+        for patience in [patience, Duration::ZERO] {
+            _ = self.visit(patience, &mut collect_into(&mut hits))?;
         }
-        let count_lost = |line: &str| {
-            self.totals.lost += line
-                .split_once("[LOST ")
-                .map_or(0, |(_, rest)| rest.split(' ').next().and_then(|n| n.parse().ok()).unwrap_or(1))
-        };
-        let mut hits = Hit::parse_all(&text, &self.layouts, count_lost);
-        hits.retain(|hit| Some(hit.pid) != self.starter);
-        self.totals.hits += hits.len() as u64;
         Ok(hits)
     }
 
     /// Stops recording, and returns the hits that were still in the buffer.
     pub fn drain(&mut self) -> Result<Vec<Hit>> {
-        self.set("tracing_on", "0")?;
         let mut hits = Vec::new();
-        loop {
-            match self.read(Duration::ZERO)? {
-                more if more.is_empty() => return Ok(hits),
-                more => hits.extend(more),
-            }
-        }
+        self.visit_rest(&mut collect_into(&mut hits))?;
+        Ok(hits)
     }
 
     /// Removes the buffer and the probes that this session added.
     pub fn finish(mut self) -> Result<Totals> {
+        _ = self.stop();
         let is_ours = |event| self.added.new.iter().any(|(ours, _)| ours == event);
         let probes = self.tracefs.read_probes().unwrap_or_default();
-        self.totals.lost +=
-            probes.iter().filter(|probe| is_ours(&probe.event)).map(|probe| probe.misses).sum::<u64>();
-        self.clean_up().map(|()| self.totals)
+        let missed: u64 = probes.iter().filter(|probe| is_ours(&probe.event)).map(|probe| probe.misses).sum();
+        let overrun = self.buffer.as_deref().map_or(0, instance::lost_in)
+            + self.stream.as_mut().map_or(0, Stream::lost_samples);
+        let Reader { hits, unpaired, .. } = self.reader;
+        self.clean_up().map(|()| Totals { hits, lost: missed + overrun + unpaired, unpaired })
     }
 
     /// The buffer goes first: to delete an event empties every buffer in which it was ever enabled.
     fn clean_up(&mut self) -> Result<()> {
-        self.pipe = None;
-        _ = self.set("events/enable", "0");
-        let removed = self.instance.take().map_or(Ok(()), |instance| {
-            std::fs::remove_dir(&instance).map_err(|error| failure(&instance, error))
-        });
+        self.stream = None;
+        let removed = self.buffer.take().map_or(Ok(()), |buffer| instance::remove_buffer(&buffer));
         self.tracefs.take_back(&std::mem::take(&mut self.added)).and(removed)
     }
 }
@@ -235,4 +228,31 @@ impl Drop for Session {
     fn drop(&mut self) {
         _ = self.clean_up();
     }
+}
+
+fn collect_into(hits: &mut Vec<Hit>) -> impl FnMut(Item<'_>) -> ControlFlow<()> {
+    |item| {
+        if let Item::Hit(sighting) = item {
+            hits.push(sighting.hit.clone());
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+fn require_own_pid(what: &str) -> Result<()> {
+    let cause = format!(
+        "tracefs cannot follow {what} from inside a PID namespace; run on the host, or trace without {what}"
+    );
+    if knows_own_pid() { Ok(()) } else { Err(Error::tracefs(cause)) }
+}
+
+fn perf_failure(error: io::Error) -> Error {
+    let advice = match error.kind() {
+        io::ErrorKind::PermissionDenied => "run as root, outside any seccomp filter",
+        io::ErrorKind::Interrupted => "a uprobe that ftrace has enabled cannot be sampled; disable it",
+        _ => "stacks need CONFIG_PERF_EVENTS, and an open file for each event, thread and CPU",
+    };
+    Error::tracefs(format!("perf_event_open() failed: {error}; {advice}"))
+        .with(Remedy::DropStacks)
+        .caused_by(error)
 }

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::file::{FileId, Kind, Machine};
 use super::files::Files;
 use super::process::{Mappings, Version};
-use super::symbolize::{FileAddress, Located};
+use super::symbolize::{FileAddress, Frame, Located};
 use super::timeline::Pending;
 use super::{End, Options};
 use crate::base::address::RuntimeAddress;
@@ -62,12 +62,21 @@ impl Default for Cache<'_> {
     }
 }
 
+impl Cache<'_> {
+    /// One that costs nothing to make.
+    pub(super) fn for_one_chain() -> Self {
+        Self { by_file: FxHashMap::default(), recent: Vec::new() }
+    }
+}
+
 pub(super) struct Unwinder<'f, 'a> {
     files: &'f Files<'a>,
-    machine: Machine,
+    machine: &'f Machine,
     pub(super) options: &'f Options,
-    located: FrozenMap<(FileId, FileAddress), Box<Located<'a>>>,
+    located: &'f LocatedAddresses<'a>,
 }
+
+pub(super) type LocatedAddresses<'a> = FrozenMap<(FileId, FileAddress), Box<Located<'a>>>;
 
 /// The copy of a stack, which starts at the stack pointer.
 struct Stack<'r> {
@@ -84,11 +93,16 @@ impl Memory for Stack<'_> {
 }
 
 impl<'f, 'a> Unwinder<'f, 'a> {
-    pub(super) fn new(files: &'f Files<'a>, machine: Machine, options: &'f Options) -> Self {
-        Self { files, machine, options, located: FrozenMap::new() }
+    pub(super) fn new(
+        files: &'f Files<'a>,
+        machine: &'f Machine,
+        options: &'f Options,
+        located: &'f LocatedAddresses<'a>,
+    ) -> Self {
+        Self { files, machine, options, located }
     }
 
-    fn locate<'u>(
+    pub(super) fn locate<'u>(
         &'u self,
         cache: &mut Cache<'u>,
         mappings: &Mappings,
@@ -96,7 +110,9 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         is_guess: bool,
     ) -> Link<'u> {
         let (query, slot) = ((mappings.version, place, is_guess), place.address().0 as usize % RECENT_SLOTS);
-        if let Some((_, located)) = cache.recent[slot].filter(|(known, _)| *known == query) {
+        if let Some((_, located)) =
+            cache.recent.get(slot).copied().flatten().filter(|(known, _)| *known == query)
+        {
             return Link::Cached(located);
         }
         let Some((file, offset)) = mappings.find(place.instruction()) else {
@@ -109,7 +125,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         let new = || {
             Box::new(Located::new(
                 self.files,
-                &self.machine,
+                self.machine,
                 self.options,
                 self.files.get(file),
                 key.1,
@@ -118,7 +134,9 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         };
         let shared = || self.located.get(&key).unwrap_or_else(|| self.located.insert(key, new()));
         let located = *cache.by_file.entry(key).or_insert_with(shared);
-        cache.recent[slot] = Some((query, located));
+        if let Some(slot) = cache.recent.get_mut(slot) {
+            *slot = Some((query, located));
+        }
         Link::Cached(located)
     }
 
@@ -137,7 +155,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         files.into_iter().par_bridge().for_each(|file| {
             _ = self
                 .files
-                .open(self.files.get(file), &self.machine)
+                .open(self.files.get(file), self.machine)
                 .map(|binary| (binary.symbols(), binary.dwarf()));
         });
     }
@@ -165,7 +183,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         let Pending { attribute, user, kernel, .. } = pending;
         let exec_call = self.exec_call(cache, sample, pending);
         let entries: Vec<_> = sample.chain.iter().collect();
-        let mut context = sample.context;
+        let (mut context, facts, mut is_cut) = (sample.context, self.machine.arch.facts(), false);
         let mut user_address = if context == Context::User { sample.address } else { None };
         let mut end = if entries.is_empty() { End::NotRecorded } else { End::Complete };
         for run in entries.chunk_by(|_, &next| Context::announced_by(next).is_none()) {
@@ -177,8 +195,17 @@ impl<'f, 'a> Unwinder<'f, 'a> {
                 Context::User if sample.registers.is_some() || sample.lbr_stack.is_some() => {
                     user_address = addresses.first().copied().map(RuntimeAddress).or(user_address)
                 }
-                Context::User => end = self.append_recorded(cache, user, addresses, chain),
-                Context::Kernel => _ = self.append_recorded(cache, kernel, addresses, chain),
+                Context::User => end = self.append_recorded(cache, user, addresses, &[], chain),
+                Context::Kernel => {
+                    let replaced = pending
+                        .replaced
+                        .iter()
+                        .map(|each| each.1)
+                        .filter(|at| at.0 >= facts.first_kernel_address);
+                    is_cut |=
+                        self.append_recorded(cache, kernel, addresses, &replaced.collect::<Vec<_>>(), chain)
+                            == End::Uretprobe;
+                }
                 Context::Foreign => {
                     chain.extend(addresses.iter().map(|&address| Link::stray(RuntimeAddress(address), false)))
                 }
@@ -209,10 +236,10 @@ impl<'f, 'a> Unwinder<'f, 'a> {
             chain.push(call);
             return End::Exec;
         }
-        match (sample.registers, sample.lbr_stack) {
+        let end = match (sample.registers, sample.lbr_stack) {
             (Some((words, is_32_bit)), _) => self.walk(
                 cache,
-                user,
+                pending,
                 self.facts_of_thread(is_32_bit),
                 registers_of(attribute, words),
                 sample.stack,
@@ -227,7 +254,8 @@ impl<'f, 'a> Unwinder<'f, 'a> {
                 End::Complete
             }
             (None, None) => end,
-        }
+        };
+        if is_cut { End::Uretprobe } else { end }
     }
 
     /// The old program's call of exec, if the sample is from inside it. Its stack is gone by then.
@@ -267,12 +295,32 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         narrow.map_or(own, <dyn Arch>::facts)
     }
 
-    /// Appends a run of addresses that starts with an interrupted instruction.
+    fn is_kretprobe_trampoline<'u>(
+        &'u self,
+        cache: &mut Cache<'u>,
+        mappings: &Mappings,
+        place: FrameAddress,
+    ) -> bool {
+        let (facts, address) = (self.machine.arch.facts(), place.address());
+        if address.0 < facts.first_kernel_address {
+            return false;
+        }
+        let start = self.locate(cache, mappings, FrameAddress::Interrupted(address), false);
+        let is_it = |frame: &Frame| {
+            frame.offset == Some(0)
+                && frame.symbol.as_deref().is_some_and(|name| facts.kernel.return_trampolines.contains(&name))
+        };
+        start.frames.iter().any(is_it)
+    }
+
+    /// Appends a run of addresses that starts with an interrupted instruction. `replaced` has the return
+    /// addresses that kretprobes are known to have replaced, the innermost first.
     fn append_recorded<'u>(
         &'u self,
         cache: &mut Cache<'u>,
         mappings: &Mappings,
         addresses: &[u64],
+        mut replaced: &[RuntimeAddress],
         chain: &mut Chain<'u>,
     ) -> End {
         let place = |index: usize| {
@@ -294,10 +342,24 @@ impl<'f, 'a> Unwinder<'f, 'a> {
                 link_points_back: link.function.is_some() && link.function == first.function,
             });
         }
-        for (index, place) in (0..addresses.len())
-            .filter(|&index| addresses[index] != 0 && repair.stale != Some(index))
+        let kept = (0..addresses.len()).filter(|&index| addresses[index] != 0 && repair.stale != Some(index));
+        let places: Vec<_> = kept
             .filter_map(|index| Some((index, place(index)?)))
-        {
+            .map(|(index, place)| (index, place, self.is_kretprobe_trampoline(cache, mappings, place)))
+            .collect();
+        let trampolines = places.iter().filter(|each| each.2).count();
+        // The innermost call may have begun at this very hit, and have its return address still.
+        replaced = match replaced.len().checked_sub(trampolines) {
+            Some(spare @ (0 | 1)) => &replaced[spare..],
+            _ => &[],
+        };
+        for (index, mut place, is_trampoline) in places {
+            if is_trampoline {
+                // An ORC unwinder that shows the trampoline has lost its way there. A back chain has not.
+                let caller = replaced.split_off_first().filter(|_| arch.facts().frame.back_chain.is_some());
+                let Some(&caller) = caller else { return End::Uretprobe };
+                place = FrameAddress::Returning(caller);
+            }
             if self.is_uretprobe_trampoline(mappings, place) {
                 return End::Uretprobe;
             }
@@ -313,7 +375,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
     fn walk<'u>(
         &'u self,
         cache: &mut Cache<'u>,
-        mappings: &Mappings,
+        Pending { user: mappings, replaced, .. }: &Pending<'_>,
         facts: &'static Facts,
         value_of: impl Fn(u8) -> Option<u64>,
         bytes: &[u8],
@@ -333,7 +395,9 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         // A real frame takes up some of the stack, so only a damaged table gets past this.
         for _ in 0..bytes.len() / 4 + 16 {
             if self.is_uretprobe_trampoline(mappings, walker.place) {
-                return End::Uretprobe;
+                let found = replaced.iter().find(|each| Some(each.0) == walker.stack_pointer());
+                let Some(&(_, caller)) = found else { return End::Uretprobe };
+                walker.place = FrameAddress::Returning(caller);
             }
             let located = self.locate(cache, mappings, walker.place, is_guess);
             let step = match &located.rule {

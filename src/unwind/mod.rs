@@ -25,6 +25,7 @@ mod file;
 mod files;
 mod format;
 mod kernel;
+mod live;
 mod process;
 mod symbolize;
 mod timeline;
@@ -37,6 +38,7 @@ use std::sync::Mutex;
 
 use chain::{Cache, Link, Unwinder};
 use files::Files;
+pub(crate) use live::Live;
 use rayon::prelude::*;
 pub use symbolize::Frame;
 use symbolize::Located;
@@ -176,8 +178,9 @@ pub fn read_recording<Batch: Default + Send>(
     let mut batch = timeline.next_batch();
     let header = &timeline.reader.header;
     require_chains(&timeline.reader).map_err(|error| error.about(path))?;
-    let unwinder =
-        Unwinder::new(&files, files.settle_machine(header).map_err(|error| error.about(path))?, options);
+    let (machine, located) =
+        (files.settle_machine(header).map_err(|error| error.about(path))?, Default::default());
+    let unwinder = Unwinder::new(&files, &machine, options, &located);
     unwinder.open_files(&batch);
     let caches = Mutex::default();
     let (mut summary, mut damaged, mut done) = (Summary::default(), 0, Vec::new());

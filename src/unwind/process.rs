@@ -137,6 +137,10 @@ impl Processes {
         self.replaced.get(&pid).cloned()
     }
 
+    pub(super) fn process_of(&self, tid: i32) -> i32 {
+        self.threads.get(&tid).map_or(tid, |&(pid, _)| pid)
+    }
+
     pub(super) fn name_of(&self, pid: i32, tid: i32) -> Arc<str> {
         let known = self.threads.get(&tid).or_else(|| self.threads.get(&pid));
         known.map_or_else(

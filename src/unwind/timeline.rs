@@ -7,6 +7,7 @@ use super::Options;
 use super::files::Files;
 use super::process::{Mappings, Processes};
 use crate::Finding;
+use crate::base::address::RuntimeAddress;
 use crate::base::glob::Glob;
 use crate::formats::perfdata::{Attribute, Change, Context, Reader, Record, RecordBytes};
 
@@ -23,6 +24,9 @@ pub(super) struct Pending<'m> {
     pub(super) kernel: Arc<Mappings>,
     /// Inside an exec, the user's registers are still those of the program that had these.
     pub(super) before_exec: Option<Arc<Mappings>>,
+    /// The stack pointers of the callers whose return addresses probes have replaced, each with that address.
+    /// Only a trace knows them.
+    pub(super) replaced: Vec<(RuntimeAddress, RuntimeAddress)>,
 }
 
 /// Follows the records in order, and hands out the samples that pass the filters.
@@ -98,6 +102,7 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
             user: self.processes.mappings_of(pid),
             kernel: self.processes.mappings_of(super::file::KERNEL_PID),
             before_exec,
+            replaced: Vec::new(),
         })
     }
 

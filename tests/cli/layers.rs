@@ -15,6 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["kernel"],
     &["target"],
     &["probe", "tracefs", "unwind"],
+    &["trace"],
 ];
 
 fn sources(directory: &Path) -> Vec<PathBuf> {

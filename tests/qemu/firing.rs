@@ -40,7 +40,12 @@ fn kernel_probes_fire(kernel: Kernel) {
     assert!(kernel.arch == Arch::Ppc64le || slide != 0 || slides_next_time(), "KASLR is off");
     let specs = ["type_show", "vfs_write", "vfs_write%return", "ksys_read+0", "vfs_write:1"];
     let explained = probeaddr(&[&["--explain", "--no-inlines"], &specs[..], &[&vmlinux]].concat()).ok();
-    let predicted = explained.stdout.lines().filter(|line| line.contains("the kernel puts the probe here"));
+    let predicted = explained
+        .stdout
+        .split("\n\n")
+        .filter(|site| site.contains(", accepted\n"))
+        .flat_map(str::lines)
+        .filter(|line| line.contains("the kernel puts the probe here"));
     let mut predicted: Vec<_> =
         predicted.map(|line| hex(line.split_whitespace().next().unwrap()).wrapping_add(slide)).collect();
     let read_types = "cat /sys/class/net/lo/type /sys/bus/event_source/devices/software/type";

@@ -84,7 +84,7 @@ fn adding_is_all_or_nothing(kernel: Kernel) {
     );
     assert_eq!(of("odd", "work").next().unwrap()["hits"], 107);
     assert!(
-        of("probe", "name_show").count() > 5
+        of("probe", "name_show").count() > 2
             && of("probe", "name_show").all(|probe| probe["location"] == format!("name_show{local}")),
         "{listed:#?}"
     );

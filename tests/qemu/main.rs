@@ -5,6 +5,9 @@ macro_rules! matrix {
     ($test:ident) => {
         matrix!($test, where the tool runs: i386_6_1 I386_6_1);
     };
+    ($test:ident, where the tool is oldest or newest) => {
+        matrix!($test: ppc64le_6_1 PPC64LE_6_1, ppc64le_7_2 PPC64LE_7_2, x86_64_5_10 X86_64_5_10, x86_64_7_3 X86_64_7_3);
+    };
     ($test:ident, where the tool runs $(: $name:ident $kernel:ident)?) => {
         matrix!($test:
             ppc64le_6_1 PPC64LE_6_1, ppc64le_6_12 PPC64LE_6_12, ppc64le_7_2 PPC64LE_7_2,
@@ -34,6 +37,7 @@ mod guest;
 mod initramfs;
 mod kernel_profile;
 mod life_cycle;
+mod questions;
 mod safety;
 mod truth;
 mod unwinding;

@@ -83,7 +83,9 @@ fn verdicts_agree_with_the_kernel(kernel: Kernel) {
         );
         assert!(wrongly_accepted.is_empty() && accepted > specs.len() / 4, "{wrongly_accepted:#?}");
         assert!(wrongly_refused.len() < specs.len() / 100, "{wrongly_refused:#?}");
-        assert!(unverified.len() < specs.len() / 20, "{unverified:#?}");
+        // Some tables are found only in a 64-bit boot image.
+        let lacks_tables = kernel.arch == Arch::I386 && file != kernel.vmlinux();
+        assert!(unverified.len() < specs.len() / 20 || lacks_tables, "{unverified:#?}");
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::facts::CONVENTION;
 use crate::Sign::{Calls, Config, Function, NoLocalEntry, NotBefore, Since};
-use crate::{Feature, FeatureRule, KernelTraits, KernelVersion as Version};
+use crate::{CurrentTask, Feature, FeatureRule, KernelTraits, KernelVersion as Version, Register};
 
 const FEATURES: &[FeatureRule] = &[
     (
@@ -37,6 +37,10 @@ pub(super) const TRAITS: KernelTraits = KernelTraits {
     oops_code_segment: None,
     assumed_local_entry: Some(8),
     syscall_prefixes: &["sys_", "__se_sys_"],
+    // gpr[3] to gpr[8]. Only a kernel with CONFIG_ARCH_HAS_SYSCALL_WRAPPER passes a `pt_regs`.
+    syscall_wrappers: &[("sys_", [24, 32, 40, 48, 56, 64])],
+    current: CurrentTask::InStruct { register: Register(13), name: "paca_struct", member: "__current" },
+    return_trampolines: &["arch_rethook_trampoline", "__kretprobe_trampoline", "kretprobe_trampoline"],
     has_argument_fetch: false,
     kretprobe_blacklist: &[],
     alternatives: &[],

@@ -4,10 +4,17 @@ use super::facts::CONVENTION_64;
 use super::{alternatives, orc};
 use crate::Sign::{Config, Function, NotBefore, Readme, Since};
 use crate::{
-    CallingConvention, Feature, FeatureRule, KernelTraits, KernelVersion as Version, Register, Width,
+    CallingConvention, CurrentTask, Feature, FeatureRule, KernelTraits, KernelVersion as Version, Register,
+    Width,
 };
 
 const BLACKLISTED_RANGES: &[(&str, &str)] = &[("__entry_text_start", "__entry_text_end")];
+
+/// It was in `pcpu_hot` from Linux 6.2 to 6.14.
+const CURRENT: CurrentTask = CurrentTask::PerCpu(&["current_task", "pcpu_hot"]);
+
+const RETURN_TRAMPOLINES: &[&str] =
+    &["arch_rethook_trampoline", "__kretprobe_trampoline", "kretprobe_trampoline"];
 
 const ARG_N: FeatureRule = (Feature::ArgN, &[Readme("$arg<N>"), Since(Version(4, 20))]);
 
@@ -30,6 +37,13 @@ pub(super) const TRAITS_64: KernelTraits = KernelTraits {
     oops_code_segment: Some("0010:"),
     assumed_local_entry: None,
     syscall_prefixes: &["__x64_sys_", "__do_sys_"],
+    // di, si, dx, r10, r8 and r9; and bx, cx, dx, si, di and bp.
+    syscall_wrappers: &[
+        ("__x64_sys_", [112, 104, 96, 56, 72, 64]),
+        ("__ia32_sys_", [40, 88, 96, 104, 112, 32]),
+    ],
+    current: CURRENT,
+    return_trampolines: RETURN_TRAMPOLINES,
     has_argument_fetch: true,
     kretprobe_blacklist: &["__switch_to"],
     alternatives: alternatives::tables(Width::Bits64),
@@ -49,6 +63,9 @@ pub(super) const TRAITS_32: KernelTraits = KernelTraits {
     oops_code_segment: Some("0060:"),
     assumed_local_entry: None,
     syscall_prefixes: &["__ia32_sys_", "__do_sys_"],
+    syscall_wrappers: &[("__ia32_sys_", [0, 4, 8, 12, 16, 20])],
+    current: CURRENT,
+    return_trampolines: RETURN_TRAMPOLINES,
     has_argument_fetch: true,
     kretprobe_blacklist: &["__switch_to"],
     alternatives: alternatives::tables(Width::Bits32),

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{ArgGroup, Parser, ValueEnum, ValueHint};
 use probeaddr::Architecture;
@@ -143,6 +144,27 @@ pub struct Args {
     #[arg(long, value_name = "DIR", hide_short_help = true)]
     pub tracefs: Option<PathBuf>,
 
+    /// With --trace, print each hit's call chain
+    #[arg(long, requires = "trace", hide_short_help = true)]
+    pub stack: bool,
+    /// With --trace, count the hits by fields, comm, pid, cpu or stack
+    #[arg(long, requires = "trace", value_name = "KEY", value_delimiter = ',', hide_short_help = true)]
+    pub count_by: Vec<String>,
+    /// With --trace, show how a field's values are spread
+    #[arg(long, requires = "trace", value_name = "FIELD", hide_short_help = true)]
+    pub histogram: Option<String>,
+    /// With --trace, find files as this process sees them, and keep only its hits
+    #[arg(long, requires = "trace", value_name = "PID", hide_short_help = true)]
+    #[arg(conflicts_with_all = ["pid", "sysroot", "command"])]
+    pub attach: Option<u32>,
+    /// With --trace, end after this long
+    #[arg(long, requires = "trace", value_name = "SECONDS", value_parser = seconds, hide_short_help = true)]
+    pub duration: Option<Duration>,
+    /// With --trace, end after this many hits
+    #[arg(long, requires = "trace", value_name = "N", hide_short_help = true)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    pub max_hits: Option<u64>,
+
     /// With --unwind, which frame comes first
     #[arg(long, requires = "unwind", hide_short_help = true)]
     pub order: Option<Order>,
@@ -164,6 +186,13 @@ pub struct Args {
     version: Option<bool>,
 }
 
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.strip_suffix('s').unwrap_or(text).parse().ok().filter(|&seconds| seconds > 0.0);
+    seconds
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("give a number of seconds above 0, as in 2.5")
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     /// Lines for kprobe_events or uprobe_events (the default for definitions)
@@ -176,6 +205,8 @@ pub enum Format {
     Bpftrace,
     /// Lines for the kernel's boot configuration
     Bootconfig,
+    /// A shell script that traces the probes on another machine
+    Sh,
     /// Text for people (the default for --explain, -F, -L, -V, --list, --trace and --kernel-info)
     Text,
     /// Call chains as `perf script` lays them out (the default for --unwind)

@@ -16,10 +16,13 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
         Format::Json,
         Format::Bpftrace,
         Format::Bootconfig,
+        Format::Sh,
     ])?;
     let destination = match format {
         Format::Bpftrace => Destination::Bpftrace,
         Format::Bootconfig => Destination::Bootconfig,
+        Format::Sh => Destination::Script,
+        Format::Json => Destination::Filtered,
         // An address needs no path.
         Format::Address => Destination::Install,
         _ => Destination::Tracefs,
@@ -47,6 +50,13 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
     }
     if !all_good && !job.args.keep_going {
         return Ok(Status::Refused);
+    }
+    if format == Format::Sh {
+        let definitions = crate::install::definitions(outcomes);
+        out.write_all(
+            if definitions.is_empty() { String::new() } else { probeaddr::script(definitions) }.as_bytes(),
+        )?;
+        return Ok(Status::done_if(all_good));
     }
     // The kernel refuses a line that it has already.
     let mut printed = HashSet::new();

@@ -12,7 +12,7 @@ use crate::{Outcome, Status};
 
 pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
     let format = job.args.format_among(&[Format::Text, Format::Json])?;
-    let outcomes = job.plan(Destination::Tracefs, Detail::Explanation);
+    let outcomes = job.plan(Destination::Filtered, Detail::Explanation);
     let status = Status::done_if(outcomes.iter().all(probeaddr::Outcome::is_ok));
     if format == Format::Json {
         crate::json::records(out, outcomes, job.target.architecture(), extend)?;
@@ -48,6 +48,11 @@ fn site(out: &mut impl Write, spec: &str, probe: &Probe, explanation: &Explanati
     )?;
     let mut row = |label: &str, text: &str| writeln!(out, "  {label:11} {}", printable(text));
     probe.definition.iter().try_for_each(|definition| row("definition", &definition.to_string()))?;
+    probe
+        .definition
+        .iter()
+        .filter_map(|definition| definition.filter())
+        .try_for_each(|filter| row("filter", filter))?;
     let in_file = probe.file_offset.map(|offset| format!(", at {offset} in the file")).unwrap_or_default();
     row("address", &probe.address.map_or_else(|| "hidden".into(), |address| format!("{address}{in_file}")))?;
     probe.reason.iter().try_for_each(|reason| row("why", reason))?;

@@ -4,10 +4,10 @@ use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use probeaddr::tracefs::{InstalledProbe, Tracefs};
+use probeaddr::tracefs::{Added, InstalledProbe, Tracefs};
 use probeaddr::{Definition, Destination, Detail, printable};
 use serde_json::json;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU, SIGXFSZ};
 
 use crate::args::{Args, Format};
 use crate::job::{self, Job};
@@ -19,7 +19,8 @@ pub struct Signals(Arc<AtomicUsize>);
 impl Signals {
     pub fn catch() -> Result<Self, Failure> {
         let received = Arc::new(AtomicUsize::new(0));
-        for signal in [SIGINT, SIGTERM, SIGQUIT].into_iter().chain((!is_under_nohup()).then_some(SIGHUP)) {
+        let fatal = [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGXFSZ];
+        for signal in fatal.into_iter().chain((!is_under_nohup()).then_some(SIGHUP)) {
             signal_hook::flag::register_usize(signal, received.clone(), signal as usize)
                 .map_err(|error| format!("cannot catch signals: {error}"))?;
         }
@@ -48,43 +49,64 @@ pub fn add(job: &Job<'_>, out: &mut impl Write) -> Outcome {
         job.plan(Destination::Install, if format == Format::Json { Detail::Source } else { Detail::Plain });
     let all_good = report::outcomes(outcomes);
     let definitions = definitions(outcomes);
-    let install = |out: &mut dyn Write| -> Result<(), Failure> {
-        let tracefs = Tracefs::open(job.args.tracefs.as_deref())?;
-        let signals = Signals::catch()?;
+    let is_wanted = (all_good || job.args.keep_going) && !definitions.is_empty();
+    let install = || -> Result<_, Failure> {
+        let (tracefs, signals) = (open_tracefs(job.args)?, Signals::catch()?);
         let added = tracefs.add(definitions.iter().copied(), || signals.received().is_some())?;
-        for event in &added.unchanged {
-            // The kernel holds on to a file that has been replaced, and does not show that.
-            let caution = if definitions.iter().all(|each| each.kind().is_kernel()) {
-                ""
-            } else {
-                "; if the file has been rebuilt since, --del it first"
-            };
-            report::note(&format!("{event} is there already, with the same definition{caution}"));
-        }
-        if format == Format::Text {
-            added.new.iter().try_for_each(|(event, _)| writeln!(out, "{event}"))?;
-            out.flush()?;
-        }
-        if let Some((event, _)) = added.new.first() {
-            let enable =
-                tracefs.directory().join("events").join(&event.group).join(&event.name).join("enable");
-            report::note(&format!(
-                "added {}; record with `perf record -e {event} -a`",
-                report::count(added.new.len(), "event")
-            ));
-            report::note(&format!(
-                "or run `echo 1 > {}` and read trace_pipe; remove with `probeaddr --del {event}`",
-                enable.display()
-            ));
-        }
-        Ok(())
+        Ok((tracefs, added))
     };
-    let installed =
-        if (all_good || job.args.keep_going) && !definitions.is_empty() { install(out) } else { Ok(()) };
-    if format == Format::Json {
-        crate::json::records(out, outcomes, job.target.architecture(), |_, _| {})?;
+    let installed = is_wanted.then(install).transpose();
+    let mut new = installed.iter().flatten().flat_map(|(_, added)| &added.new);
+    let written = match format {
+        Format::Json => crate::json::records(out, outcomes, job.target.architecture(), |_, _| {}),
+        _ => new.try_for_each(|(event, _)| writeln!(out, "{event}")),
+    };
+    let Some((tracefs, added)) = installed? else { return Ok(written.map(|()| Status::done_if(all_good))?) };
+    // A failure must mean that nothing was added.
+    match written.and_then(|()| out.flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            tracefs.take_back(&added)?;
+            return Err(format!("cannot write the output: {error}; nothing was added").into());
+        }
+        _ => advise(&tracefs, &added, &definitions),
     }
-    installed.map(|()| Status::done_if(all_good))
+    Ok(Status::done_if(all_good))
+}
+
+fn advise(tracefs: &Tracefs, added: &Added, definitions: &[&Definition]) {
+    for event in &added.unchanged {
+        // The kernel holds on to a file that has been replaced, and does not show that.
+        let is_kernel = definitions.iter().all(|each| each.kind().is_kernel());
+        let caution = if is_kernel { "" } else { "; if the file has been rebuilt since, --del it first" };
+        report::note(&format!("{event} is there already, with the same definition{caution}"));
+    }
+    let Some((event, _)) = added.new.first() else { return };
+    let enable = tracefs.directory().join("events").join(&event.group).join(&event.name).join("enable");
+    report::note(&format!(
+        "added {}; record with `perf record -e {event} -a`",
+        report::count(added.new.len(), "event")
+    ));
+    report::note(&format!(
+        "or run `echo 1 > {}` and read trace_pipe; remove with `probeaddr --del {event}`",
+        enable.display()
+    ));
+    if let Some(filter) = definitions.iter().find_map(|each| each.filter()) {
+        report::note(&format!(
+            "a filter holds only in the top trace buffer; elsewhere give it again, as perf's --filter: {filter}"
+        ));
+    }
+}
+
+/// Opens tracefs, and says what traces that were killed have left in it.
+pub fn open_tracefs(args: &Args) -> Result<Tracefs, Failure> {
+    let tracefs = Tracefs::open(args.tracefs.as_deref())?;
+    for group in tracefs.leftovers() {
+        let buffer = group.replace('_', "-");
+        report::warning(&format!(
+            "a trace that was killed has left instances/{buffer} and its probes; `probeaddr --del '{group}:*'` removes them"
+        ));
+    }
+    Ok(tracefs)
 }
 
 pub fn remove(args: &Args) -> Outcome {
@@ -99,16 +121,19 @@ pub fn remove(args: &Args) -> Outcome {
                 .into(),
         );
     }
-    Tracefs::open(args.tracefs.as_deref())?
-        .remove(&patterns)?
-        .iter()
-        .for_each(|event| report::note(&format!("removed {event}")));
+    let tracefs = Tracefs::open(args.tracefs.as_deref())?;
+    let before = tracefs.leftovers();
+    tracefs.remove(&patterns)?.iter().for_each(|event| report::note(&format!("removed {event}")));
+    let after = tracefs.leftovers();
+    for group in before.iter().filter(|group| !after.contains(group)) {
+        report::note(&format!("removed instances/{}", group.replace('_', "-")));
+    }
     Ok(Status::Done)
 }
 
 pub fn list(args: &Args, out: &mut impl Write) -> Outcome {
     let format = args.format_among(&[Format::Text, Format::Json])?;
-    let probes = Tracefs::open(args.tracefs.as_deref())?.list(&job::patterns(args)?, &job::search(args))?;
+    let probes = open_tracefs(args)?.list(&job::patterns(args)?, &job::search(args))?;
     let width = probes.iter().map(|probe| probe.event.to_string().len()).max().unwrap_or(0);
     for InstalledProbe { event, kind, definition, location, path, is_enabled, hits, .. } in &probes {
         if format == Format::Json {

@@ -17,7 +17,7 @@ pub struct Job<'a> {
 pub fn search(args: &Args) -> Search {
     let mut search = Search::default();
     (search.sysroot, search.pid, search.debug_file) =
-        (args.sysroot.clone(), args.pid, args.debug_file.clone());
+        (args.sysroot.clone(), args.pid.or(args.attach), args.debug_file.clone());
     (search.source_directories, search.debuginfod) = (args.source.clone(), args.debuginfod);
     search
 }
@@ -41,6 +41,13 @@ pub fn patterns(args: &Args) -> Result<Vec<String>, Failure> {
 
 fn is_bare_name(path: &Path) -> bool {
     !path.as_os_str().as_encoded_bytes().contains(&b'/')
+}
+
+/// Whether a word has what a spec may have, and the name of a program or library does not.
+fn is_plainly_spec(word: &OsString) -> bool {
+    let text = word.to_string_lossy();
+    let point = text.split_whitespace().next().unwrap_or_default();
+    text.contains([' ', '%', ':', '=', '*']) && !point.contains('/') && !Path::new(word).exists()
 }
 
 /// Opens a FILE that was the last positional. One that is missing may be a spec in the wrong place.
@@ -106,6 +113,9 @@ impl<'a> Job<'a> {
                         }
                         _ => (Target::running_kernel(store, &options)?, all),
                     }
+                }
+                (None, all) if all.last().is_some_and(|last| is_plainly_spec(last)) => {
+                    (Target::running_kernel(store, &options)?, all)
                 }
                 (None, all) => {
                     let before = &all[..all.len() - 1];

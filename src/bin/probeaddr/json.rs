@@ -35,6 +35,7 @@ pub fn record(outcome: &Outcome, arch: Architecture, probe: Option<&Probe>) -> V
         "inlined": probe.map(|probe| probe.is_inlined),
         "source": text(probe.and_then(|probe| probe.source.as_ref())),
         "definition": text(definition),
+        "filter": definition.and_then(probeaddr::Definition::filter),
         "findings": findings.map(finding).collect::<Vec<_>>(),
     })
 }

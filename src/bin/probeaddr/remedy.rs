@@ -28,6 +28,9 @@ fn as_flag(remedy: &Remedy) -> String {
         Remedy::ListEvents => "--list shows the events".into(),
         Remedy::RemoveEvent(event) => format!("`probeaddr --del {event}` removes it"),
         Remedy::ReadAsRecording => "read it with --unwind".into(),
+        Remedy::Trace => "use --trace".into(),
+        Remedy::CarryFilter => "use --trace, --add, --format sh or --format json".into(),
+        Remedy::DropStacks => "or drop --stack".into(),
         other => other.to_string(),
     }
 }

@@ -87,20 +87,19 @@ pub fn run(args: &Args, store: &Store, recording: &Path, out: &mut impl Write) -
     drop(bar);
     written?;
 
-    let mut counts: Vec<_> = counts.into_iter().collect();
-    counts.sort_unstable();
-    if format == Format::Svg && !counts.is_empty() {
-        flame_graph(counts, out)?;
-    } else {
-        counts.iter().try_for_each(|(chain, count)| writeln!(out, "{chain} {count}"))?;
-    }
+    write_folded(counts.into_iter().map(|(chain, count)| (chain.into(), count)).collect(), format, out)?;
     out.flush()?;
     summarise(&summary, is_counted);
     Ok(Status::Done)
 }
 
-fn flame_graph(counts: Vec<(Box<str>, u64)>, out: &mut impl Write) -> io::Result<()> {
+/// Chains with their weights, as lines or as a flame graph.
+pub fn write_folded(mut counts: Vec<(String, u64)>, format: Format, out: &mut impl Write) -> io::Result<()> {
+    counts.sort_unstable();
     let lines: Vec<_> = counts.into_iter().map(|(chain, count)| format!("{chain} {count}")).collect();
+    if format != Format::Svg || lines.is_empty() {
+        return lines.iter().try_for_each(|line| writeln!(out, "{line}"));
+    }
     let mut options = inferno::flamegraph::Options::default();
     options.deterministic = true;
     inferno::flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)

@@ -24,6 +24,8 @@ pub(crate) enum Base {
     FrameRegister(Register),
     Cfa,
     ReturnValue,
+    /// The kernel's `current`.
+    Current,
     /// The pointer at an address.
     Load {
         address: Box<Sum>,

@@ -5,22 +5,26 @@ use gimli::Operation;
 use super::die::{Die, Value};
 use super::units::{UnitId, UnitSection};
 use super::{DieRef, Dwarf};
+use crate::base::address::LinkAddress;
 use crate::base::limits::NESTING;
-use crate::formats::types::{Member, MemberKind, Type, TypeId, Types};
+use crate::formats::types::{Keyword, Member, MemberKind, Type, TypeId, Types};
 
 const UNIT_SECTIONS: [UnitSection; 3] = [UnitSection::Main, UnitSection::Supplement, UnitSection::Types];
 
 /// Packs a unit's offset (32 bits), an entry's offset (30) and the unit's section (2).
 fn pack(die: DieRef) -> Option<TypeId> {
     (die.offset < 1 << 30).then(|| {
-        TypeId(u64::from(die.unit.offset) << 32 | u64::from(die.offset) << 2 | die.unit.section as u64)
+        TypeId::of_entry(
+            u64::from(die.unit.offset) << 32 | u64::from(die.offset) << 2 | die.unit.section as u64,
+        )
     })
 }
 
 fn unpack(id: TypeId) -> Option<DieRef> {
+    let id = id.entry()?;
     Some(DieRef {
-        unit: UnitId { section: *UNIT_SECTIONS.get(id.0 as usize & 3)?, offset: (id.0 >> 32) as u32 },
-        offset: id.0 as u32 >> 2,
+        unit: UnitId { section: *UNIT_SECTIONS.get(id as usize & 3)?, offset: (id >> 32) as u32 },
+        offset: id as u32 >> 2,
     })
 }
 
@@ -41,6 +45,16 @@ impl<'d, 'a> Die<'d, 'a> {
             element: dimensions.get(index + 1).map_or_else(|| self.type_id(), |inner| pack(inner.id())),
             length,
         }
+    }
+
+    fn enumerators(&self) -> Vec<(i128, &'a str)> {
+        let value = |each: &Self| match each.value(gimli::DW_AT_const_value)? {
+            Value::Sdata(signed) => Some(signed.into()),
+            other => other.udata_value().map(i128::from),
+        };
+        let children =
+            if self.tag() == gimli::DW_TAG_enumeration_type { self.children() } else { Vec::new() };
+        children.iter().filter_map(|each| Some((value(each)?, each.name()?))).collect()
     }
 
     fn member(&self) -> Option<Member<'a>> {
@@ -90,6 +104,39 @@ impl<'a> Dwarf<'a> {
         Some(die.follow(gimli::DW_AT_signature).unwrap_or(die))
     }
 
+    /// Unrelated files may use one name for different types.
+    fn only_definition(&self, tags: &[gimli::DwTag], name: &str) -> Option<TypeId> {
+        let is_defined =
+            |each: &Die<'_, 'a>| each.has(gimli::DW_AT_byte_size) || each.tag() == gimli::DW_TAG_typedef;
+        let found = self.find_top_level(tags, name, is_defined);
+        let layout = |&id: &DieRef| {
+            let (id, _) = self.underlying(pack(id));
+            let members = self.members(id?).into_iter().map(|each| (each.name, each.bit_offset, each.bits));
+            Some((self.type_entry(id?)?.number(gimli::DW_AT_byte_size), members.collect::<Vec<_>>()))
+        };
+        let first = layout(found.first()?);
+        if found[1..].iter().all(|other| layout(other) == first) { pack(found[0]) } else { None }
+    }
+
+    /// The value of an enumerator that is declared at the top of the unit that holds an address.
+    pub(crate) fn enumerator(&self, name: &str, near: LinkAddress) -> Option<i128> {
+        let function = self.die(*self.functions_at(near).first()?)?;
+        let declarations = function.origins().filter_map(|die| die.root()).flat_map(|root| root.children());
+        declarations.flat_map(|die| die.enumerators()).find(|each| each.1 == name).map(|each| each.0)
+    }
+
+    /// The parameters of a function in the unit that holds an address, though it has only inlined copies.
+    pub(crate) fn parameters_of(
+        &self,
+        name: &str,
+        near: LinkAddress,
+    ) -> Option<Vec<(&'a str, Option<TypeId>)>> {
+        let unit = self.unit_at(near)?;
+        let function = self.die(*self.top_level_entries(unit, &[gimli::DW_TAG_subprogram], name).first()?)?;
+        let parameters = function.children().into_iter().filter(Die::is_parameter);
+        parameters.map(|each| Some((each.name()?, each.type_id()))).collect()
+    }
+
     /// Whether a name in a method means a member of any kind: a static one, one of a virtual base, or
     /// one of the object that a lambda has captured. Unknown, if a class on the way has no definition.
     pub(crate) fn declares_member(&self, class: Option<TypeId>, name: &str) -> Option<bool> {
@@ -118,7 +165,7 @@ impl<'a> Dwarf<'a> {
 }
 
 impl<'a> Types<'a> for Dwarf<'a> {
-    fn link(&self, id: TypeId) -> Option<Type<'a>> {
+    fn described(&self, id: TypeId) -> Option<Type<'a>> {
         use gimli::{
             DW_ATE_complex_float, DW_ATE_decimal_float, DW_ATE_float, DW_ATE_signed, DW_ATE_signed_char,
             DW_ATE_unsigned_char,
@@ -184,15 +231,21 @@ impl<'a> Types<'a> for Dwarf<'a> {
 
     fn definition(&self, declared: TypeId) -> Option<TypeId> {
         let die = self.type_entry(declared)?;
-        let found = self.find_top_level(&[die.tag()], die.name()?, |each| each.has(gimli::DW_AT_byte_size));
-        // Unrelated files may use one name for different structs.
-        let layout = |&id: &DieRef| {
-            let members =
-                self.members(pack(id)?).into_iter().map(|each| (each.name, each.bit_offset, each.bits));
-            Some((self.die(id)?.number(gimli::DW_AT_byte_size), members.collect::<Vec<_>>()))
+        self.only_definition(&[die.tag()], die.name()?)
+    }
+
+    fn find(&self, keyword: Keyword, name: &str) -> Option<TypeId> {
+        let tags: &[_] = match keyword {
+            Keyword::Struct => &[gimli::DW_TAG_structure_type, gimli::DW_TAG_class_type],
+            Keyword::Union => &[gimli::DW_TAG_union_type],
+            Keyword::Enum => &[gimli::DW_TAG_enumeration_type],
+            Keyword::Typedef => &[gimli::DW_TAG_typedef],
         };
-        let first = layout(found.first()?);
-        if found[1..].iter().all(|other| layout(other) == first) { pack(found[0]) } else { None }
+        self.only_definition(tags, name)
+    }
+
+    fn own_enumerators(&self, id: TypeId) -> Vec<(i128, &'a str)> {
+        self.type_entry(id).map_or_else(Vec::new, |die| die.enumerators())
     }
 
     fn is_reference(&self, id: Option<TypeId>) -> bool {

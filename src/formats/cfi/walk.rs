@@ -168,6 +168,10 @@ impl<'m, M: Memory> Walker<'m, M> {
         Some(Self { facts, registers, memory, place, stalls: 0 })
     }
 
+    pub(crate) fn stack_pointer(&self) -> Option<RuntimeAddress> {
+        self.registers.get(self.facts.stack_pointer).map(RuntimeAddress)
+    }
+
     /// Whether the walk has come to a stack other than the one that starts there.
     pub(crate) fn has_left_stack(&self, start: RuntimeAddress) -> bool {
         const LARGEST_STACK: u64 = 8 << 20;

@@ -1,5 +1,7 @@
 //! `perf_event_attr`: what an event counts, and which fields its samples have.
 
+use probeaddr_arch::Facts;
+
 use super::HEADER_SIZE;
 use crate::base::bytes::{u16_at, u32_at, u64_at};
 
@@ -116,7 +118,7 @@ impl Attribute {
         u64_at(bytes, HEADER_SIZE + self.size_of(field::IDENTIFIER | field::IP | field::TID))
     }
 
-    pub(super) fn time_in_trailer(&self, bytes: &[u8]) -> Option<u64> {
+    pub(crate) fn time_in_trailer(&self, bytes: &[u8]) -> Option<u64> {
         let from_end =
             self.size_of(field::TIME | field::ID | field::STREAM_ID | field::CPU | field::IDENTIFIER);
         if self.has_trailer && self.has(field::TIME) {
@@ -124,5 +126,51 @@ impl Attribute {
         } else {
             None
         }
+    }
+}
+
+/// What a perf event of our own records.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Sampled {
+    /// Each hit of the event with this id, with its kernel chain and a copy of the user's stack.
+    Tracepoint(u16),
+    /// Mappings, forks, execs and exits.
+    Mappings,
+}
+
+/// A `perf_event_attr` of `PERF_ATTR_SIZE_VER5`, for perf_event_open().
+pub(crate) struct AttributeBytes(pub(crate) [u8; 112]);
+
+impl AttributeBytes {
+    /// How much of a user's stack is copied.
+    pub(crate) const STACK_COPY: u64 = 32 << 10;
+
+    pub(crate) fn new(facts: &Facts, what: Sampled, is_inherited: bool, waits_for_exec: bool) -> Self {
+        use field::{CALLCHAIN, CPU, IP, PERIOD, RAW, REGS_USER, STACK_USER, TID, TIME};
+        const SOFTWARE: u64 = 1;
+        const DUMMY: u64 = 9;
+        const CLOCK_MONOTONIC: u64 = 1;
+        // disabled, sample_id_all, exclude_callchain_user and use_clockid.
+        const FLAGS: u64 = 1 | 1 << 18 | 1 << 22 | 1 << 25;
+        // mmap, comm, task, mmap2 and comm_exec.
+        const TRACKS: u64 = 1 << 8 | 1 << 9 | 1 << 13 | 1 << 23 | 1 << 24;
+        let mut words = [0u64; 14];
+        let flags = FLAGS | u64::from(is_inherited) << 1 | u64::from(waits_for_exec) << 12;
+        (words[0], words[1], words[3], words[5]) = (SOFTWARE, DUMMY, TID | TIME | CPU, flags | TRACKS);
+        if let Sampled::Tracepoint(id) = what {
+            // With PERIOD, perf_swevent_event() never throttles.
+            let fields = IP | TID | TIME | CPU | PERIOD | CALLCHAIN | RAW | REGS_USER | STACK_USER;
+            (words[0], words[1], words[3], words[5]) = (TRACEPOINT.into(), id.into(), fields, flags);
+            words[10] = facts.registers.iter().fold(0, |mask, info| mask | 1 << info.perf_bit);
+            words[11] = Self::STACK_COPY;
+        }
+        words[0] |= 112 << 32;
+        words[2] = 1;
+        words[11] |= CLOCK_MONOTONIC << 32;
+        Self(std::array::from_fn(|index| words[index / 8].to_le_bytes()[index % 8]))
+    }
+
+    pub(crate) fn parse(&self) -> Option<Attribute> {
+        Attribute::parse(&self.0)
     }
 }

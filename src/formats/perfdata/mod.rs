@@ -9,7 +9,7 @@ mod record;
 use std::borrow::Cow;
 use std::path::Path;
 
-pub(crate) use attribute::Attribute;
+pub(crate) use attribute::{Attribute, AttributeBytes, Sampled};
 pub(crate) use header::Header;
 use input::Input;
 pub(crate) use input::Source;

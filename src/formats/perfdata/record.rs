@@ -1,5 +1,7 @@
 //! The records that matter for call chains.
 
+use std::ops::Range;
+
 use super::attribute::field;
 use super::{Attribute, HEADER_SIZE};
 use crate::base::address::{FileOffset, RuntimeAddress};
@@ -107,6 +109,8 @@ pub(crate) struct RawSample<'r> {
     pub(crate) cpu: Option<u32>,
     pub(crate) period: u64,
     pub(crate) chain: Words<'r>,
+    /// A tracepoint's own record.
+    event: &'r [u8],
     /// Three words for each call, the first of which is the call's own address.
     pub(crate) lbr_stack: Option<Words<'r>>,
     /// The user's registers, and whether the thread was a 32-bit one.
@@ -141,6 +145,7 @@ impl<'r> RawSample<'r> {
             cpu: cpu.map(|cpu| cpu as u32),
             period: period.unwrap_or(attribute.period),
             chain: Words::default(),
+            event: &[],
             lbr_stack: None,
             registers: None,
             stack: &[],
@@ -152,7 +157,7 @@ impl<'r> RawSample<'r> {
             sample.chain = cursor.u64().and_then(|count| cursor.words(count))?;
         }
         if attribute.has(field::RAW) {
-            cursor.u32().and_then(|size| cursor.bytes(size.into()))?;
+            sample.event = cursor.u32().and_then(|size| cursor.bytes(size.into()))?;
         }
         if attribute.has(field::BRANCH_STACK) {
             sample.lbr_stack =
@@ -168,6 +173,23 @@ impl<'r> RawSample<'r> {
             sample.stack = &copy[..used.min(size) as usize];
         }
         Some(sample)
+    }
+
+    /// If a record is a sample: its time, and the place in it of the tracepoint's own record.
+    pub(crate) fn event_in(record: &'r [u8], attribute: &Attribute) -> Option<(u64, Range<usize>)> {
+        let sample = Self::parse(record, attribute).filter(|_| kind(record) == SAMPLE)?;
+        let start = sample.event.as_ptr().addr().checked_sub(record.as_ptr().addr())?;
+        Some((sample.time, start..start + sample.event.len()))
+    }
+
+    /// A copy of a record. A sample that ends with its stack loses the part that the kernel did not fill.
+    pub(crate) fn without_unused_stack(record: &'r [u8], attribute: &Attribute) -> Vec<u8> {
+        let stack =
+            Self::parse(record, attribute).filter(|_| kind(record) == SAMPLE).map(|sample| sample.stack);
+        let Some(stack) = stack.filter(|stack| !stack.is_empty()) else { return record.into() };
+        let (start, size) =
+            (stack.as_ptr().addr() - record.as_ptr().addr(), (stack.len() as u64).to_le_bytes());
+        [&record[..start - size.len()], &size, stack, &size].concat()
     }
 }
 

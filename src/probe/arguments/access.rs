@@ -1,11 +1,11 @@
-//! Follows `->`, `.`, `[N]` and `*` from a variable, and picks how to show what is reached.
+//! Follows `->`, `.`, `[N]`, `*`, `&` and casts from a variable, and picks how to show what is reached.
 
 use super::{Fetcher, Reason};
 use crate::base::finding::{Code, Finding};
 use crate::base::text;
-use crate::debuginfo::dwarf::{Location, Sum};
-use crate::event::{Fetch, FetchType, Notation};
-use crate::formats::types::{MemberKind, Type, TypeId, Types};
+use crate::debuginfo::dwarf::{Base, Location, Sum};
+use crate::event::{Destination, Fetch, FetchType, Field, Meaning, Notation};
+use crate::formats::types::{MemberKind, Type, TypeId, TypeName, Types};
 use crate::probe::spec::{Cast, Step};
 
 const MAX_ARRAY: u64 = 64;
@@ -59,10 +59,59 @@ impl<'s, 'a> Object<'s, 'a> {
                 (Step::Member(name), _) => object.member(name),
                 (Step::Index(index), _) => object.element(*index),
                 (Step::Deref, _) => object.element(0),
+                (Step::AddressOf, _) => object.address(),
+                (Step::Cast(name), Type::Array { .. }) => object.element(0)?.address()?.cast(name),
+                (Step::Cast(name), _) => object.cast(name),
             }
         })?;
         object.in_user_space |= user;
         Ok(object)
+    }
+
+    fn address(self) -> Result<Self, Reason> {
+        match (self.locate(8)?, self.bits) {
+            ((Location::Memory(address), 0), None) => {
+                Ok(Self::new(self.types, Some(TypeId::pointer_to(self.ty)), Location::Value(address)))
+            }
+            (_, Some(_)) => Err("a bitfield has no address".into()),
+            _ => Err("it is not in memory here, so it has no address".into()),
+        }
+    }
+
+    /// The same bits as another type, which may only drop some.
+    fn cast(self, name: &TypeName) -> Result<Self, Reason> {
+        let unknown = || format!("the debug info has no definition of `{name}`, or has several that differ");
+        let ty = Some(self.types.named(name).ok_or_else(unknown)?);
+        let is_scalar = |ty| matches!(self.types.underlying(ty).1, Type::Integer { .. } | Type::Pointer(_));
+        if !is_scalar(ty) || !is_scalar(self.ty) || self.bits.is_some() {
+            return Err(format!(
+                "`{}` cannot be cast to `{name}`; cast between pointers and integers",
+                self.type_name()
+            ));
+        }
+        if self.types.size(ty) > self.types.size(self.ty) {
+            return Err(format!(
+                "`{name}` is wider than `{}`, and a probe cannot extend a value",
+                self.type_name()
+            ));
+        }
+        Ok(Self { ty, ..self })
+    }
+
+    fn meaning(&self) -> Meaning {
+        let enumerators = self.types.enumerators(self.ty);
+        match self.types.underlying(self.ty).1 {
+            Type::Pointer(to) => match self.types.underlying(to).1 {
+                Type::Function => Meaning::FunctionPointer,
+                to => {
+                    Meaning::Pointer { to_characters: matches!(to, Type::Integer { is_character: true, .. }) }
+                }
+            },
+            _ if enumerators.is_empty() => Meaning::Plain,
+            _ => Meaning::Enumeration(
+                enumerators.into_iter().map(|(value, name)| (value, name.into())).collect(),
+            ),
+        }
     }
 
     fn string_members(&self) -> Option<(&'static str, &'static str)> {
@@ -77,8 +126,9 @@ impl<'s, 'a> Object<'s, 'a> {
         self.string_members().and_then(|(bytes, _)| self.clone().member(bytes).ok()).unwrap_or(self)
     }
 
-    pub(super) fn length_of_string(self) -> Option<Self> {
-        let (_, length) = self.string_members()?;
+    pub(super) fn length_of_string(self, is_go: bool) -> Option<Self> {
+        // C may have a `struct string` too.
+        let (_, length) = self.string_members().filter(|_| is_go || self.type_name().contains(['&', '<']))?;
         self.member(length).ok()
     }
 
@@ -232,13 +282,13 @@ impl<'s, 'a> Object<'s, 'a> {
 }
 
 impl<'a> Fetcher<'_, 'a> {
-    /// The fetch and the type that show an object. `label` names it in warnings.
+    /// The field that shows an object, with no name yet. `label` names it in warnings.
     pub(super) fn read(
         &mut self,
         object: &Object<'_, 'a>,
         cast: Option<&Cast>,
         label: &str,
-    ) -> Result<(Fetch, FetchType), Reason> {
+    ) -> Result<Field, Reason> {
         let mut object = object.clone().referred_to()?;
         let mut ty = match cast {
             Some(Cast::Type(ty)) => ty.clone(),
@@ -298,12 +348,28 @@ impl<'a> Fetcher<'_, 'a> {
                 container: container as u8,
             };
         }
+        let (location, addend) = match location {
+            Location::Value(sum) if matches!(ty, FetchType::Integer(..)) => self.split_addend(&sum, label)?,
+            other => (other, 0),
+        };
         let mut fetch = self.lower(&location)?;
         if let Fetch::Deref { user, .. } = &mut fetch {
             *user |= object.in_user_space
                 && self.mechanism.marks_user_reads()
                 && !matches!(ty, FetchType::Array(..));
         }
-        Ok((fetch, ty))
+        Ok(Field { addend, meaning: object.meaning(), ..Field::unnamed(fetch, Some(ty)) })
+    }
+
+    /// A value as what the kernel can fetch, and what a reader must add to that. An `&` is split for any
+    /// destination, so that its refusal can name the one that takes it.
+    fn split_addend(&self, sum: &Sum, label: &str) -> Result<(Location, i64), Reason> {
+        let sum = self.without_frame(sum)?;
+        let is_wanted = self.destination == Destination::Trace || label.contains('&');
+        Ok(match sum.base {
+            Base::Zero | Base::Image => (Location::Value(sum), 0),
+            base if is_wanted => (Location::Value(Sum::new(base, 0)), sum.offset),
+            _ => (Location::Value(sum), 0),
+        })
     }
 }

@@ -164,8 +164,9 @@ pub(crate) fn move_past_prologue<'a>(
             operand => matches!(operand, Operand::Parameters | Operand::Variables),
         })
     };
-    let names_variables =
-        arguments.iter().any(|argument| !matches!(argument.operand, Operand::Raw(..) | Operand::Caller));
+    let names_variables = arguments
+        .iter()
+        .any(|argument| !matches!(argument.operand, Operand::Raw(..) | Operand::Caller | Operand::Latency));
     let end = || {
         let fetcher = Fetcher::new(target, site, trigger);
         let (dwarf, function) = (site.binary.dwarf().ok()?, site.function.as_ref()?);

@@ -14,7 +14,7 @@ fn refusal(why: String) -> Finding {
     Finding::error(Code::Variable, why)
 }
 
-fn has_member(this: &Placed<'_, '_>, name: &str) -> bool {
+pub(super) fn has_member(this: &Placed<'_, '_>, name: &str) -> bool {
     let Type::Pointer(class) = this.types.underlying(this.ty).1 else { return false };
     let class = this.types.complete(class).0;
     class.is_some_and(|class| this.types.flat_members(class).iter().any(|member| member.name == name))
@@ -28,8 +28,9 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         steps: &[Step],
     ) -> Result<(Object<'s, 'a>, Vec<Step>), Finding> {
         // Where the locals are unknown, one of them may hide a global.
-        let mut locals: Vec<_> =
-            self.scopes()?.into_iter().flat_map(|scope| scope.into_iter().rev()).collect();
+        let is_current = name == "current" && self.mechanism == Mechanism::Kprobe;
+        let scopes = self.scopes().or_else(|why| if is_current { Ok(Vec::new()) } else { Err(why) })?;
+        let mut locals: Vec<_> = scopes.into_iter().flat_map(|scope| scope.into_iter().rev()).collect();
         let mut steps = steps.to_vec();
         let member = || locals.iter().position(|each| each.name == "this" && has_member(each, name));
         let local = locals
@@ -41,9 +42,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                 if self.is_return
                     && !matches!(local.location, Ok(Location::Memory(Sum { base: Base::Image, .. }))) =>
             {
-                let why = format!(
-                    "{name} is gone when the function has returned; fetch it at the entry, or with %exit"
-                );
+                let why = format!("{name} is gone when the function has returned; fetch it with %exit");
                 return Err(refusal(why));
             }
             Some(local) => Some(local),
@@ -55,6 +54,12 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                 (global, _) => global,
             },
         };
+        if found.is_none() && name == "current" {
+            return Ok((
+                self.current().map_err(|why| refusal(format!("current cannot be fetched: {why}")))?,
+                steps,
+            ));
+        }
         let found = found.ok_or_else(|| self.no_such_variable(name, &locals))?;
         self.findings.extend(found.doubt);
         let location =

@@ -62,6 +62,7 @@ impl<'a> Fetcher<'_, 'a> {
                     .ok_or("it is in a floating-point or vector register, which a probe cannot read")?;
                 Ok(Fetch::Register(name.into()))
             }
+            (Base::Current, 0) => self.fetch_current(),
             (Base::ReturnValue, 0) => Ok(Fetch::ReturnValue),
             (Base::Load { address, in_user_space }, 0) => self.memory(address, *in_user_space),
             (Base::Register(register), offset) if self.binary.facts().tracefs_name(*register).is_some() => {

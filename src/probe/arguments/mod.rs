@@ -1,7 +1,11 @@
 //! Turns a spec's arguments into the fields of an event, at one site.
 
 mod access;
+mod condition;
 mod convention;
+mod current;
+mod entry_values;
+mod existing;
 mod frame;
 mod go_results;
 mod limits;
@@ -13,17 +17,21 @@ mod raw;
 mod scope;
 mod sdt;
 mod single_location;
+mod syscall;
 
 use access::Object;
+pub(crate) use existing::existing_event;
 pub(crate) use frame::move_past_prologue;
 use naming::Named;
 pub use scope::VisibleVariable;
 
 use crate::base::finding::{Code, Finding};
 use crate::debuginfo::dwarf::{Base, Location, Sum};
-use crate::event::{Fetch, FetchType, Field, Mechanism, Notation};
+use crate::event::schema::is_status_name;
+use crate::event::{Destination, Fetch, FetchType, Field, Meaning, Mechanism, Moment, Notation, Selection};
+use crate::formats::types::{TypeId, Types};
 use crate::probe::resolve::{Route, Site};
-use crate::probe::spec::{Access, Argument, Cast, Operand, Root, Step, Trigger};
+use crate::probe::spec::{Access, Argument, Cast, Operand, ProbeSpec, Root, Step, Trigger};
 use crate::target::{Binary, Target};
 
 /// Why a value cannot be fetched, as a clause.
@@ -36,6 +44,7 @@ pub(crate) struct Fetcher<'s, 'a> {
     binary: &'s Binary<'a>,
     mechanism: Mechanism,
     is_return: bool,
+    destination: Destination,
     findings: Vec<Finding>,
 }
 
@@ -47,40 +56,75 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             binary: &site.binary,
             mechanism: site.binary.mechanism,
             is_return: trigger == Trigger::Return,
+            destination: Destination::Tracefs,
             findings: Vec::new(),
         }
     }
 
-    /// The fields, and what there is to say about them.
-    pub(crate) fn fields(mut self, arguments: &[Argument]) -> (Vec<Field>, Vec<Finding>) {
-        let mut fields = Vec::new();
-        if let (Route::SdtMarker(marker), []) = (&self.site.route, arguments) {
-            fields = self.marker_fields(marker);
+    /// The fields, which hits are kept, and what there is to say about both.
+    pub(crate) fn fields(
+        mut self,
+        spec: &ProbeSpec,
+        destination: Destination,
+    ) -> (Vec<Field>, Selection, Vec<Finding>) {
+        self.destination = destination;
+        // Each field, with the ARG that asked for it alone.
+        let mut asked = Vec::new();
+        if let (Route::SdtMarker(marker), []) = (&self.site.route, &spec.arguments[..]) {
+            asked.extend(self.marker_fields(marker).into_iter().map(|named| (named, None)));
         }
-        for argument in arguments {
+        for argument in &spec.arguments {
             match self.argument(argument) {
-                Ok(more) => fields.extend(more),
+                Ok(more) => asked.extend(more.into_iter().map(|named| (named, Some(argument)))),
                 Err(finding) => self.findings.push(finding),
             }
         }
-        let fields =
-            naming::settle(fields, &self.target.profile, self.binary.facts().width, &mut self.findings);
+        let is_sound = !self.findings.iter().any(Finding::is_error);
+        let condition =
+            spec.condition.as_ref().filter(|_| is_sound).map(|condition| self.tests(condition, &mut asked));
+        let condition = condition.and_then(|tests| tests.map_err(|finding| self.findings.push(finding)).ok());
+        let mut named: Vec<_> = asked.into_iter().map(|(named, _)| named).collect();
+        self.leave_entry_values_to_kernel(&mut named);
+        let settled =
+            naming::settle(named, &self.target.profile, self.binary.facts().width, &mut self.findings);
+        let condition = condition.and_then(|condition| condition::renumbered(&condition, &settled));
+        let fields: Vec<_> = settled.into_iter().flatten().collect();
         self.findings.dedup();
-        (fields, self.findings)
+        let selection = condition.map(|condition| Selection::new(condition, &fields)).unwrap_or_default();
+        (fields, selection, self.findings)
     }
 
     fn argument(&mut self, argument: &Argument) -> Result<Vec<Named>, Finding> {
+        if self.is_entry_value(&argument.operand) {
+            return self.entry_values(argument);
+        }
         let cast = argument.cast.as_ref();
         let mut field = match &argument.operand {
             Operand::Parameters => return self.all_variables(true),
             Operand::Variables => return self.all_variables(false),
             Operand::Raw(fetch, spelling) => self.raw(fetch, spelling, cast)?,
             Operand::Caller => self.caller(cast)?,
+            Operand::Latency => self.latency(cast)?,
             Operand::Access(access) => self.access(access, cast)?,
         };
         self.check_type(&field)?;
         field.name = argument.name.clone().or(field.name);
         Ok(vec![Named { field, is_chosen: argument.name.is_some(), is_optional: false }])
+    }
+
+    fn latency(&self, cast: Option<&Cast>) -> Result<Field, Finding> {
+        let problem = match (self.is_return, cast) {
+            (false, _) => "only a return probe has $latency; add %return to the function",
+            (true, Some(_)) => "$latency is a number of nanoseconds, and takes no type",
+            (true, None) => {
+                let ty = FetchType::Integer(Notation::Unsigned, 64);
+                return Ok(Field {
+                    moment: Moment::Span,
+                    ..Field::new("latency".into(), Fetch::Immediate(0), ty)
+                });
+            }
+        };
+        Err(Finding::error(Code::BadSpec, problem))
     }
 
     fn word(&self, notation: Notation) -> FetchType {
@@ -105,7 +149,8 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                 "$caller is taken from the calling convention: {problem}"
             )));
         }
-        Ok(Field::new("caller".into(), fetch, self.word_cast(cast).unwrap_or(self.word(Notation::Hex))))
+        let ty = self.word_cast(cast).unwrap_or(self.word(Notation::Hex));
+        Ok(Field { meaning: Meaning::ReturnAddress, ..Field::new("caller".into(), fetch, ty) })
     }
 
     fn access(&mut self, access: &Access, cast: Option<&Cast>) -> Result<Field, Finding> {
@@ -113,7 +158,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             |why: Reason| Finding::error(Code::Variable, format!("{access} cannot be fetched here: {why}"));
         let last_member = access.steps.iter().rev().find_map(|step| match step {
             Step::Member(name) | Step::Arrow(name) => name.rsplit("::").next().map(String::from),
-            Step::Index(_) | Step::Deref => None,
+            _ => None,
         });
         if access.root == Root::ReturnValue && self.is_return {
             let is_typed = !access.steps.is_empty() || !matches!(cast, Some(Cast::Type(_)));
@@ -127,6 +172,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                     name.rsplit("::").next().map(|last| last.trim_start_matches('$').into()),
                 ),
             },
+            Root::Raw(fetch) => ((self.word_in(self.location_of(fetch)?)?, access.steps.clone()), None),
             Root::ReturnValue if self.is_go_exit() => (self.variable("$retval1", &access.steps)?, None),
             Root::ReturnValue if !self.is_return => {
                 return Err(Finding::error(
@@ -142,6 +188,9 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             Root::ReturnValue if access.steps.is_empty() && matches!(cast, Some(Cast::Type(_))) => {
                 return Ok(self.untyped_return_value(cast));
             }
+            Root::ReturnValue if matches!(access.steps.first(), Some(Step::Cast(_))) => {
+                ((self.word_in(Location::Value(Sum::new(Base::ReturnValue, 0)))?, access.steps.clone()), None)
+            }
             Root::ReturnValue => match self.return_type() {
                 Err(why) if access.steps.is_empty() && why.code != Code::Variable => {
                     return Ok(self.untyped_return_value(cast));
@@ -153,16 +202,47 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                 }
             },
         };
-        let length = self.length_of_string(&object, &steps, cast);
-        let object = object.walk(&steps, access.user).map_err(refuse)?;
-        let (fetch, ty) = self
-            .read(
-                &object.bytes_of_string(),
-                cast.or(length.as_ref().map(|_| &Cast::Type(FetchType::String))),
-                &access.to_string(),
-            )
-            .map_err(refuse)?;
-        Ok(Field { name: last_member.or(name), length, ..Field::unnamed(fetch, Some(ty)) })
+        let mut field =
+            self.follow(object, &steps, access.user, cast, &access.to_string()).map_err(refuse)?;
+        field.name = last_member.or(name);
+        if field.meaning == Meaning::Plain
+            && field.name.as_deref().is_none_or(is_status_name)
+            && !matches!(access.root, Root::Raw(_))
+        {
+            field.meaning = Meaning::Status;
+        }
+        Ok(field)
+    }
+
+    /// The field for what some steps lead to. `label` names it in warnings.
+    fn follow(
+        &mut self,
+        root: Object<'s, 'a>,
+        steps: &[Step],
+        user: bool,
+        cast: Option<&Cast>,
+        label: &str,
+    ) -> Result<Field, Reason> {
+        let length = self.length_of_string(&root, steps, cast);
+        let object = root.walk(steps, user)?;
+        let (object, cast) = match length {
+            Some(_) => (object.bytes_of_string(), cast.or(Some(&Cast::Type(FetchType::String)))),
+            None => (object, cast),
+        };
+        Ok(Field { length, ..self.read(&object, cast, label)? })
+    }
+
+    /// The debug info in which a cast finds its type.
+    fn types(&self) -> Result<&'s dyn Types<'a>, Finding> {
+        match (self.binary.dwarf(), self.target.btf(self.binary)) {
+            (Ok(dwarf), _) => Ok(dwarf),
+            (Err(why), btf) => Ok(btf.get().ok_or_else(|| why.clone())?),
+        }
+    }
+
+    /// A word that has no type of its own.
+    fn word_in(&self, location: Location) -> Result<Object<'s, 'a>, Finding> {
+        Ok(Object::new(self.types()?, Some(TypeId::pointer_to(None)), location))
     }
 
     /// The length of a Go or Rust string, if the steps lead to one or to its bytes.
@@ -177,14 +257,17 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             (_, None | Some(Cast::Type(FetchType::String))) => [steps, steps],
             _ => return None,
         };
-        let length =
-            string.into_iter().find_map(|steps| root.clone().walk(steps, false).ok()?.length_of_string())?;
-        Some(self.read(&length, None, "its length").ok()?.0)
+        let is_go = self.binary.is_go_code(self.site.address);
+        let length = string
+            .into_iter()
+            .find_map(|steps| root.clone().walk(steps, false).ok()?.length_of_string(is_go))?;
+        self.read(&length, None, "its length").ok().filter(|field| field.addend == 0).map(|field| field.fetch)
     }
 
     fn untyped_return_value(&self, cast: Option<&Cast>) -> Field {
         let ty = self.word_cast(cast);
         let is_pointed_to = ty.as_ref().is_some_and(FetchType::needs_address);
-        Field::unnamed(if is_pointed_to { Fetch::ReturnValue.deref(0) } else { Fetch::ReturnValue }, ty)
+        let fetch = if is_pointed_to { Fetch::ReturnValue.deref(0) } else { Fetch::ReturnValue };
+        Field { meaning: Meaning::Status, ..Field::unnamed(fetch, ty) }
     }
 }

@@ -28,15 +28,16 @@ pub(super) struct Named {
     pub(super) is_optional: bool,
 }
 
+/// Each field, unless the kernel would refuse it.
 pub(super) fn settle(
     fields: Vec<Named>,
     kernel: &KernelProfile<'_>,
     width: Width,
     findings: &mut Vec<Finding>,
-) -> Vec<Field> {
+) -> Vec<Option<Field>> {
     let chosen: Vec<_> =
         fields.iter().filter(|each| each.is_chosen).filter_map(|each| each.field.name.clone()).collect();
-    let mut settled: Vec<Field> = Vec::new();
+    let (mut settled, mut each_kept): (Vec<Field>, _) = (Vec::new(), Vec::new());
     let mut taken: Vec<String> = RESERVED.iter().map(|&name| name.into()).collect();
     for Named { mut field, is_chosen, is_optional } in fields {
         if !is_chosen && let Some(name) = &mut field.name {
@@ -51,7 +52,10 @@ pub(super) fn settle(
         {
             field.name = Some(name.clone());
         }
-        match limits::check(&field, &name, &settled, kernel, width).and_then(|()| check_name(&name, &taken)) {
+        let verdict =
+            limits::check(&field, &name, &settled, kernel, width).and_then(|()| check_name(&name, &taken));
+        each_kept.push(verdict.is_ok());
+        match verdict {
             Ok(()) => {
                 taken.push(name);
                 settled.push(field);
@@ -64,7 +68,8 @@ pub(super) fn settle(
             Err(problem) => findings.push(Finding { code: Code::Variable, ..problem }),
         }
     }
-    settled
+    let mut settled = settled.into_iter();
+    each_kept.into_iter().map(|is_kept| if is_kept { settled.next() } else { None }).collect()
 }
 
 /// A legal name that is not taken: the variable's own, or that with a number.

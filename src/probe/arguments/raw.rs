@@ -6,6 +6,7 @@ use super::{Fetcher, Reason};
 use crate::Remedy;
 use crate::base::finding::{Code, Finding};
 use crate::base::text;
+use crate::debuginfo::dwarf::{Base, Location, Sum};
 use crate::event::{Fetch, FetchType, Field, Mechanism};
 use crate::probe::spec::Cast;
 use crate::target::Role;
@@ -80,6 +81,24 @@ impl Fetcher<'_, '_> {
         Ok(field)
     }
 
+    /// The register or the `$argN` that a cast starts from.
+    pub(super) fn location_of(&self, fetch: &Fetch) -> Result<Location, Finding> {
+        let facts = self.binary.facts();
+        let register = match fetch {
+            Fetch::Register(name) => {
+                facts.registers.iter().find(|info| info.tracefs == name).map(|info| info.register)
+            }
+            Fetch::Parameter(number) if self.is_at_entry() && !self.is_return => {
+                self.convention().registers.get(*number as usize - 1).copied()
+            }
+            _ => None,
+        };
+        match register {
+            Some(register) => Ok(Location::Value(Sum::new(Base::Register(register), 0))),
+            None => bad(format!("{fetch} is no general register here, so it cannot be cast")),
+        }
+    }
+
     /// How the kernel can find `@name`, where the files at hand tell.
     fn kernel_symbol(&mut self, name: &str, offset: i64) -> Result<Option<Fetch>, Reason> {
         let (module, kernel) = (
@@ -115,9 +134,9 @@ impl Fetcher<'_, '_> {
                 register.map_or("$stackN".into(), |name| format!("%{name}"))
             ));
         }
-        if self.is_return || !self.is_at_entry() {
+        if !self.is_at_entry() {
             return bad(format!(
-                "$arg{number} is known only at a function's entry, and not on return; use a register or the parameter's name"
+                "$arg{number} is known only at a function's entry; use a register or the parameter's name"
             ));
         }
         match register {

@@ -104,6 +104,14 @@ impl<'s, 'a> Fetcher<'s, 'a> {
 
     /// The variables of each function in scope.
     pub(super) fn scopes(&self) -> Result<Vec<Vec<Placed<'s, 'a>>>, Finding> {
+        let mut scopes = self.declared_scopes()?;
+        if let Some(own) = scopes.first_mut() {
+            own.extend(self.syscall_parameters(own).unwrap_or_default());
+        }
+        Ok(scopes)
+    }
+
+    fn declared_scopes(&self) -> Result<Vec<Vec<Placed<'s, 'a>>>, Finding> {
         let described =
             self.binary.dwarf().map_err(Finding::clone).and_then(|dwarf| Ok((dwarf, self.functions(dwarf)?)));
         let (dwarf, functions) = match described {
@@ -141,21 +149,20 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         if self.is_return {
             return Err(Finding::error(
                 Code::Variable,
-                "variables are gone when the function has returned; fetch them at the entry, or with %exit",
+                "locals are gone when the function has returned; fetch $params, or fetch them with %exit",
             ));
         }
         let mut fields = Vec::new();
         for each in
             self.scopes()?.swap_remove(0).into_iter().filter(|each| each.is_parameter || !only_parameters)
         {
-            match each
-                .location
-                .and_then(|location| self.read(&Object::new(each.types, each.ty, location), None, each.name))
-            {
-                Ok((fetch, ty)) => {
+            match each.location.and_then(|location| {
+                self.follow(Object::new(each.types, each.ty, location), &[], false, None, each.name)
+            }) {
+                Ok(field) => {
                     self.findings.extend(each.doubt);
                     fields.push(Named {
-                        field: Field::new(each.name.into(), fetch, ty),
+                        field: Field { name: Some(each.name.into()), ..field },
                         is_chosen: false,
                         is_optional: true,
                     });

@@ -1,23 +1,29 @@
 //! One site on its way from being found to being a [`Probe`].
 
 use super::{Detail, Explanation, InlineFrame, Options, Probe};
-use crate::SourceLine;
 use crate::base::architecture::Architecture;
 use crate::base::finding::{Code, Finding, Severity};
 use crate::debuginfo::dwarf::SourceFrame;
-use crate::event::{AttachPoint, BOOT_GROUP, Definition, Destination, EventNamer, Field, Kind, Mechanism};
+use crate::event::{
+    AttachPoint, BOOT_GROUP, Definition, Destination, EventNamer, Fetch, Field, Fingerprint, Kind, Meaning,
+    Mechanism, Selection,
+};
 use crate::probe::arguments::{Fetcher, move_past_prologue};
-use crate::probe::attach::{attach_point, default_group};
+use crate::probe::attach::{attach_point, default_group, fingerprint};
 use crate::probe::check::{Checker, check_build, excerpt};
 use crate::probe::resolve::{Entry, Route, Site};
 use crate::probe::spec::{ProbeSpec, Trigger};
 use crate::target::Target;
+use crate::{LinkAddress, Remedy, SourceLine};
 
 pub(super) struct Draft<'a> {
     site: Site<'a>,
     trigger: Trigger,
     place: Option<AttachPoint>,
     fields: Vec<Field>,
+    selection: Selection,
+    caller_at_entry: Option<Fetch>,
+    fingerprint: Option<Fingerprint>,
     pub(super) group: String,
     /// The event's name, before it is made legal and unique.
     pub(super) requested_name: String,
@@ -43,7 +49,7 @@ impl<'a> Draft<'a> {
         spec: &ProbeSpec,
         options: &Options,
     ) -> Self {
-        let trigger = spec.trigger;
+        let (trigger, values) = (spec.trigger, spec.values());
         let wants_variables = [crate::probe::spec::Argument {
             name: None,
             operand: crate::probe::spec::Operand::Variables,
@@ -53,7 +59,7 @@ impl<'a> Draft<'a> {
             target,
             &mut site,
             trigger,
-            if options.detail == Detail::Variables { &wants_variables } else { &spec.arguments },
+            if options.detail == Detail::Variables { &wants_variables } else { &values },
         );
         let mut findings = std::mem::take(&mut site.findings);
         findings.extend(checker.findings(&site, trigger));
@@ -68,7 +74,7 @@ impl<'a> Draft<'a> {
                 .filter(|finding| finding.code != Code::NoDebugInfo)
                 .for_each(|finding| finding.severity = Severity::Warning);
         }
-        let place = match attach_point(target, &site, trigger) {
+        let mut place = match attach_point(target, &site, trigger) {
             // That a place outside the code cannot be named goes without saying.
             Err(_) if findings.iter().any(|finding| finding.is_error() && finding.code == Code::NotCode) => {
                 None
@@ -78,8 +84,17 @@ impl<'a> Draft<'a> {
         if place.as_ref().is_some_and(|place| !place.is_by_name()) {
             findings.extend(site.missed_calls(target, trigger));
         }
-        let (fields, about_fields) = Fetcher::new(target, &site, trigger).fields(&spec.arguments);
+        let fetcher = Fetcher::new(target, &site, trigger);
+        let is_traced_return = options.destination == Destination::Trace && trigger == Trigger::Return;
+        let caller_at_entry = is_traced_return.then(|| fetcher.caller_at_entry()).flatten();
+        let (fields, selection, about_fields) = fetcher.fields(spec, options.destination);
         findings.extend(about_fields);
+        let fingerprint = match (options.destination, &mut place) {
+            (Destination::Script, Some(place)) => {
+                fingerprint(target, &site, place).map_err(|finding| findings.push(finding)).ok()
+            }
+            _ => None,
+        };
         if options.destination != Destination::Trace {
             findings.extend(fields.iter().enumerate().filter(|(_, field)| field.length.is_some()).map(|(index, field)| {
                 let name = field.name_at(index);
@@ -92,7 +107,19 @@ impl<'a> Draft<'a> {
             _ => spec.group.clone().unwrap_or_else(|| default_group(&site)),
         };
         let requested_name = spec.event.clone().unwrap_or_else(|| std::mem::take(&mut site.event));
-        Self { site, trigger, place, fields, group, requested_name, definition: None, shows_code: false }
+        Self {
+            site,
+            trigger,
+            place,
+            fields,
+            selection,
+            caller_at_entry,
+            fingerprint,
+            group,
+            requested_name,
+            definition: None,
+            shows_code: false,
+        }
     }
 
     pub(super) fn is_accepted(&self) -> bool {
@@ -132,16 +159,30 @@ impl<'a> Draft<'a> {
         let (true, Some(place)) = (self.is_accepted(), self.place.clone()) else { return };
         let (arch, kind, fields) =
             (Architecture(self.site.binary.arch), self.kind(), std::mem::take(&mut self.fields));
+        let event = namer.name(&self.group, &self.requested_name, kind, &fields, &self.selection);
         let definition = Definition {
-            arch,
-            kind,
-            event: namer.name(&self.group, &self.requested_name, kind, &fields),
-            place,
-            fields,
+            selection: std::mem::take(&mut self.selection),
+            caller_at_entry: self.caller_at_entry.take(),
+            fingerprint: self.fingerprint.take(),
+            ..Definition::new(arch, kind, event, place, fields)
         };
         match definition.text(destination) {
             Ok(_) => self.definition = Some(definition),
             Err(finding) => self.site.findings.push(finding),
+        }
+    }
+
+    /// The function whose return address it replaces, if it is a return probe.
+    pub(super) fn hijacked_function(&self) -> Option<LinkAddress> {
+        self.site.holder().filter(|_| self.trigger == Trigger::Return).map(|function| function.range.start)
+    }
+
+    /// Only a trace keeps the return addresses that return probes replace.
+    pub(super) fn doubt_caller(&mut self, hijacked: &[LinkAddress]) {
+        let has_caller = self.fields.iter().any(|field| field.meaning == Meaning::ReturnAddress);
+        if has_caller && self.site.holder().is_some_and(|function| hijacked.contains(&function.range.start)) {
+            let doubt = "$caller may be a trampoline, since a return probe on this function replaces its return address";
+            self.site.findings.push(Finding::doubtful_value(doubt).with(Remedy::Trace));
         }
     }
 

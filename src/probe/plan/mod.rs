@@ -13,11 +13,12 @@ use rayon::prelude::*;
 
 use crate::Remedy;
 use crate::base::finding::{Code, Finding};
-use crate::event::{Destination, EventNamer};
+use crate::event::{Destination, EventName, EventNamer, ExistingEvent};
 use crate::lang::NameQuery;
+use crate::probe::arguments::existing_event;
 use crate::probe::check::Checker;
 use crate::probe::resolve::{EntryChoice, Resolver};
-use crate::probe::spec::{Point, Position, ProbeSpec};
+use crate::probe::spec::{Named, Point, Position, ProbeSpec, Trigger};
 use crate::target::Target;
 
 /// How to turn specs into probes.
@@ -102,8 +103,12 @@ pub fn plan<'a>(target: &Target<'a>, specs: &[impl AsRef<str>], options: &Option
         || drafts.iter().flatten().flat_map(|(drafts, _)| drafts).filter(|draft| draft.is_accepted());
     accepted().for_each(|draft| namer.announce(&draft.group, &draft.requested_name));
     accepted().for_each(|draft| namer.reserve(&draft.group, &draft.requested_name));
+    let hijacked: Vec<_> = accepted().filter_map(Draft::hijacked_function).collect();
     for (spec, drafted) in parsed.iter().zip(&mut drafts) {
         let (Ok(spec), Ok((drafts, _))) = (spec, drafted) else { continue };
+        if options.destination != Destination::Trace {
+            drafts.iter_mut().for_each(|draft| draft.doubt_caller(&hijacked));
+        }
         drafts.iter_mut().for_each(|draft| draft.define(&mut namer, options.destination));
         if let Some((chosen, first)) =
             spec.event.as_ref().zip(drafts.iter_mut().find(|draft| draft.is_accepted()))
@@ -122,13 +127,48 @@ pub fn plan<'a>(target: &Target<'a>, specs: &[impl AsRef<str>], options: &Option
                     || Checker::new(target),
                     |checker, draft| draft.finish(target, checker, options),
                 ),
+                existing: None,
                 failure: None,
                 notes,
             },
-            Err(finding) => Outcome { spec, probes: Vec::new(), failure: Some(finding), notes: Vec::new() },
+            Err(finding) => {
+                let found = as_existing_event(target, text, finding, options);
+                let (existing, failure) = (found.clone().ok(), found.err());
+                Outcome { spec, probes: Vec::new(), existing, failure, notes: Vec::new() }
+            }
         }
     };
     map_all(specs.iter().map(AsRef::as_ref).zip(drafts).collect(), || (), outcome)
+}
+
+/// `GROUP:EVENT` reads as `MODULE:FUNCTION`. It is an event only where it is no such function.
+fn as_existing_event(
+    target: &Target<'_>,
+    text: &str,
+    failure: Finding,
+    options: &Options,
+) -> Result<ExistingEvent, Finding> {
+    let (Code::NotFound, Some(running)) = (failure.code, &target.running) else { return Err(failure) };
+    let spec = options.resolver(target).parse(text)?;
+    let Point::Named(Named { module: Some(group), name, position: Position::Entry, .. }) = &spec.point else {
+        return Err(failure);
+    };
+    let event = EventName { group: group.clone(), name: name.clone() };
+    match running.schema(group, name) {
+        None if options.destination == Destination::Trace => {
+            Err(failure.reworded(format!("there is no event {event}, and {}", failure.cause())))
+        }
+        None => Err(failure),
+        Some(_) if options.destination != Destination::Trace => {
+            Err(Finding::error(Code::NotFound, format!("{event} is an event already, and needs no probe"))
+                .with(Remedy::Trace))
+        }
+        Some(_) if spec.trigger != Trigger::Reach => Err(Finding::error(
+            Code::BadSpec,
+            format!("{event} is an event, which has no return; probe a function"),
+        )),
+        Some(schema) => existing_event(target, event, &schema, &spec),
+    }
 }
 
 /// Reads the debug info once for a batch, in place of a search for each name.

@@ -3,7 +3,7 @@
 use crate::base::address::{FileOffset, LinkAddress};
 use crate::base::finding::Finding;
 use crate::debuginfo::dwarf::SourceLine;
-use crate::event::{Definition, Kind};
+use crate::event::{Definition, EventName, ExistingEvent, Kind};
 use crate::probe::arguments::VisibleVariable;
 use crate::probe::check::{ExcerptLine, Verdict};
 use crate::probe::resolve::Entry;
@@ -16,6 +16,8 @@ pub struct Outcome {
     pub spec: String,
     /// Every site, accepted or not.
     pub probes: Vec<Probe>,
+    /// In place of any site, the event that a spec for a trace names.
+    pub existing: Option<ExistingEvent>,
     /// Why there is no site at all.
     pub failure: Option<Finding>,
     /// What there is to know about the spec as a whole.
@@ -28,9 +30,25 @@ impl Outcome {
         self.probes.iter().filter_map(|probe| probe.definition.as_ref())
     }
 
-    /// Whether at least one site was accepted.
+    /// The event of each definition, with the fields that its hits show: their names, and which are numbers.
+    pub fn events(&self) -> impl Iterator<Item = (&EventName, Vec<(String, bool)>)> {
+        let existing = self.existing.iter().map(|each| (&each.shown_as, &each.fields));
+        self.definitions().map(|each| (&each.event, &each.fields)).chain(existing).map(|(event, fields)| {
+            let shown = fields.iter().enumerate().filter(|(_, field)| field.is_shown);
+            (
+                event,
+                shown
+                    .map(|(index, field)| {
+                        (field.name_at(index), field.is_number() && !field.is_shown_as_text())
+                    })
+                    .collect(),
+            )
+        })
+    }
+
+    /// Whether at least one site was accepted, or the spec names an event that exists.
     pub fn is_ok(&self) -> bool {
-        self.definitions().next().is_some()
+        self.definitions().next().is_some() || self.existing.is_some()
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use super::access::{self, Access};
 use super::{Malformed, malformed};
-use crate::base::text::{is_identifier, is_identifier_char, parse_signed};
+use crate::base::text::is_identifier;
 use crate::event::{Fetch, FetchType, Notation};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,34 +20,11 @@ pub(crate) enum Operand {
     Raw(Fetch, String),
     Access(Access),
     Caller,
+    Latency,
     /// `$params`
     Parameters,
     /// `$vars`
     Variables,
-}
-
-/// A C expression, such as `*file->f_path.dentry`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Access {
-    pub(crate) root: Root,
-    /// In the order of evaluation, so the leading stars come last.
-    pub(crate) steps: Vec<Step>,
-    /// Whether the last step reads user space.
-    pub(crate) user: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Root {
-    Variable(String),
-    ReturnValue,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
-    Member(String),
-    Arrow(String),
-    Index(i64),
-    Deref,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +32,18 @@ pub(crate) enum Cast {
     Type(FetchType),
     /// `:s`, `:u` or `:x`, which keep the variable's size.
     Notation(Notation),
+}
+
+/// The first argument of some, and what follows it. Only the brackets of a cast may hold a space.
+pub(super) fn split_first(text: &str) -> (&str, &str) {
+    let value = text.split_once('=').filter(|(name, _)| is_identifier(name)).map_or(text, |(_, value)| value);
+    let (has_brackets, mut depth) = (value.trim_start_matches(['*', '&']).starts_with('('), 0);
+    let end = text.find(|c: char| {
+        depth += i32::from(c == '(') - i32::from(c == ')');
+        c.is_whitespace() && (depth <= 0 || !has_brackets)
+    });
+    let (word, rest) = text.split_at(end.unwrap_or(text.len()));
+    (word, rest.trim_start())
 }
 
 pub(super) fn parse(word: &str) -> Result<Argument, Malformed<'_>> {
@@ -95,6 +85,7 @@ fn parse_cast(text: &str) -> Result<Cast, Malformed<'_>> {
 fn parse_operand(text: &str, user: bool) -> Result<Operand, Malformed<'_>> {
     match text {
         "$caller" => Ok(Operand::Caller),
+        "$latency" => Ok(Operand::Latency),
         "$params" => Ok(Operand::Parameters),
         "$vars" => Ok(Operand::Variables),
         _ if text.starts_with(['%', '$', '@', '+', '-', '\\']) && !text.starts_with("$retval") => {
@@ -102,80 +93,7 @@ fn parse_operand(text: &str, user: bool) -> Result<Operand, Malformed<'_>> {
                 .map(|fetch| Operand::Raw(fetch, text.into()))
                 .or_else(|problem| malformed(text, problem))
         }
-        _ => parse_access(text, user).map(Operand::Access),
-    }
-}
-
-fn parse_access(text: &str, user: bool) -> Result<Access, Malformed<'_>> {
-    let body = text.trim_start_matches('*');
-    let (root, mut rest) = match body.strip_prefix("$retval") {
-        Some(rest) if rest.starts_with(|c: char| c.is_ascii_digit()) => {
-            let rest = rest.trim_start_matches(|c: char| c.is_ascii_digit());
-            (Root::Variable(body[..body.len() - rest.len()].into()), rest)
-        }
-        Some(rest) => (Root::ReturnValue, rest),
-        None if body.starts_with(|c: char| c.is_ascii_digit()) => {
-            return malformed(
-                body,
-                "expected a variable; write a constant as \\123, and a fetch as +8(%REG)",
-            );
-        }
-        None => {
-            let rest = take_path(body.strip_prefix("::").unwrap_or(body))?.1;
-            (Root::Variable(body[..body.len() - rest.len()].into()), rest)
-        }
-    };
-    let mut steps = Vec::new();
-    while !rest.is_empty() {
-        let (step, after) = if let Some(member) = rest.strip_prefix("->") {
-            take_path(member).map(|(name, after)| (Step::Arrow(name), after))?
-        } else if let Some(member) = rest.strip_prefix('.') {
-            take_path(member).map(|(name, after)| (Step::Member(name), after))?
-        } else if let Some((index, after)) = rest.strip_prefix('[').and_then(|inside| inside.split_once(']'))
-        {
-            let Some(index) = parse_signed(index) else {
-                return malformed(index, "an index must be a number");
-            };
-            (Step::Index(index), after)
-        } else {
-            return malformed(rest, format!("expected ->member, .member, [N] or :TYPE, found `{rest}`"));
-        };
-        steps.push(step);
-        rest = after;
-    }
-    steps.extend(std::iter::repeat_n(Step::Deref, text.len() - body.len()));
-    Ok(Access { root, steps, user })
-}
-
-/// A name, perhaps after those of its namespaces or classes.
-fn take_path(text: &str) -> Result<(String, &str), Malformed<'_>> {
-    let mut rest = take_name(text)?.1;
-    while let Some(inner) = rest.strip_prefix("::") {
-        rest = take_name(inner)?.1;
-    }
-    Ok((text[..text.len() - rest.len()].into(), rest))
-}
-
-fn take_name(text: &str) -> Result<(String, &str), Malformed<'_>> {
-    match text.split_at(text.find(|c| !is_identifier_char(c)).unwrap_or(text.len())) {
-        ("", _) => malformed(text, "expected the name of a variable or a member"),
-        (name, rest) => Ok((name.into(), rest)),
-    }
-}
-
-impl fmt::Display for Access {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.steps.iter().filter(|step| **step == Step::Deref).try_for_each(|_| f.write_str("*"))?;
-        f.write_str(match &self.root {
-            Root::Variable(name) => name,
-            Root::ReturnValue => "$retval",
-        })?;
-        self.steps.iter().try_for_each(|step| match step {
-            Step::Member(name) => write!(f, ".{name}"),
-            Step::Arrow(name) => write!(f, "->{name}"),
-            Step::Index(index) => write!(f, "[{index}]"),
-            Step::Deref => Ok(()),
-        })
+        _ => access::parse(text, user).map(Operand::Access),
     }
 }
 
@@ -188,6 +106,7 @@ impl fmt::Display for Argument {
             Operand::Raw(_, spelling) => f.write_str(spelling),
             Operand::Access(access) => write!(f, "{access}"),
             Operand::Caller => f.write_str("$caller"),
+            Operand::Latency => f.write_str("$latency"),
             Operand::Parameters => f.write_str("$params"),
             Operand::Variables => f.write_str("$vars"),
         }?;

@@ -1,20 +1,24 @@
-//! The grammar of specs: `[[GROUP:]EVENT=]POINT [ARG...]`.
+//! The grammar of specs: `[[GROUP:]EVENT=]POINT [ARG...] [if CONDITION]`.
 
+mod access;
 mod argument;
 mod brackets;
+mod condition;
 mod list;
 mod point;
 
 use std::fmt;
 
-pub(crate) use argument::{Access, Argument, Cast, Operand, Root, Step};
+pub(crate) use access::{Access, Root, Step};
+pub(crate) use argument::{Argument, Cast, Operand};
+pub(crate) use condition::{Compared, Comparison, Constant};
 pub use list::read_spec_list;
 pub(crate) use point::{Named, Point, Position, Qualifier};
 
 use crate::base::finding::{Code, Finding};
 use crate::base::limits;
 use crate::base::text::{is_identifier, is_identifier_char};
-use crate::event::MAX_EVENT_NAME;
+use crate::event::{Condition, MAX_EVENT_NAME};
 
 /// A parsed spec. `func` and `func+0` are different specs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +28,7 @@ pub(crate) struct ProbeSpec {
     pub(crate) point: Point,
     pub(crate) trigger: Trigger,
     pub(crate) arguments: Vec<Argument>,
+    pub(crate) condition: Option<Condition<Comparison>>,
 }
 
 /// When the probe fires.
@@ -76,15 +81,38 @@ impl ProbeSpec {
         };
         let (mut point, trigger, rest) = point::parse(text, is_exact_name)?;
         let rest = point.take_oops_module(rest.trim_start())?;
-        let words = rest.split_whitespace().take_while(|word| !word.starts_with('#'));
         let is_pattern = matches!(&point, Point::Named(Named { position: Position::Pattern(_), .. }));
-        let arguments = words.map(argument::parse).collect::<Result<_, _>>().map_err(|mut malformed| {
+        let (arguments, condition) = parse_tail(rest.trim_start()).map_err(|mut malformed| {
             malformed.problem +=
                 if is_pattern { " (a space ends the pattern; leave its spaces out)" } else { "" };
             malformed
         })?;
-        Ok(Self { group, event, point, trigger, arguments })
+        Ok(Self { group, event, point, trigger, arguments, condition })
     }
+
+    /// The ARGs, and what the condition compares.
+    pub(crate) fn values(&self) -> Vec<Argument> {
+        let compared =
+            self.condition.iter().flat_map(Condition::leaves).filter_map(|each| match &each.left {
+                Compared::Argument(argument) => Some(argument),
+                _ => None,
+            });
+        self.arguments.iter().chain(compared).cloned().collect()
+    }
+}
+
+/// All that follows the point, up to a comment.
+fn parse_tail(mut text: &str) -> Result<(Vec<Argument>, Option<Condition<Comparison>>), Malformed<'_>> {
+    let mut arguments = Vec::new();
+    while !text.is_empty() && !text.starts_with('#') {
+        let (word, rest) = argument::split_first(text);
+        if word == "if" || word.starts_with("if(") {
+            return Ok((arguments, Some(condition::parse(&text[2..])?)));
+        }
+        arguments.push(argument::parse(word)?);
+        text = rest;
+    }
+    Ok((arguments, None))
 }
 
 /// Splits `NAME=rest`, unless the `=` belongs to an operator's name or to an argument.
@@ -137,7 +165,8 @@ impl fmt::Display for ProbeSpec {
             write!(f, "{event}=")?;
         }
         write!(f, "{}{}", self.point, self.trigger.suffix())?;
-        self.arguments.iter().try_for_each(|argument| write!(f, " {argument}"))
+        self.arguments.iter().try_for_each(|argument| write!(f, " {argument}"))?;
+        self.condition.iter().try_for_each(|condition| write!(f, " if {condition}"))
     }
 }
 

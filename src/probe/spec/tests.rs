@@ -28,6 +28,7 @@ fn every_part_of_a_spec_is_parsed() {
         user: true,
     };
     let expected = ProbeSpec {
+        condition: None,
         group: Some("g".into()),
         event: Some("e".into()),
         point: Point::Named(Named {

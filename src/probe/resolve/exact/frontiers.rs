@@ -4,7 +4,7 @@
 //! before a statement and is copied with it. So the markers run as the source's statements do, unless a
 //! pass has dropped or moved one. That shows in the order of the markers, and in their columns.
 
-use probeaddr_arch::Work;
+use probeaddr_arch::{Flow, Work};
 use rustc_hash::FxHashSet;
 
 use super::{Body, Cause, Starts};
@@ -213,8 +213,17 @@ impl Body {
         // As nested calls return, their last lines follow each other, and look like the statements of one macro.
         let may_be_nested = starts.len() < copies && markers.is_self_inlined();
         starts.extend(starts.is_empty().then_some(first).flatten());
-        let places =
-            starts.iter().map(|&index| (markers.row(index).address, markers.row(index).view)).collect();
+        let place = |index: usize| (markers.row(index).address, markers.row(index).view);
+        // The graph does not tell whose case a block is, so a macro's cases seem to follow any other switch.
+        let is_own_switch = |node| {
+            matches!(self.graph.instruction(node).flow, Flow::IndirectJump { .. })
+                && self.row_of(node).is_some_and(|row| row.line == Some(line))
+        };
+        if starts.len() > 1 && (0..self.graph.len()).any(is_own_switch) {
+            let first = self.first_of(&starts.iter().copied().map(place).collect::<Vec<_>>());
+            starts.retain(|&index| first.contains(&place(index)));
+        }
+        let places = starts.iter().copied().map(place).collect();
         Starts {
             places,
             doubt: markers

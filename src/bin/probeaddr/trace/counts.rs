@@ -1,0 +1,223 @@
+//! `--count-by`: how many hits each event had for each value of some keys.
+
+use std::collections::BTreeMap;
+use std::fmt::Write as _;
+use std::io::{self, Write};
+
+use probeaddr::trace::Stack;
+use probeaddr::tracefs::{Hit, Value};
+use probeaddr::{EventName, printable};
+use rustc_hash::FxHashMap;
+use serde_json::{Map, json};
+
+use super::hits::{label, value_in_json, write_stack};
+use crate::args::Format;
+use crate::report;
+
+/// Past about this many bytes, hits with a new key are only counted together.
+const MAX_SIZE: usize = 32 << 20;
+
+/// Each event with its fields: their names, and which are numbers.
+pub type Events<'e> = BTreeMap<&'e EventName, Vec<(String, bool)>>;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Key {
+    Field(usize),
+    Comm,
+    Pid,
+    Cpu,
+    Stack,
+}
+
+struct Row {
+    count: u64,
+    /// Each key but the stack, with the name of its number.
+    values: Vec<(Value, String)>,
+    stack: Option<Stack>,
+}
+
+struct Table {
+    keys: Vec<Key>,
+    rows: FxHashMap<Box<str>, Row>,
+    others: u64,
+}
+
+pub struct Counts {
+    names: Vec<String>,
+    tables: BTreeMap<EventName, Table>,
+    size: usize,
+    /// The latest hit's keys, as one text.
+    text: String,
+}
+
+pub fn field_names(fields: &[(String, bool)]) -> impl Iterator<Item = &str> {
+    fields.iter().map(|field| field.0.as_str())
+}
+
+impl Counts {
+    pub fn new(names: &[String], events: &Events<'_>) -> Result<Self, String> {
+        const OF_ANY_HIT: [(&str, Key); 4] =
+            [("comm", Key::Comm), ("pid", Key::Pid), ("cpu", Key::Cpu), ("stack", Key::Stack)];
+        let table = |(&event, fields): (&&EventName, &Vec<(String, bool)>)| {
+            let key = |name: &String| {
+                let own = field_names(fields).position(|field| field == name).map(Key::Field);
+                own.or_else(|| Some(OF_ANY_HIT.iter().find(|each| each.0 == name)?.1)).ok_or_else(|| {
+                    let known: Vec<_> = field_names(fields).chain(OF_ANY_HIT.map(|each| each.0)).collect();
+                    format!(
+                        "{} has no key `{name}`; choose from {}, or add it to the spec as an ARG",
+                        event.name,
+                        known.join(", ")
+                    )
+                })
+            };
+            Ok((
+                event.clone(),
+                Table {
+                    keys: names.iter().map(key).collect::<Result<_, String>>()?,
+                    rows: FxHashMap::default(),
+                    others: 0,
+                },
+            ))
+        };
+        Ok(Self {
+            names: names.into(),
+            tables: events.iter().map(table).collect::<Result<_, String>>()?,
+            size: 0,
+            text: String::new(),
+        })
+    }
+
+    pub fn needs_stacks(&self) -> bool {
+        self.tables.values().any(|table| table.keys.contains(&Key::Stack))
+    }
+
+    pub fn add(&mut self, hit: &Hit, stack: Option<&Stack>) {
+        let Some(table) = self.tables.get_mut(&hit.event) else { return };
+        let text = &mut self.text;
+        text.clear();
+        for key in &table.keys {
+            _ = match *key {
+                // A function has another address in each process, and one name.
+                Key::Field(index) if !hit.names[index].is_empty() => write!(text, "{}\0", hit.names[index]),
+                Key::Field(index) => write!(text, "{:?}\0", hit.arguments[index].1),
+                Key::Comm => write!(text, "{}\0", hit.comm),
+                Key::Pid => write!(text, "{}\0", hit.pid),
+                Key::Cpu => write!(text, "{}\0", hit.cpu),
+                Key::Stack => stack
+                    .iter()
+                    .flat_map(|stack| &stack.frames)
+                    .filter(|frame| !frame.is_inlined)
+                    .try_for_each(|frame| {
+                        write!(text, "{}{}", frame.dso.as_deref().unwrap_or_default(), frame.address)
+                    }),
+            };
+        }
+        match table.rows.get_mut(text.as_str()) {
+            Some(row) => row.count += 1,
+            None if self.size > MAX_SIZE => table.others += 1,
+            None => {
+                let value = |key: &Key| match *key {
+                    Key::Field(index) => Some((hit.arguments[index].1.clone(), hit.names[index].clone())),
+                    Key::Comm => Some((Value::Text(hit.comm.clone()), String::new())),
+                    Key::Pid => Some((Value::Number(hit.pid.into()), String::new())),
+                    Key::Cpu => Some((Value::Number(hit.cpu.into()), String::new())),
+                    Key::Stack => None,
+                };
+                let frames = stack.map_or(0, |stack| stack.frames.len());
+                self.size += 3 * size_of::<Row>() + 2 * text.len() + 128 * table.keys.len() + 256 * frames;
+                let row = Row {
+                    count: 1,
+                    values: table.keys.iter().filter_map(value).collect(),
+                    stack: stack.cloned(),
+                };
+                table.rows.insert(text.as_str().into(), row);
+            }
+        }
+    }
+
+    pub fn write(&self, out: &mut impl Write, format: Format) -> io::Result<()> {
+        let mut rows: Vec<_> = self
+            .tables
+            .iter()
+            .flat_map(|(event, table)| table.rows.iter().map(move |(text, row)| (event, table, text, row)))
+            .collect();
+        rows.sort_by_key(|&(event, _, text, row)| (std::cmp::Reverse(row.count), event, text));
+        let width = rows.first().map_or(0, |row| row.3.count.to_string().len());
+        let mut folded = BTreeMap::<String, u64>::new();
+        for (event, table, _, row) in rows {
+            let names = self
+                .names
+                .iter()
+                .zip(&table.keys)
+                .filter(|(_, key)| **key != Key::Stack)
+                .map(|(name, _)| name);
+            let values = names.zip(&row.values);
+            match format {
+                Format::Json => crate::json::line(out, &row.json(event, values))?,
+                Format::Folded | Format::Svg => {
+                    *folded.entry(row.folded(Some(event).filter(|_| self.tables.len() > 1))).or_default() +=
+                        row.count
+                }
+                _ => {
+                    write!(out, "{:>width$}  {}:", row.count, event.name)?;
+                    for (key, (value, name)) in values {
+                        if name.is_empty() {
+                            write!(out, " {key}={value}")
+                        } else {
+                            write!(out, " {key}={value} ({})", printable(name))
+                        }?;
+                    }
+                    writeln!(out)?;
+                    row.stack.iter().try_for_each(|stack| write_stack(out, stack))?;
+                }
+            }
+        }
+        for (event, table) in self.tables.iter().filter(|(_, table)| table.others > 0) {
+            let hits = report::count(table.others, "hit");
+            report::warning(&format!(
+                "{} had too many keys to keep, so {hits} with later ones are left out; narrow it with `if`",
+                event.name
+            ));
+        }
+        crate::unwind::write_folded(folded.into_iter().collect(), format, out)
+    }
+}
+
+impl Row {
+    fn json<'v>(
+        &self,
+        event: &EventName,
+        values: impl Iterator<Item = (&'v String, &'v (Value, String))>,
+    ) -> serde_json::Value {
+        let mut record =
+            json!({ "group": event.group, "event": event.name, "key": Map::new(), "count": self.count });
+        for (key, (value, name)) in values {
+            record["key"][key] = value_in_json(value);
+            if !name.is_empty() {
+                record["names"][key] = name.as_str().into();
+            }
+        }
+        if let Some(stack) = &self.stack {
+            (record["key"]["stack"], record["end"]) = (json!(stack.frames), stack.end.name().into());
+        }
+        record
+    }
+
+    /// The event and the other keys are the outermost frames.
+    fn folded(&self, event: Option<&EventName>) -> String {
+        let key = |(value, name): &(Value, String)| match value {
+            _ if !name.is_empty() => printable(name).into(),
+            Value::Text(text) => printable(text).replace([' ', '#'], "_"),
+            other => other.to_string(),
+        };
+        let frames = self.stack.iter().flat_map(|stack| stack.frames.iter().rev()).map(label);
+        let all = event
+            .map(|event| event.name.clone())
+            .into_iter()
+            .chain(self.values.iter().map(key))
+            .chain(frames);
+        all.map(|frame| frame.replace(';', ":"))
+            .reduce(|all, next| format!("{all};{next}"))
+            .unwrap_or_else(|| "[unknown]".into())
+    }
+}

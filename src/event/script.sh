@@ -1,0 +1,94 @@
+#!/bin/sh
+# Made by probeaddr. As root, run: sh THIS [COMMAND...]
+# It prints hits until COMMAND ends or a signal comes, and then removes its probes.
+# The status is 1 for the wrong build, and 3 where the kernel refuses.
+# shellcheck disable=SC2317
+
+fail() {
+  printf '%s: %s\n' "$0" "$2" >&2
+  exit "$1"
+}
+
+# usage: expect WHAT HEX [OD_OPTION...] FILE
+expect() {
+  what=$1 hex=$2
+  shift 2
+  case $(od -An -v -tx1 "$@" | tr -d ' \n') in
+    *"$hex"*) ;;
+    *) fail 1 "$what is missing, or is not the build that the probes are for; make this script again from the right file" ;;
+  esac
+}
+
+# CHECKS
+
+for tracefs in /sys/kernel/tracing /sys/kernel/debug/tracing ''; do
+  [ -d "$tracefs/instances" ] && break
+done
+[ -n "$tracefs" ] || fail 3 'tracefs is out of reach; as root, run: mount -t tracefs nodev /sys/kernel/tracing'
+group=probeaddr_$$ buffer=$tracefs/instances/probeaddr-$$ defined='' reader='' command=''
+
+clean_up() {
+  trap '' HUP INT QUIT PIPE TERM
+  [ -z "$command" ] || kill "$command" 2>/dev/null
+  if [ -n "$reader" ]; then
+    echo 0 >"$buffer/tracing_on"
+    while kill -0 "$reader" 2>/dev/null && grep -qv '^#' "$buffer/trace"; do sleep 1; done
+    # The reader may still hold its last hits.
+    sleep 1
+    kill "$reader" 2>/dev/null
+    wait "$reader" 2>/dev/null
+  fi
+  echo 0 >"$buffer/events/enable"
+  rmdir "$buffer"
+  for each in $defined; do
+    echo "-:$group/${each#*:}" >>"$tracefs/${each%:*}"
+  done
+}
+
+# usage: define FILE LETTER EVENT PLACE_AND_FIELDS
+define() {
+  printf '%s\n' "$2:$group/$3 $4" >>"$tracefs/$1" || fail 3 "the kernel refused $4; $tracefs/error_log may say why"
+  case "$defined " in *" $1:$3 "*) ;; *) defined="$defined $1:$3" ;; esac
+}
+
+filter() {
+  printf '%s\n' "$2" >"$buffer/events/$group/$1/filter" || fail 3 "the kernel refused the filter $2"
+}
+
+without_hidden_fields() {
+  while IFS= read -r line; do
+    # HIDDEN FIELDS
+    printf '%s\n' "$line"
+  done
+}
+
+signal=''
+trap 'signal=1' HUP INT QUIT PIPE TERM
+mkdir "$buffer" || fail 3 'cannot make a trace buffer; run as root'
+trap clean_up EXIT
+echo 0 >"$buffer/tracing_on"
+# PROBES
+# FILTERS
+echo 1 >"$buffer/events/$group/enable" || fail 3 'the kernel cannot enable the probes'
+[ -z "$signal" ] || exit 0
+
+show=cat
+$show <"$buffer/trace_pipe" &
+reader=$!
+if [ $# -eq 0 ]; then
+  # The reader's own reads and writes could feed on themselves.
+  echo "$$ $reader" >"$buffer/set_event_notrace_pid"
+  echo 1 >"$buffer/tracing_on"
+  echo "$0: tracing; press Ctrl-C to stop" >&2
+  wait "$reader"
+  exit 0
+fi
+echo 1 >"$buffer/options/event-fork"
+# A command in the background would read /dev/null.
+exec 3<&0
+sh -c 'echo $$ >"$0/set_event_pid" && echo 1 >"$0/tracing_on" && exec "$@"' "$buffer" "$@" <&3 3<&- &
+command=$!
+wait "$command"
+status=$?
+[ -n "$signal" ] || command=''
+exit "$status"

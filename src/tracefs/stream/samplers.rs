@@ -1,0 +1,136 @@
+//! The perf events of one trace, with a thread that keeps their buffers empty while frames are looked up.
+
+use std::io;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
+
+use probeaddr_arch::Facts;
+use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::perf::{Buffer, Event, Scope};
+use crate::formats::perfdata::{Attribute, AttributeBytes, RawSample, Sampled};
+
+/// The most bytes that wait in memory, for all CPUs together.
+const MAX_BACKLOG: usize = 24 << 20;
+
+/// An event of tracefs, to be sampled with its stack.
+pub(crate) struct Wanted {
+    pub(crate) id: u16,
+    pub(crate) filter: Option<String>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Samplers {
+    /// How the samples are laid out.
+    pub(crate) attribute: Arc<Attribute>,
+    buffers: Arc<Vec<(u32, Mutex<Buffer>)>>,
+    samplers: Vec<Event>,
+    /// They own the buffers, and record the mappings.
+    trackers: Vec<Event>,
+}
+
+impl Samplers {
+    /// With `waits_for_exec`, they count only in a process that has run a program since.
+    pub(crate) fn open(
+        facts: &Facts,
+        wanted: &[Wanted],
+        scopes: &[Scope],
+        cpus: &[u32],
+        waits_for_exec: bool,
+    ) -> io::Result<Self> {
+        let bytes =
+            |what| AttributeBytes::new(facts, what, matches!(scopes, [Scope::Thread(_), ..]), waits_for_exec);
+        let attribute = Arc::new(bytes(Sampled::Tracepoint(0)).parse().ok_or(io::ErrorKind::InvalidInput)?);
+        let size = if wanted.is_empty() {
+            512 << 10
+        } else {
+            ((32 << 20) / cpus.len().max(1).next_power_of_two()).clamp(512 << 10, 8 << 20)
+        };
+        if scopes.len() * cpus.len() * (wanted.len() + 1) > 512 {
+            let most = getrlimit(Resource::Nofile).maximum;
+            setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+        }
+        let (mut buffers, mut samplers, mut trackers) =
+            (Vec::<(u32, _)>::new(), Vec::new(), Vec::<Event>::new());
+        for &cpu in cpus {
+            let owner = trackers.len();
+            for &scope in scopes {
+                // A CPU may be offline, and a thread may have ended.
+                let open = |what| match Event::open(&bytes(what), scope, cpu) {
+                    Err(error)
+                        if matches!(Errno::from_io_error(&error), Some(Errno::NODEV | Errno::SRCH)) =>
+                    {
+                        Ok(None)
+                    }
+                    opened => opened.map(Some),
+                };
+                let Some(tracker) = open(Sampled::Mappings)? else { continue };
+                match trackers.get(owner) {
+                    Some(owner) => tracker.set_output(owner)?,
+                    None => buffers.push((cpu, Mutex::new(Buffer::map(&tracker, size)?))),
+                }
+                trackers.push(tracker);
+                for Wanted { id, filter } in wanted {
+                    let Some(sampler) = open(Sampled::Tracepoint(*id))? else { continue };
+                    sampler.set_output(&trackers[owner])?;
+                    filter.as_ref().map(|filter| sampler.set_filter(filter)).transpose()?;
+                    samplers.push(sampler);
+                }
+            }
+        }
+        let opened = Self { attribute, buffers: Arc::new(buffers), samplers, trackers };
+        let (buffers, attribute) = (Arc::downgrade(&opened.buffers), opened.attribute.clone());
+        std::thread::Builder::new().spawn(move || keep_empty(&buffers, &attribute))?;
+        Ok(opened)
+    }
+
+    pub(crate) fn track_mappings(&self) -> io::Result<()> {
+        self.trackers.iter().try_for_each(|event| event.switch(true))
+    }
+
+    pub(crate) fn switch(&self, is_on: bool) -> io::Result<()> {
+        self.samplers.iter().try_for_each(|event| event.switch(is_on))
+    }
+
+    pub(crate) fn stop(&self) -> io::Result<()> {
+        self.samplers.iter().chain(&self.trackers).try_for_each(|event| event.switch(false))
+    }
+
+    /// How many samples the kernel has tried to write.
+    pub(crate) fn fired(&self) -> u64 {
+        self.samplers.iter().map(Event::count).sum()
+    }
+
+    pub(super) fn cpus(&self) -> impl Iterator<Item = u32> {
+        self.buffers.iter().map(|(cpu, _)| *cpu)
+    }
+
+    /// The records that a buffer has, and whether those are all.
+    pub(super) fn take(&self, index: usize) -> (Vec<Vec<u8>>, bool) {
+        let mut buffer = self.buffers[index].1.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_all = fill_backlog(&mut buffer, self.buffers.len(), &self.attribute);
+        buffer.backlog_size = 0;
+        (buffer.backlog.drain(..).collect(), is_all)
+    }
+}
+
+fn fill_backlog(buffer: &mut Buffer, buffers: usize, attribute: &Attribute) -> bool {
+    buffer.empty_into_backlog(MAX_BACKLOG / buffers, |record| {
+        RawSample::without_unused_stack(record, attribute)
+    })
+}
+
+fn keep_empty(buffers: &Weak<Vec<(u32, Mutex<Buffer>)>>, attribute: &Attribute) {
+    while let Some(buffers) = buffers.upgrade() {
+        for (_, buffer) in buffers.iter() {
+            fill_backlog(
+                &mut buffer.lock().unwrap_or_else(PoisonError::into_inner),
+                buffers.len(),
+                attribute,
+            );
+        }
+        drop(buffers);
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
