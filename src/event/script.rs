@@ -77,14 +77,8 @@ pub fn script<'d>(definitions: impl IntoIterator<Item = &'d Definition>) -> Stri
         }
         if is_new && let Some(filter) = definition.filter() {
             _ = writeln!(filters, "filter {name} {}", quoted(filter));
-            for (index, field) in
-                definition.fields.iter().enumerate().rev().filter(|(_, field)| !field.is_shown)
-            {
-                _ = writeln!(
-                    hidden,
-                    "    case $line in *': {name}: ('*) line=${{line% {}=*}} ;; esac",
-                    field.name_at(index)
-                );
+            if let Some((index, field)) = definition.fields.iter().enumerate().find(|(_, field)| !field.is_shown) {
+                _ = writeln!(hidden, "      *': {name}: ('*) line=${{line%% {}=*}} is_hiding=1 ;;", field.name_at(index));
             }
         }
     }

@@ -25,17 +25,17 @@ for tracefs in /sys/kernel/tracing /sys/kernel/debug/tracing ''; do
   [ -d "$tracefs/instances" ] && break
 done
 [ -n "$tracefs" ] || fail 3 'tracefs is out of reach; as root, run: mount -t tracefs nodev /sys/kernel/tracing'
-group=probeaddr_$$ buffer=$tracefs/instances/probeaddr-$$ defined='' reader='' command=''
+group=probeaddr_$$ buffer=$tracefs/instances/probeaddr-$$ defined='' cat='' reader='' command=''
 
 clean_up() {
   trap '' HUP INT QUIT PIPE TERM
   [ -z "$command" ] || kill "$command" 2>/dev/null
   if [ -n "$reader" ]; then
     echo 0 >"$buffer/tracing_on"
-    while kill -0 "$reader" 2>/dev/null && grep -qv '^#' "$buffer/trace"; do sleep 1; done
-    # The reader may still hold its last hits.
+    while kill -0 "$cat" 2>/dev/null && grep -qv '^#' "$buffer/trace"; do sleep 1; done
+    # It may still hold its last hits.
     sleep 1
-    kill "$reader" 2>/dev/null
+    kill "$cat" 2>/dev/null
     wait "$reader" 2>/dev/null
   fi
   echo 0 >"$buffer/events/enable"
@@ -55,9 +55,15 @@ filter() {
   printf '%s\n' "$2" >"$buffer/events/$group/$1/filter" || fail 3 "the kernel refused the filter $2"
 }
 
+# Takes off the fields that only a condition needs. One may be a string of several lines.
 without_hidden_fields() {
+  is_hiding=''
   while IFS= read -r line; do
-    # HIDDEN FIELDS
+    case $line in
+      # HIDDEN FIELDS
+      *': '*': ('* | CPU:*LOST*) is_hiding='' ;;
+      *) [ -z "$is_hiding" ] || continue ;;
+    esac
     printf '%s\n' "$line"
   done
 }
@@ -73,11 +79,12 @@ echo 1 >"$buffer/events/$group/enable" || fail 3 'the kernel cannot enable the p
 [ -z "$signal" ] || exit 0
 
 show=cat
-$show <"$buffer/trace_pipe" &
+# The reader's own reads and writes could feed on themselves. The list also tells its process.
+sh -c 'echo $$ >"$0/set_event_notrace_pid" && exec cat "$0/trace_pipe"' "$buffer" | $show &
 reader=$!
+while [ -z "$cat" ] && kill -0 "$reader"; do cat=$(cat "$buffer/set_event_notrace_pid"); done
 if [ $# -eq 0 ]; then
-  # The reader's own reads and writes could feed on themselves.
-  echo "$$ $reader" >"$buffer/set_event_notrace_pid"
+  echo "$$ $reader" >>"$buffer/set_event_notrace_pid"
   echo 1 >"$buffer/tracing_on"
   echo "$0: tracing; press Ctrl-C to stop" >&2
   wait "$reader"

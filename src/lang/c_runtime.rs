@@ -25,3 +25,7 @@ pub(crate) fn uses_return_address(name: &str) -> bool {
 /// one list of pending uretprobes for a thread, so it then returns to another context's caller.
 pub(crate) const STACK_SWITCHES: &[&str] =
     &["swapcontext", "setcontext", "jump_fcontext", "ontop_fcontext", "coro_transfer"];
+
+/// The functions that end a thread by unwinding its stack. On ppc64le, libgcc then reads the code at a
+/// uretprobe's trampoline, which may only be executed.
+pub(crate) const FORCED_UNWINDS: &[&str] = &["pthread_exit", "thrd_exit"];

@@ -9,7 +9,9 @@ use std::time::Duration;
 use super::instance::{self, knows_own_pid};
 use super::reader::{Item, Kallsyms, Reader, STARTER, ids_in};
 use super::stream::{Samplers, Scope, Stream, Wanted};
-use super::{Added, Hit, Tracefs, event_directory, failure, set};
+use probeaddr_arch::KernelVersion;
+
+use super::{Added, Hit, InstalledProbe, Tracefs, event_directory, failure, set};
 use crate::Remedy;
 use crate::base::architecture::Architecture;
 use crate::base::error::{Error, Result};
@@ -209,7 +211,7 @@ impl Session {
         _ = self.stop();
         let is_ours = |event| self.added.new.iter().any(|(ours, _)| ours == event);
         let probes = self.tracefs.read_probes().unwrap_or_default();
-        let missed: u64 = probes.iter().filter(|probe| is_ours(&probe.event)).map(|probe| probe.misses).sum();
+        let missed = misses(&probes.iter().filter(|probe| is_ours(&probe.event)).collect::<Vec<_>>());
         let overrun = self.buffer.as_deref().map_or(0, instance::lost_in)
             + self.stream.as_mut().map_or(0, Stream::lost_samples);
         let Reader { hits, unpaired, .. } = self.reader;
@@ -228,6 +230,17 @@ impl Drop for Session {
     fn drop(&mut self) {
         _ = self.clean_up();
     }
+}
+
+/// Before Linux 5.14, kprobe_fault_handler() counts a miss for each fault in a fetch or in the copy of a stack,
+/// for every probe at that place. Then only what a kretprobe has beyond the others there is a loss.
+fn misses(probes: &[&InstalledProbe]) -> u64 {
+    let version = KernelVersion::of_release(&rustix::system::uname().release().to_string_lossy());
+    let faults = |probe: &InstalledProbe| {
+        let beside = probes.iter().filter(|other| !other.kind.is_return() && other.location == probe.location);
+        beside.map(|other| other.misses).max().filter(|_| version < Some(KernelVersion(5, 14))).unwrap_or(0)
+    };
+    probes.iter().filter(|probe| probe.misses > 0).map(|probe| probe.misses.saturating_sub(faults(probe))).sum()
 }
 
 fn collect_into(hits: &mut Vec<Hit>) -> impl FnMut(Item<'_>) -> ControlFlow<()> {

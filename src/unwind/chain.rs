@@ -313,6 +313,17 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         start.frames.iter().any(is_it)
     }
 
+    /// perf_callchain_kernel() on ppc64le blanks a saved address that equals LR. At an entry, where LR is not yet
+    /// saved, that hides the second of two kretprobe trampolines.
+    fn with_blanked_trampoline<'u>(&'u self, cache: &mut Cache<'u>, mappings: &Mappings, addresses: &[u64]) -> Option<Vec<u64>> {
+        const ENTRY_CODE: u64 = 16;
+        let &[first, link, 0, ref rest @ ..] = addresses else { return None };
+        let first_frame = self.locate(cache, mappings, FrameAddress::Interrupted(RuntimeAddress(first)), false);
+        let is_at_entry = first_frame.frames.iter().any(|frame| frame.offset.is_some_and(|offset| offset <= ENTRY_CODE));
+        (is_at_entry && self.is_kretprobe_trampoline(cache, mappings, FrameAddress::Returning(RuntimeAddress(link))))
+            .then(|| [&[first, link, link], rest].concat())
+    }
+
     /// Appends a run of addresses that starts with an interrupted instruction. `replaced` has the return
     /// addresses that kretprobes are known to have replaced, the innermost first.
     fn append_recorded<'u>(
@@ -323,6 +334,8 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         mut replaced: &[RuntimeAddress],
         chain: &mut Chain<'u>,
     ) -> End {
+        let restored = self.with_blanked_trampoline(cache, mappings, addresses);
+        let addresses = restored.as_deref().unwrap_or(addresses);
         let place = |index: usize| {
             Some(if index == 0 { FrameAddress::Interrupted } else { FrameAddress::Returning }(
                 RuntimeAddress(*addresses.get(index)?),
@@ -330,7 +343,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         };
         let mut repair = ChainRepair::default();
         let arch = self.machine.arch;
-        if let (Some(_), Some(first), Some(link)) = (arch.facts().frame.back_chain, place(0), place(1)) {
+        if let (Some(_), None, Some(first), Some(link)) = (arch.facts().frame.back_chain, &restored, place(0), place(1)) {
             let [first, link] = [first, link].map(|place| self.locate(cache, mappings, place, false));
             repair = arch.repair_call_chain(&ChainHead {
                 addresses,

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::guest::Guest;
 use crate::initramfs::Initramfs;
 use crate::support::toolchain::{Arch, Kernel, PPC64LE_6_1};
-use crate::support::{Scratch, in_checkout, probeaddr, text};
+use crate::support::{Scratch, in_checkout, probeaddr};
 
 const STATE: &str = "cat $T/kprobe_events $T/uprobe_events $T/trace_clock; ls $T/instances";
 
@@ -113,7 +113,7 @@ fn summaries(guest: &mut Guest) {
 }
 
 fn user_stacks(guest: &mut Guest) {
-    let source = text(in_checkout("fixtures/questions.c"));
+    let source = std::fs::read_to_string(in_checkout("fixtures/questions.c")).unwrap();
     let line =
         |mark: &str| source.lines().position(|line| line.ends_with(&format!("/* in {mark} */"))).unwrap() + 1;
     // The return probes put trampolines in three of the frames.
@@ -190,16 +190,14 @@ fn the_kernel_gives_its_known_answers(kernel: Kernel) {
         assert_eq!(of("vfs_write__return")["args"], json!({ "count": 3 }));
     }
 
+    let opener = if kernel.series.starts_with('7') { "do_file_open" } else { "do_filp_open" };
     // The outer return probe puts a trampoline in the kernel's part of the chain.
-    let hits = trace(
-        guest,
-        "'inner=do_filp_open $caller' do_filp_open%return do_sys_openat2%return --live --stack -- /q stack",
-    );
+    let hits = trace(guest, &format!("'inner={opener} $caller' {opener}%return do_sys_openat2%return --live --stack -- /q stack"));
     let inner = hits.iter().rfind(|hit| hit["event"] == "inner").unwrap();
     let chain = symbols(&inner["stack"]);
     let user = chain.iter().position(|&name| name == "leaf").unwrap_or_else(|| panic!("{chain:?}"));
     assert!(
-        chain.starts_with(&["do_filp_open", "do_sys_openat2"])
+        chain.starts_with(&[opener, "do_sys_openat2"])
             && chain[user..].starts_with(&["leaf", "middle", "outer", "outer", "main"]),
         "{chain:?}"
     );
