@@ -38,6 +38,7 @@ mod probe;
 pub mod tracefs;
 pub mod unwind;
 
+pub mod decode;
 pub mod trace;
 
 #[cfg(any(test, fuzzing))]

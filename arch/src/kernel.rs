@@ -46,6 +46,11 @@ pub struct KernelTraits {
     pub blacklisted_ranges: &'static [(&'static str, &'static str)],
     /// What an oops prints before the faulting place, such as x86's `0010:`.
     pub oops_code_segment: Option<&'static str>,
+    /// The word before the faulting place in a dump of registers.
+    pub oops_label: &'static str,
+    /// Where a dump has its general registers in rows, before that place: what a row's first number follows.
+    /// Elsewhere each has its name, and comes after the place.
+    pub oops_register_rows: Option<&'static str>,
     /// The local entry to assume where only a symbol list is at hand. Where there is one, the
     /// kernel also moves a probe that names a function with no offset.
     pub assumed_local_entry: Option<u8>,

@@ -77,8 +77,14 @@ pub fn script<'d>(definitions: impl IntoIterator<Item = &'d Definition>) -> Stri
         }
         if is_new && let Some(filter) = definition.filter() {
             _ = writeln!(filters, "filter {name} {}", quoted(filter));
-            if let Some((index, field)) = definition.fields.iter().enumerate().find(|(_, field)| !field.is_shown) {
-                _ = writeln!(hidden, "      *': {name}: ('*) line=${{line%% {}=*}} is_hiding=1 ;;", field.name_at(index));
+            if let Some((index, field)) =
+                definition.fields.iter().enumerate().find(|(_, field)| !field.is_shown)
+            {
+                _ = writeln!(
+                    hidden,
+                    "      *': {name}: ('*) line=${{line%% {}=*}} is_hiding=1 ;;",
+                    field.name_at(index)
+                );
             }
         }
     }

@@ -40,15 +40,17 @@ pub(crate) fn constants<'a>(elf: &Elf<'a>) -> &'a [u8] {
     elf.section_data(".rodata").ok().filter(|bytes| !bytes.is_empty()).unwrap_or(elf.data)
 }
 
+/// What follows each `Linux version `. From 6.1 a kernel also has a draft of its banner, with no build number.
+pub(crate) fn banners<'a>(elf: &Elf<'a>) -> impl Iterator<Item = &'a str> {
+    const BANNER: &[u8] = b"Linux version ";
+    let (constants, store) = (constants(elf), elf.store);
+    let after =
+        memchr::memmem::find_iter(constants, BANNER).filter_map(|at| string_at(constants, at + BANNER.len()));
+    after.filter(|text| text.first().is_some_and(u8::is_ascii_digit)).map(|text| store.text(text))
+}
+
 /// What `uname -r` prints for a kernel, or for the kernel that a module was built for.
 pub(crate) fn release<'a>(elf: &Elf<'a>) -> Option<&'a str> {
-    const BANNER: &[u8] = b"Linux version ";
-    let banner = || {
-        let constants = constants(elf);
-        let mut after = memchr::memmem::find_iter(constants, BANNER)
-            .filter_map(|at| string_at(constants, at + BANNER.len()));
-        after.find(|text| text.first().is_some_and(u8::is_ascii_digit)).map(|text| elf.store.text(text))
-    };
-    let text = if elf.is_relocatable { module_info(elf, "vermagic") } else { banner() };
+    let text = if elf.is_relocatable { module_info(elf, "vermagic") } else { banners(elf).next() };
     text?.split(' ').next().filter(|release| !release.contains('/'))
 }

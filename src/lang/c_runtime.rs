@@ -29,3 +29,15 @@ pub(crate) const STACK_SWITCHES: &[&str] =
 /// The functions that end a thread by unwinding its stack. On ppc64le, libgcc then reads the code at a
 /// uretprobe's trampoline, which may only be executed.
 pub(crate) const FORCED_UNWINDS: &[&str] = &["pthread_exit", "thrd_exit"];
+
+/// The functions near which every call chain ends. The last two are Go's.
+pub(crate) const OUTERMOST: &[&str] = &[
+    "main",
+    "__libc_start_call_main",
+    "__libc_start_main",
+    "start_thread",
+    "_dl_start",
+    "_dl_init",
+    "runtime.goexit.abi0",
+    "runtime.goexit",
+];

@@ -8,6 +8,7 @@ mod function;
 mod kernel_info;
 mod linkage;
 mod modules;
+mod oops_size;
 mod open;
 mod profile;
 
@@ -214,6 +215,11 @@ impl<'a> Target<'a> {
     /// The architecture, which comes from the file and never from this machine.
     pub fn architecture(&self) -> Architecture {
         Architecture(self.main.arch)
+    }
+
+    /// Whether it is a kernel, a module or a symbol list, as against a program or a library.
+    pub fn is_kernel(&self) -> bool {
+        self.main.role != Role::Program
     }
 
     /// The file that is read.

@@ -33,7 +33,7 @@ type LazyFeature = (Feature, &'static [Sign], OnceLock<Option<Evidence>>);
 pub(crate) struct KernelProfile<'a> {
     facts: &'static Facts,
     /// As `uname -r` prints it, or just a version.
-    pub(super) release: Option<String>,
+    pub(crate) release: Option<String>,
     /// The kernel's image or symbol list.
     pub(crate) kernel: Option<Arc<Binary<'a>>>,
     /// A file of that kernel, beside which its configuration may lie. Never a program.

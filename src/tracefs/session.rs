@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::Duration;
 
+use probeaddr_arch::KernelVersion;
+
 use super::instance::{self, knows_own_pid};
 use super::reader::{Item, Kallsyms, Reader, STARTER, ids_in};
 use super::stream::{Samplers, Scope, Stream, Wanted};
-use probeaddr_arch::KernelVersion;
-
 use super::{Added, Hit, InstalledProbe, Tracefs, event_directory, failure, set};
 use crate::Remedy;
 use crate::base::architecture::Architecture;
@@ -237,10 +237,15 @@ impl Drop for Session {
 fn misses(probes: &[&InstalledProbe]) -> u64 {
     let version = KernelVersion::of_release(&rustix::system::uname().release().to_string_lossy());
     let faults = |probe: &InstalledProbe| {
-        let beside = probes.iter().filter(|other| !other.kind.is_return() && other.location == probe.location);
+        let beside =
+            probes.iter().filter(|other| !other.kind.is_return() && other.location == probe.location);
         beside.map(|other| other.misses).max().filter(|_| version < Some(KernelVersion(5, 14))).unwrap_or(0)
     };
-    probes.iter().filter(|probe| probe.misses > 0).map(|probe| probe.misses.saturating_sub(faults(probe))).sum()
+    probes
+        .iter()
+        .filter(|probe| probe.misses > 0)
+        .map(|probe| probe.misses.saturating_sub(faults(probe)))
+        .sum()
 }
 
 fn collect_into(hits: &mut Vec<Hit>) -> impl FnMut(Item<'_>) -> ControlFlow<()> {

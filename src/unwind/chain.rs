@@ -15,7 +15,7 @@ use super::timeline::Pending;
 use super::{End, Options};
 use crate::base::address::RuntimeAddress;
 use crate::base::bytes::word_at;
-use crate::formats::cfi::{FrameAddress, Memory, Registers, Walker};
+use crate::formats::cfi::{FrameAddress, Memory, Registers, Saved, Walker};
 use crate::formats::perfdata::{Attribute, Context, RawSample, Words};
 
 pub(super) type Chain<'u> = Vec<Link<'u>>;
@@ -182,10 +182,24 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         chain.clear();
         let Pending { attribute, user, kernel, .. } = pending;
         let exec_call = self.exec_call(cache, sample, pending);
-        let entries: Vec<_> = sample.chain.iter().collect();
+        let mut entries: Vec<_> = sample.chain.iter().collect();
+        let is_deferred = sample.deferred_cookie().is_some();
+        if is_deferred {
+            entries.truncate(entries.len() - 2);
+            entries.extend(
+                pending
+                    .deferred
+                    .iter()
+                    .flat_map(|addresses| [&Context::USER_MARK].into_iter().chain(&addresses[..])),
+            );
+        }
         let (mut context, facts, mut is_cut) = (sample.context, self.machine.arch.facts(), false);
         let mut user_address = if context == Context::User { sample.address } else { None };
-        let mut end = if entries.is_empty() { End::NotRecorded } else { End::Complete };
+        let mut end = if entries.is_empty() || (is_deferred && pending.deferred.is_none()) {
+            End::NotRecorded
+        } else {
+            End::Complete
+        };
         for run in entries.chunk_by(|_, &next| Context::announced_by(next).is_none()) {
             let announced = Context::announced_by(run[0]);
             let addresses = &run[usize::from(announced.is_some())..];
@@ -217,6 +231,13 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         {
             // A frame pointer that leads nowhere can fill the chain with zeros.
             end = if entries.last() == Some(&0) { End::Unmapped } else { End::Truncated };
+        }
+        if end == End::Complete
+            && context == Context::User
+            && facts.frame.back_chain.is_none()
+            && stops_short(chain, facts)
+        {
+            end = End::NoFramePointer;
         }
         // Without a recorded chain, a sample in the kernel still has its own address.
         let is_walked =
@@ -315,13 +336,21 @@ impl<'f, 'a> Unwinder<'f, 'a> {
 
     /// perf_callchain_kernel() on ppc64le blanks a saved address that equals LR. At an entry, where LR is not yet
     /// saved, that hides the second of two kretprobe trampolines.
-    fn with_blanked_trampoline<'u>(&'u self, cache: &mut Cache<'u>, mappings: &Mappings, addresses: &[u64]) -> Option<Vec<u64>> {
+    fn with_blanked_trampoline<'u>(
+        &'u self,
+        cache: &mut Cache<'u>,
+        mappings: &Mappings,
+        addresses: &[u64],
+    ) -> Option<Vec<u64>> {
         const ENTRY_CODE: u64 = 16;
         let &[first, link, 0, ref rest @ ..] = addresses else { return None };
-        let first_frame = self.locate(cache, mappings, FrameAddress::Interrupted(RuntimeAddress(first)), false);
-        let is_at_entry = first_frame.frames.iter().any(|frame| frame.offset.is_some_and(|offset| offset <= ENTRY_CODE));
-        (is_at_entry && self.is_kretprobe_trampoline(cache, mappings, FrameAddress::Returning(RuntimeAddress(link))))
-            .then(|| [&[first, link, link], rest].concat())
+        let first_frame =
+            self.locate(cache, mappings, FrameAddress::Interrupted(RuntimeAddress(first)), false);
+        let is_at_entry =
+            first_frame.frames.iter().any(|frame| frame.offset.is_some_and(|offset| offset <= ENTRY_CODE));
+        (is_at_entry
+            && self.is_kretprobe_trampoline(cache, mappings, FrameAddress::Returning(RuntimeAddress(link))))
+        .then(|| [&[first, link, link], rest].concat())
     }
 
     /// Appends a run of addresses that starts with an interrupted instruction. `replaced` has the return
@@ -343,7 +372,9 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         };
         let mut repair = ChainRepair::default();
         let arch = self.machine.arch;
-        if let (Some(_), None, Some(first), Some(link)) = (arch.facts().frame.back_chain, &restored, place(0), place(1)) {
+        if let (Some(_), None, Some(first), Some(link)) =
+            (arch.facts().frame.back_chain, &restored, place(0), place(1))
+        {
             let [first, link] = [first, link].map(|place| self.locate(cache, mappings, place, false));
             repair = arch.repair_call_chain(&ChainHead {
                 addresses,
@@ -366,11 +397,18 @@ impl<'f, 'a> Unwinder<'f, 'a> {
             Some(spare @ (0 | 1)) => &replaced[spare..],
             _ => &[],
         };
+        let mut has_hole = false;
         for (index, mut place, is_trampoline) in places {
             if is_trampoline {
                 // An ORC unwinder that shows the trampoline has lost its way there. A back chain has not.
-                let caller = replaced.split_off_first().filter(|_| arch.facts().frame.back_chain.is_some());
-                let Some(&caller) = caller else { return End::Uretprobe };
+                if arch.facts().frame.back_chain.is_none() {
+                    return End::Uretprobe;
+                }
+                let Some(&caller) = replaced.split_off_first() else {
+                    chain.push(Link::stray(RuntimeAddress(0), false));
+                    has_hole = true;
+                    continue;
+                };
                 place = FrameAddress::Returning(caller);
             }
             if self.is_uretprobe_trampoline(mappings, place) {
@@ -378,7 +416,9 @@ impl<'f, 'a> Unwinder<'f, 'a> {
             }
             chain.push(self.locate(cache, mappings, place, repair.guessed == Some(index)));
         }
-        if chain.last().is_some_and(|last| last.rule == Err(End::Unmapped)) {
+        if has_hole {
+            End::Uretprobe
+        } else if chain.last().is_some_and(|last| last.rule == Err(End::Unmapped)) {
             End::Unmapped
         } else {
             End::Complete
@@ -437,6 +477,19 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         }
         End::BadUnwindInfo
     }
+}
+
+/// Whether a chain of frame pointers ends in known code that has a caller. The C library keeps no frame
+/// pointer where it starts a program or a thread, so a chain that comes that far is whole.
+fn stops_short(chain: &Chain<'_>, facts: &Facts) -> bool {
+    let has_caller = |last: &Link<'_>| {
+        last.rule.as_ref().is_ok_and(|rule| rule.return_address != Saved::Undefined)
+            && last.frames.iter().all(|frame| frame.address.0 < facts.first_kernel_address)
+    };
+    let mut names =
+        chain.iter().rev().take(3).flat_map(|link| &link.frames).filter_map(|frame| frame.symbol.as_deref());
+    chain.last().is_some_and(has_caller)
+        && !names.any(|name| crate::lang::c_runtime::OUTERMOST.contains(&name))
 }
 
 /// A sample holds the registers of its mask in order, so a register's slot is a count of bits.

@@ -70,6 +70,7 @@ struct SampleRecord<'s> {
     event: &'s str,
     comm: &'s str,
     end: &'static str,
+    period: u64,
     frames: [(); 0],
 }
 
@@ -91,7 +92,9 @@ impl Sample<'_> {
         _ = write!(out, "{escape}{comm} {:5} ", self.tid);
         self.cpu.inspect(|cpu| _ = write!(out, "[{cpu:03}] "));
         _ = write!(out, "{:5}.{:06}: ", self.time / 1_000_000_000, self.time % 1_000_000_000 / 1000);
-        self.period.inspect(|period| _ = write!(out, "{period:10} "));
+        if !self.is_tracepoint {
+            _ = write!(out, "{:10} ", self.period);
+        }
         _ = writeln!(out, "{}: ", printable(self.event));
         self.links().for_each(|link| out.push_str(link.text(Format::Script, false)));
         out.push('\n');
@@ -105,9 +108,17 @@ impl Sample<'_> {
 
     /// Appends one line of JSON.
     pub fn write_json(&self, out: &mut String) {
-        let Self { pid, tid, time, event, comm, end, .. } = *self;
-        let record =
-            json::to_string(&SampleRecord { pid, tid, time, event, comm, end: end.name(), frames: [] });
+        let Self { pid, tid, time, event, comm, end, period, .. } = *self;
+        let record = json::to_string(&SampleRecord {
+            pid,
+            tid,
+            time,
+            event,
+            comm,
+            end: end.name(),
+            period,
+            frames: [],
+        });
         out.push_str(record.trim_end_matches([']', '}']));
         self.links().for_each(|link| out.push_str(link.text(Format::Json, false)));
         out.truncate(out.strip_suffix(',').map_or(out.len(), str::len));

@@ -161,6 +161,7 @@ impl<'a> Live<'a> {
             before_exec: self.processes.before_exec(raw.pid, raw.context),
             user: self.processes.mappings_of(raw.pid),
             kernel: self.processes.mappings_of(KERNEL_PID),
+            deferred: None,
             replaced,
         };
         let (unwinder, mut chain) = (self.unwinder(), Vec::new());

@@ -105,8 +105,10 @@ pub struct Sample<'s> {
     pub event: &'s str,
     /// Why the chain ends where it does.
     pub end: End,
-    /// A tracepoint has none.
-    period: Option<u64>,
+    /// How many events it stands for.
+    pub period: u64,
+    /// `perf script` shows no period for a tracepoint.
+    is_tracepoint: bool,
     /// The innermost first.
     chain: &'s [Link<'s>],
     caller_first: bool,
@@ -172,6 +174,8 @@ pub fn read_recording<Batch: Default + Send>(
 ) -> Result<Summary> {
     let path = path.as_ref();
     let source = Source::open(path)?;
+    let options =
+        &Options { kernel: options.kernel.clone().or_else(|| source.saved_kallsyms()), ..options.clone() };
     let files = Files::new(store, options)?;
     let mut timeline = Timeline::new(Reader::new(&source, path)?, &files, options);
     // In pipe mode the header comes as records, so it is complete only now.
@@ -217,6 +221,9 @@ pub fn read_recording<Batch: Default + Send>(
 fn require_chains(reader: &Reader<'_>) -> Result<()> {
     let attributes = &reader.header.attributes;
     match reader.problem() {
+        _ if attributes.iter().any(|attribute| attribute.has_unknown_layout()) => Err(Error::input(
+            "has samples with a field that this version does not know, and cannot skip; record without counts and branches",
+        )),
         _ if attributes.iter().any(|attribute| attribute.has_chains()) => Ok(()),
         Some(problem) if attributes.is_empty() => Err(Error::input(problem)),
         _ => Err(Error::input(
@@ -238,9 +245,21 @@ fn unwind_chunk<'u, Batch: Default>(
         let Some(raw) = RawSample::parse(bytes, attribute) else { continue };
         let end = unwinder.unwind(&mut cache, &raw, pending, &mut chain);
         let RawSample { pid, tid, cpu, time, period, .. } = raw;
-        let period = (!attribute.is_tracepoint).then_some(period);
+        let is_tracepoint = attribute.is_tracepoint;
         let (event, caller_first) = (&attribute.name, unwinder.options.caller_first);
-        let sample = Sample { pid, tid, cpu, time, comm, event, end, period, chain: &chain, caller_first };
+        let sample = Sample {
+            pid,
+            tid,
+            cpu,
+            time,
+            comm,
+            event,
+            end,
+            period,
+            is_tracepoint,
+            chain: &chain,
+            caller_first,
+        };
         each(&mut output, &sample);
         tally.count(&sample);
     }

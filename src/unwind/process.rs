@@ -104,7 +104,7 @@ impl Processes {
                 }
             }
             Change::Exited { pid, tid } => self.bury(pid, tid),
-            Change::Lost(_) | Change::Nothing => {}
+            Change::Lost(_) | Change::UserChain { .. } | Change::Unknown(_) | Change::Nothing => {}
         }
     }
 

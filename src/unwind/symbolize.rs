@@ -6,7 +6,7 @@ use super::file::{File, Kind, Machine};
 use super::files::Files;
 use super::{End, Options, kernel};
 use crate::base::address::{FileOffset, LinkAddress, RuntimeAddress};
-use crate::debuginfo::dwarf::SourceLine;
+use crate::debuginfo::dwarf::{SourceFrame, SourceLine};
 use crate::formats::cfi::UnwindRule;
 use crate::formats::elf::Elf;
 use crate::lang::{demangle, source_name};
@@ -32,6 +32,21 @@ pub struct Frame {
     pub is_guess: bool,
     /// The line that it is at.
     pub source: Option<SourceLine>,
+}
+
+impl Frame {
+    /// This real frame with its line, after the frames that are inlined into it if those are wanted.
+    pub(crate) fn with_inlined(self, mut stack: Vec<SourceFrame<'_>>, is_wanted: bool) -> Vec<Self> {
+        let source = stack.pop().and_then(|frame| frame.line);
+        let inlined = stack.into_iter().filter(|_| is_wanted);
+        let inlined = inlined.map(|frame| Self {
+            symbol: frame.function.map(String::from),
+            is_inlined: true,
+            source: frame.line,
+            ..self.clone()
+        });
+        inlined.chain([Self { source, ..self.clone() }]).collect()
+    }
 }
 
 /// All that is known about one address. An address recurs in many chains, so this is cached.
@@ -153,16 +168,8 @@ impl<'a> Located<'a> {
 
     fn add_source(&mut self, binary: &Binary<'a>, address: LinkAddress, options: &Options) {
         let Some(dwarf) = binary.elf.as_ref().and_then(|_| binary.dwarf().ok()) else { return };
-        let (mut stack, Some(real)) = (dwarf.source_frames(address), self.frames.pop()) else { return };
-        let outermost = stack.pop();
-        let inlined = if options.inlines { stack } else { Vec::new() }.into_iter();
-        self.frames.extend(inlined.map(|frame| Frame {
-            symbol: frame.function.map(String::from),
-            is_inlined: true,
-            source: frame.line,
-            ..real.clone()
-        }));
-        self.frames.push(Frame { source: outermost.and_then(|frame| frame.line), ..real });
+        let Some(real) = self.frames.pop() else { return };
+        self.frames = real.with_inlined(dwarf.source_frames(address), options.inlines);
         if options.caller_first {
             self.frames.reverse();
         }

@@ -1,5 +1,6 @@
 //! Follows a recording's records in order, and pairs each sample with its thread's state.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,11 +10,13 @@ use super::process::{Mappings, Processes};
 use crate::Finding;
 use crate::base::address::RuntimeAddress;
 use crate::base::glob::Glob;
-use crate::formats::perfdata::{Attribute, Change, Context, Reader, Record, RecordBytes};
+use crate::formats::perfdata::{Attribute, Change, Context, RawSample, Reader, Record, RecordBytes, Words};
 
 /// The most samples, and the most bytes, that are unwound at a time.
 const BATCH: usize = 2048;
 const BATCH_BYTES: usize = 16 << 20;
+/// The most samples that wait for their user chains.
+const MAX_WAITING: usize = 1 << 17;
 
 /// A sample, with what was true of its thread at the time.
 pub(super) struct Pending<'m> {
@@ -24,6 +27,8 @@ pub(super) struct Pending<'m> {
     pub(super) kernel: Arc<Mappings>,
     /// Inside an exec, the user's registers are still those of the program that had these.
     pub(super) before_exec: Option<Arc<Mappings>>,
+    /// The user's part of its chain, where that came in a later record.
+    pub(super) deferred: Option<Arc<[u64]>>,
     /// The stack pointers of the callers whose return addresses probes have replaced, each with that address.
     /// Only a trace knows them.
     pub(super) replaced: Vec<(RuntimeAddress, RuntimeAddress)>,
@@ -37,6 +42,10 @@ pub(super) struct Timeline<'m, 'f, 'a> {
     pid: Option<u32>,
     comm: Option<Glob>,
     event: Option<Glob>,
+    /// The samples whose user chains are yet to come, by thread and cookie.
+    waiting: BTreeMap<(i32, u64), Vec<Pending<'m>>>,
+    waiting_count: usize,
+    unknown_kinds: BTreeSet<u32>,
     lost: u64,
     left_out: u64,
 }
@@ -51,6 +60,9 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
             pid: options.pid,
             comm,
             event,
+            waiting: BTreeMap::new(),
+            waiting_count: 0,
+            unknown_kinds: BTreeSet::new(),
             lost: 0,
             left_out: 0,
         }
@@ -65,17 +77,58 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
             match record {
                 Record::Other(bytes) => match Change::parse(&bytes) {
                     Some(Change::Lost(count)) => self.lost = self.lost.saturating_add(count),
+                    Some(Change::Unknown(kind)) => _ = self.unknown_kinds.insert(kind),
+                    Some(Change::UserChain { tid, cookie, addresses }) => {
+                        batch.extend(self.complete(tid, cookie, addresses))
+                    }
                     Some(change) => self
                         .processes
                         .apply(change, |mapped| self.files.register(mapped, &self.reader.header)),
                     None => self.reader.damaged += 1,
                 },
                 Record::Sample(bytes, index) => {
-                    batch.extend(self.pending(bytes, index).inspect(|pending| size += pending.bytes.len()));
+                    let pending =
+                        self.pending(bytes, index).and_then(|pending| self.unless_deferred(pending));
+                    batch.extend(pending.inspect(|pending| size += pending.bytes.len()));
                 }
             }
+            if self.waiting_count > MAX_WAITING {
+                batch.extend(self.give_up_waiting());
+            }
         }
-        batch
+        if batch.is_empty() { self.give_up_waiting() } else { batch }
+    }
+
+    fn unless_deferred(&mut self, pending: Pending<'m>) -> Option<Pending<'m>> {
+        let sample = pending
+            .attribute
+            .defers_chains
+            .then(|| RawSample::parse(&pending.bytes, &pending.attribute))
+            .flatten();
+        let Some(key) = sample.and_then(|sample| Some((sample.tid, sample.deferred_cookie()?))) else {
+            return Some(pending);
+        };
+        self.waiting.entry(key).or_default().push(pending);
+        self.waiting_count += 1;
+        None
+    }
+
+    /// The samples that a deferred chain completes. As in perf, they come out late, when their thread leaves the kernel.
+    fn complete(&mut self, tid: i32, cookie: u64, addresses: Words<'_>) -> Vec<Pending<'m>> {
+        let (mut samples, addresses) =
+            (self.waiting.remove(&(tid, cookie)).unwrap_or_default(), addresses.iter().collect::<Arc<_>>());
+        self.waiting_count -= samples.len();
+        // The chain is taken now, so after an exec it is the new program's.
+        let user = self.processes.mappings_of(self.processes.process_of(tid));
+        samples
+            .iter_mut()
+            .for_each(|each| (each.deferred, each.user) = (Some(addresses.clone()), user.clone()));
+        samples
+    }
+
+    fn give_up_waiting(&mut self) -> Vec<Pending<'m>> {
+        self.waiting_count = 0;
+        std::mem::take(&mut self.waiting).into_values().flatten().collect()
     }
 
     fn pending(&mut self, bytes: RecordBytes<'m>, index: usize) -> Option<Pending<'m>> {
@@ -102,6 +155,7 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
             user: self.processes.mappings_of(pid),
             kernel: self.processes.mappings_of(super::file::KERNEL_PID),
             before_exec,
+            deferred: None,
             replaced: Vec::new(),
         })
     }
@@ -116,6 +170,10 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
                     "has {}, left out here",
                     count(self.reader.damaged, "damaged record", "damaged records")
                 )
+            }),
+            (!self.unknown_kinds.is_empty()).then(|| {
+                let kinds = crate::base::text::list(&self.unknown_kinds, "and");
+                format!("has records of the type {kinds}, which this version does not know; they may bear on its samples")
             }),
             (self.lost > 0).then(|| {
                 format!(

@@ -15,7 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["kernel"],
     &["target"],
     &["probe", "tracefs", "unwind"],
-    &["trace"],
+    &["decode", "trace"],
 ];
 
 fn sources(directory: &Path) -> Vec<PathBuf> {

@@ -135,6 +135,25 @@ impl Initramfs {
         self.add_program(&self.arch.userland(), "/usr/bin/perf");
     }
 
+    /// It runs on a C library of its own.
+    pub fn add_newest_perf(&mut self) {
+        let (root, libraries) =
+            (self.arch.root("newest-perf"), format!("/usr/lib/{}", self.arch.multiarch()));
+        self.copy(&format!("{root}/usr/bin/perf"), "/newest/perf");
+        for entry in std::fs::read_dir(format!("{root}{libraries}")).unwrap().map(Result::unwrap) {
+            let path = format!("/newest/{}", text(entry.file_name()));
+            match std::fs::read_link(entry.path()) {
+                Ok(target) => self.entry(&path, LINK, text(target).as_bytes()),
+                Err(_) if entry.path().is_file() => self.copy(&text(entry.path()), &path),
+                Err(_) => {}
+            }
+        }
+        self.write(
+            "/usr/bin/perf",
+            "#!/bin/sh\nexec /newest/ld-linux-x86-64.so.2 --library-path /newest /newest/perf \"$@\"\n",
+        );
+    }
+
     pub fn add_bpftrace(&mut self) {
         self.add_program(&self.arch.root("bpftrace"), "/usr/bin/bpftrace");
     }

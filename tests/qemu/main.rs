@@ -37,6 +37,8 @@ mod guest;
 mod initramfs;
 mod kernel_profile;
 mod life_cycle;
+mod logs;
+mod profiles;
 mod questions;
 mod safety;
 mod truth;

@@ -192,7 +192,10 @@ fn the_kernel_gives_its_known_answers(kernel: Kernel) {
 
     let opener = if kernel.series.starts_with('7') { "do_file_open" } else { "do_filp_open" };
     // The outer return probe puts a trampoline in the kernel's part of the chain.
-    let hits = trace(guest, &format!("'inner={opener} $caller' {opener}%return do_sys_openat2%return --live --stack -- /q stack"));
+    let hits = trace(
+        guest,
+        &format!("'inner={opener} $caller' {opener}%return do_sys_openat2%return --live --stack -- /q stack"),
+    );
     let inner = hits.iter().rfind(|hit| hit["event"] == "inner").unwrap();
     let chain = symbols(&inner["stack"]);
     let user = chain.iter().position(|&name| name == "leaf").unwrap_or_else(|| panic!("{chain:?}"));

@@ -226,6 +226,10 @@ fn a_stripped_image_has_the_address_of_every_function() {
         let missing: Vec<_> = functions
             .iter()
             .filter(|each| !found.contains(&(each.name.clone(), each.address)))
+            // A Rust function is listed by its demangled name.
+            .filter(|each| {
+                !(each.name.starts_with("_R") && found.iter().any(|other| other.1 == each.address))
+            })
             .take(10)
             .collect();
         println!("{kernel:?}: {} functions", functions.len());

@@ -35,6 +35,8 @@ pub(super) const TRAITS: KernelTraits = KernelTraits {
     text_addresses: (0xc000_0000_0000_0000, 0xdfff_ffff_ffff_ffff),
     blacklisted_ranges: &[("_stext", "__head_end")],
     oops_code_segment: None,
+    oops_label: "NIP",
+    oops_register_rows: Some("GPR"),
     assumed_local_entry: Some(8),
     syscall_prefixes: &["sys_", "__se_sys_"],
     // gpr[3] to gpr[8]. Only a kernel with CONFIG_ARCH_HAS_SYSCALL_WRAPPER passes a `pt_regs`.

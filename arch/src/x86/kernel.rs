@@ -35,6 +35,8 @@ pub(super) const TRAITS_64: KernelTraits = KernelTraits {
     text_addresses: (0xffff_ffff_8100_0000, 0xffff_ffff_feff_ffff),
     blacklisted_ranges: BLACKLISTED_RANGES,
     oops_code_segment: Some("0010:"),
+    oops_label: "RIP",
+    oops_register_rows: None,
     assumed_local_entry: None,
     syscall_prefixes: &["__x64_sys_", "__do_sys_"],
     // di, si, dx, r10, r8 and r9; and bx, cx, dx, si, di and bp.
@@ -61,6 +63,8 @@ pub(super) const TRAITS_32: KernelTraits = KernelTraits {
     text_addresses: (0xc100_0000, 0xffff_ffff),
     blacklisted_ranges: BLACKLISTED_RANGES,
     oops_code_segment: Some("0060:"),
+    oops_label: "EIP",
+    oops_register_rows: None,
     assumed_local_entry: None,
     syscall_prefixes: &["__ia32_sys_", "__do_sys_"],
     syscall_wrappers: &[("__ia32_sys_", [0, 4, 8, 12, 16, 20])],

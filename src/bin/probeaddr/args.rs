@@ -15,6 +15,7 @@ const SHORT_HELP: &str = "\
   probeaddr --explain vfs_read vmlinux   show why it goes there
   probeaddr --trace 'vfs_read count'     watch the running kernel
   probeaddr --unwind perf.data           print a recording's call chains
+  probeaddr --decode oops.txt vmlinux    give a backtrace its source lines
 
 {usage-heading} {usage}
 
@@ -74,6 +75,10 @@ pub struct Args {
     #[arg(long, group = "mode", value_name = "PERF_DATA", hide_short_help = true)]
     #[arg(conflicts_with_all = ["module", "exec", "live", "from", "arch", "debug_file", "for_kernel"])]
     pub unwind: Option<PathBuf>,
+    /// Copy a kernel log, and add the source line of each code location; - is standard input
+    #[arg(long, group = "mode", value_name = "LOG", hide_short_help = true)]
+    #[arg(conflicts_with_all = ["exec", "from", "for_kernel"])]
+    pub decode: Option<PathBuf>,
     /// Show what is known of a kernel, and on what evidence; without FILE, the running one
     #[arg(long, group = "mode", hide_short_help = true)]
     pub kernel_info: bool,
@@ -168,6 +173,9 @@ pub struct Args {
     /// With --unwind, which frame comes first
     #[arg(long, requires = "unwind", hide_short_help = true)]
     pub order: Option<Order>,
+    /// With --unwind, what a sample counts for in a summary
+    #[arg(long, requires = "unwind", hide_short_help = true)]
+    pub weight: Option<Weight>,
     /// With --unwind, keep only the samples of commands that match this glob
     #[arg(long, requires = "unwind", value_name = "GLOB", hide_short_help = true)]
     pub comm: Option<String>,
@@ -211,10 +219,22 @@ pub enum Format {
     Text,
     /// Call chains as `perf script` lays them out (the default for --unwind)
     Script,
-    /// One line for each distinct chain, with its count of samples
+    /// One line for each distinct chain, with its weight
     Folded,
     /// A flame graph
     Svg,
+    /// Functions by their share of a recording, with their hottest lines
+    Report,
+    /// A profile for `go tool pprof`
+    Pprof,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Weight {
+    /// Its period, where the periods differ (the default)
+    Period,
+    /// One
+    Samples,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

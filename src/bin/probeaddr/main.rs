@@ -1,6 +1,7 @@
 //! The `probeaddr` command: it reads the command line, calls the library and prints.
 
 mod args;
+mod decode;
 mod definitions;
 mod explain;
 mod install;
@@ -85,6 +86,8 @@ fn run(args: &Args, out: &mut impl Write) -> Outcome {
         manual::write(out)?;
     } else if let Some(recording) = &args.unwind {
         return unwind::run(args, store, recording, out);
+    } else if let Some(log) = &args.decode {
+        return decode::run(args, store, log, out);
     } else if args.del {
         return install::remove(args);
     } else if args.list {

@@ -36,6 +36,8 @@ pub enum End {
     OtherStack,
     /// The sample is inside an exec, which has freed the old program's stack.
     Exec,
+    /// A chain of frame pointers stops short of the outermost frame, in code that keeps none.
+    NoFramePointer,
 }
 
 impl End {
@@ -54,6 +56,7 @@ impl End {
             Self::Truncated => "truncated",
             Self::OtherStack => "other-stack",
             Self::Exec => "exec",
+            Self::NoFramePointer => "no-frame-pointer",
         }
     }
 
@@ -78,6 +81,9 @@ impl End {
             }
             Self::OtherStack => {
                 "perf copies one stack only; record with -g, which follows frame pointers across"
+            }
+            Self::NoFramePointer => {
+                "these are cut where the code keeps no frame pointer; record with --call-graph dwarf, or build with -fno-omit-frame-pointer"
             }
             Self::Exec => "nothing can be done, since the program's stack was gone",
         }

@@ -40,6 +40,8 @@ pub(crate) struct Attribute {
     pub(crate) register_mask: u64,
     /// The most entries that the kernel puts in a call chain.
     pub(crate) max_chain: usize,
+    /// Whether the user's part of a chain may come in a later record.
+    pub(crate) defers_chains: bool,
     /// Whether the other records end with some of a sample's fields.
     has_trailer: bool,
 }
@@ -67,6 +69,7 @@ impl Attribute {
             period: word(16),
             sample_type: word(24),
             read_format: word(32),
+            defers_chains: word(40) >> 38 & 1 == 1,
             has_trailer: word(40) >> 18 & 1 == 1,
             branch_type: word(72),
             register_mask: word(80),
@@ -86,6 +89,12 @@ impl Attribute {
     /// Whether its branch stack is the hardware's call stack (LBR), and not a list of recent jumps.
     pub(super) fn has_lbr_stack(&self) -> bool {
         self.has(field::BRANCH_STACK) && self.branch_type & BRANCH_CALL_STACK != 0
+    }
+
+    /// Whether a flag that this version does not know changes the size of a field that comes before the stack.
+    pub(crate) fn has_unknown_layout(&self) -> bool {
+        (self.has(field::READ) && self.read_format >> 5 != 0)
+            || (self.has(field::BRANCH_STACK) && self.branch_type >> 20 != 0)
     }
 
     pub(crate) fn has_chains(&self) -> bool {

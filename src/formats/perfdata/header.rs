@@ -95,7 +95,8 @@ impl Header {
             FEATURE_RELEASE => {
                 self.release = Some(text(cursor.counted_string()?)).filter(|release| !release.contains('/'))
             }
-            FEATURE_DIRECTORY => self.is_in_several_files = true,
+            // Version 0 is that of --kcore, whose directory has all of the records in one file.
+            FEATURE_DIRECTORY => self.is_in_several_files = u64_at(content, 0)? > 0,
             FEATURE_BUILD_IDS => loop {
                 self.add_build_id(cursor.bytes(u16_at(cursor.0, 6)?.into())?)?;
             },

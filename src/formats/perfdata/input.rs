@@ -16,12 +16,19 @@ const MAGIC: &[u8] = b"PERFILE2";
 /// The whole header in pipe mode: the magic and this size.
 const PIPE_HEADER_SIZE: u64 = 16;
 const NOT_PERF_DATA: &str = "is not a recording; name the file that `perf record` wrote";
-const BY_THREADS: &str = "was recorded with --threads, into several files; record without that option";
+const BY_THREADS: &str =
+    "was recorded with --threads, and lacks its files data.N; name the whole directory that perf wrote";
 
 pub(crate) enum Source {
     Mapped(Mmap),
+    /// What `--threads` or `--kcore` writes: its path, its file `data`, and each `data.N` that is not empty.
+    Directory(PathBuf, Mmap, Vec<Mmap>),
     /// A pipe by its path, or without one, standard input.
     Stream(Option<PathBuf>),
+}
+
+fn map(path: &Path) -> Result<Mmap> {
+    store::map(&store::open_regular(path)?.0).map_err(|error| Error::unreadable(path, error))
 }
 
 impl Source {
@@ -29,21 +36,42 @@ impl Source {
         let is_stdin = path == Path::new("-");
         let real = if is_stdin { Path::new("/dev/stdin") } else { path };
         match std::fs::metadata(real) {
-            Ok(metadata) if metadata.is_file() && metadata.len() > 0 => {
-                store::map(&store::open_regular(real)?.0)
-                    .map(Self::Mapped)
-                    .map_err(|error| Error::unreadable(path, error))
+            Ok(_) if path.ends_with("data") && path.is_file() && path.with_extension("0").exists() => {
+                Self::directory(&path.with_file_name(""))
             }
+            Ok(metadata) if metadata.is_file() && metadata.len() > 0 => map(real).map(Self::Mapped),
             _ if is_stdin => Ok(Self::Stream(None)),
             Ok(metadata) if metadata.is_file() => Err(Error::file(path, "is empty; record it again")),
             Ok(metadata) if std::os::unix::fs::FileTypeExt::is_fifo(&metadata.file_type()) => {
                 Ok(Self::Stream(Some(path.into())))
             }
-            Ok(metadata) if metadata.is_dir() && path.join("data.0").exists() => {
-                Err(Error::file(path, BY_THREADS))
-            }
+            Ok(metadata) if metadata.is_dir() && path.join("data").is_file() => Self::directory(path),
+            Ok(metadata) if metadata.is_dir() && path.join("data.0").exists() => Err(Error::file(
+                path,
+                "was recorded with --threads, and lacks its file `data`; copy the whole directory",
+            )),
             _ => Err(store::open_regular(path).err().unwrap_or_else(|| Error::file(path, NOT_PERF_DATA))),
         }
+    }
+
+    fn directory(path: &Path) -> Result<Self> {
+        let parts = (0..)
+            .map(|number| path.join(format!("data.{number}")))
+            .map_while(|part| Some((part.metadata().ok()?.len(), part)));
+        let parts = parts.filter(|(size, _)| *size > 0).map(|(_, part)| map(&part)).collect::<Result<_>>()?;
+        Ok(Self::Directory(path.into(), map(&path.join("data"))?, parts))
+    }
+
+    /// The copy of kallsyms that `--kcore` keeps.
+    pub(crate) fn saved_kallsyms(&self) -> Option<PathBuf> {
+        let Self::Directory(path, ..) = self else { return None };
+        Some(path.join("kcore_dir/kallsyms")).filter(|list| list.is_file())
+    }
+
+    /// The files that have only records, each of some CPUs.
+    pub(super) fn parts(&self) -> impl Iterator<Item = Input<'_>> {
+        let parts = if let Self::Directory(_, _, parts) = self { &parts[..] } else { &[] };
+        parts.iter().map(|mapping| Input::new(Bytes::Mapped { mapping, end: mapping.len(), released: 0 }))
     }
 }
 
@@ -60,17 +88,23 @@ pub(super) struct Input<'m> {
 }
 
 impl<'m> Input<'m> {
+    fn new(bytes: Bytes<'m>) -> Self {
+        Self { bytes, position: 0, inflater: None, problem: None }
+    }
+
     /// An error is a phrase that follows the file's name.
     pub(super) fn open(source: &'m Source) -> Result<(Header, Self), String> {
         let bytes = match source {
-            Source::Mapped(mapping) => Bytes::Mapped { mapping, end: mapping.len(), released: 0 },
+            Source::Mapped(mapping) | Source::Directory(_, mapping, _) => {
+                Bytes::Mapped { mapping, end: mapping.len(), released: 0 }
+            }
             Source::Stream(None) => Bytes::Stream(Box::new(BufReader::with_capacity(1 << 20, io::stdin()))),
             Source::Stream(Some(path)) => Bytes::Stream(Box::new(BufReader::with_capacity(
                 1 << 20,
                 store::open_stream(path).map_err(|_| "cannot be opened")?,
             ))),
         };
-        let mut input = Self { bytes, position: 0, inflater: None, problem: None };
+        let mut input = Self::new(bytes);
         let start = input.take(PIPE_HEADER_SIZE as usize).ok_or(NOT_PERF_DATA)?;
         match (&start[..8], u64_at(&start, 8), &mut input.bytes) {
             (b"2ELIFREP", ..) => {
@@ -84,7 +118,9 @@ impl<'m> Input<'m> {
             (MAGIC, _, Bytes::Mapped { mapping, end, .. }) => {
                 let (header, data) = Header::parse_file(mapping)
                     .ok_or("is truncated or damaged in its header; record it again")?;
-                if header.is_in_several_files {
+                if header.is_in_several_files
+                    && !matches!(source, Source::Directory(path, ..) if path.join("data.0").exists())
+                {
                     return Err(BY_THREADS.into());
                 }
                 if data.is_empty() || data.end > mapping.len() as u64 {

@@ -49,6 +49,10 @@ impl<T> Queue<T> {
         self.release(|waiting| waiting.partition_point(|&(time, ..)| time <= limit));
     }
 
+    pub(super) fn release_before(&mut self, limit: u64) {
+        self.release(|waiting| waiting.partition_point(|&(time, ..)| time < limit));
+    }
+
     pub(super) fn release_all(&mut self) {
         self.release(<[_]>::len);
     }

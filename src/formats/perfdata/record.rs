@@ -14,6 +14,8 @@ const EXIT: u32 = 4;
 const FORK: u32 = 7;
 pub(super) const SAMPLE: u32 = 9;
 const MMAP2: u32 = 10;
+/// The newest of the kernel's records that is known.
+const CALLCHAIN_DEFERRED: u32 = 22;
 /// From here on, perf writes the records and not the kernel.
 pub(super) const FIRST_OF_PERF: u32 = 64;
 pub(super) const ATTRIBUTE: u32 = 64;
@@ -25,6 +27,8 @@ pub(super) const EVENT_UPDATE: u32 = 78;
 pub(super) const FEATURE: u32 = 80;
 pub(super) const COMPRESSED: u32 = 81;
 pub(super) const COMPRESSED_PADDED: u32 = 83;
+/// `PERF_RECORD_SCHEDSTAT_DOMAIN`, the newest of perf's own that is known.
+pub(super) const LAST_OF_PERF: u32 = 86;
 
 pub(super) fn kind(record: &[u8]) -> u32 {
     u32_at(record, 0).unwrap_or(0)
@@ -79,6 +83,9 @@ pub(crate) enum Context {
 }
 
 impl Context {
+    /// `PERF_CONTEXT_USER`.
+    pub(crate) const USER_MARK: u64 = -512i64 as u64;
+
     /// Where a sample was taken.
     pub(crate) fn of_sample(record: &[u8]) -> Option<Self> {
         Some(match u16_at(record, 4)? & 7 {
@@ -121,6 +128,7 @@ pub(crate) struct RawSample<'r> {
 impl<'r> RawSample<'r> {
     pub(crate) fn parse(record: &'r [u8], attribute: &Attribute) -> Option<Self> {
         const ABI_32: u64 = 1;
+        const ABI_SIMD: u64 = 4;
         let mut cursor = Cursor(record.get(HEADER_SIZE..)?);
         let mut word = |field| if attribute.has(field) { cursor.u64().map(Some) } else { Some(None) };
         let (_, address, ids, time) = (
@@ -163,16 +171,33 @@ impl<'r> RawSample<'r> {
             sample.lbr_stack =
                 attribute.has_lbr_stack().then_some(branches(&mut cursor, attribute.branch_type)?);
         }
-        if let abi @ 1.. = if attribute.has(field::REGS_USER) { cursor.u64()? } else { 0 } {
-            sample.registers = attribute
-                .has(field::STACK_USER)
-                .then_some((cursor.words(attribute.register_mask.count_ones().into())?, abi == ABI_32));
+        if let abi @ 1.. =
+            if attribute.has(field::REGS_USER) { cursor.u64().filter(|&abi| abi < 2 * ABI_SIMD)? } else { 0 }
+        {
+            let words = cursor.words(attribute.register_mask.count_ones().into())?;
+            sample.registers = attribute.has(field::STACK_USER).then_some((words, abi & ABI_32 != 0));
+            // The vector registers and then the predicate registers, each set with its count and its size.
+            if abi & ABI_SIMD != 0 {
+                let sizes = cursor.words(4)?;
+                cursor.words(
+                    sizes
+                        .get(0)?
+                        .checked_mul(sizes.get(1)?)?
+                        .checked_add(sizes.get(2)?.checked_mul(sizes.get(3)?)?)?,
+                )?;
+            }
         }
         if let size @ 1.. = if attribute.has(field::STACK_USER) { cursor.u64()? } else { 0 } {
             let (copy, used) = (cursor.bytes(size)?, cursor.u64()?);
             sample.stack = &copy[..used.min(size) as usize];
         }
         Some(sample)
+    }
+
+    /// A chain may end with `PERF_CONTEXT_USER_DEFERRED` and a cookie, in place of the user's addresses.
+    pub(crate) fn deferred_cookie(&self) -> Option<u64> {
+        let &[mark, cookie] = self.chain.0.last_chunk()?;
+        (i64::from_le_bytes(mark) == -640).then_some(u64::from_le_bytes(cookie))
     }
 
     /// If a record is a sample: its time, and the place in it of the tracepoint's own record.
@@ -254,7 +279,14 @@ pub(crate) enum Change<'r> {
         pid: i32,
         tid: i32,
     },
+    /// The user's part of the chains of a thread's earlier samples that have this cookie.
+    UserChain {
+        tid: i32,
+        cookie: u64,
+        addresses: Words<'r>,
+    },
     Lost(u64),
+    Unknown(u32),
     Nothing,
 }
 
@@ -299,6 +331,13 @@ impl<'r> Change<'r> {
             }),
             EXIT => Some(Self::Exited { pid: id(0)?, tid: id(2)? }),
             LOST => Some(Self::Lost(u64_at(body, 8)?)),
+            CALLCHAIN_DEFERRED => {
+                let mut cursor = Cursor(body);
+                let (cookie, addresses) =
+                    (cursor.u64()?, cursor.u64().and_then(|count| cursor.words(count))?);
+                Some(Self::UserChain { tid: (cursor.u64()? >> 32) as i32, cookie, addresses })
+            }
+            unknown if unknown > CALLCHAIN_DEFERRED => Some(Self::Unknown(unknown)),
             _ => Some(Self::Nothing),
         }
     }

@@ -8,6 +8,7 @@ mod entry_values;
 mod existing;
 mod frame;
 mod go_results;
+mod held;
 mod limits;
 mod lookup;
 mod lower;
@@ -22,6 +23,7 @@ mod syscall;
 use access::Object;
 pub(crate) use existing::existing_event;
 pub(crate) use frame::move_past_prologue;
+pub use held::HeldVariable;
 use naming::Named;
 pub use scope::VisibleVariable;
 

@@ -173,10 +173,10 @@ pub(super) fn check_stack_users(subject: &Subject<'_, '_>) -> Option<Verdict> {
         }
         Reach::Never => {}
     }
-    if let Reach::Directly(exit) = subject.binary.reaches(function, c_runtime::FORCED_UNWINDS) {
-        return Some(Verdict::unknown(format!(
-            "it can reach {exit}, whose unwinding may crash the program at a return probe's trampoline; %exit is safe"
-        )));
+    if let Reach::Directly(_) = subject.binary.reaches(function, c_runtime::FORCED_UNWINDS) {
+        return Some(Verdict::unknown(
+            "it can reach pthread_exit(), whose unwinding may crash the program at a return probe; %exit is safe",
+        ));
     }
     if names().any(is_mangled) || subject.binary.uses_exceptions() {
         return Some(Verdict::unknown(

@@ -67,7 +67,7 @@ impl<'a> Site<'a> {
         Self::in_function(binary, binary.function_at(address), address, route, event)
     }
 
-    fn in_function(
+    pub(crate) fn in_function(
         binary: &Arc<Binary<'a>>,
         function: Option<Function<'a>>,
         address: LinkAddress,

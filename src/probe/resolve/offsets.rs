@@ -31,48 +31,27 @@ impl<'a> Resolver<'_, 'a> {
         if symbols.iter().any(|symbol| symbol.name == named.name) {
             symbols.retain(|symbol| symbol.name == named.name);
         }
-        // An oops measures a function up to the next symbol.
-        let sizes = |symbol: &Symbol<'a>| {
-            let to_next = binary.symbols().next_after(symbol.address).map(|next| next.since(symbol.address));
-            let to_section_end = binary
-                .elf
-                .as_ref()
-                .and_then(|elf| elf.code_range_at(symbol.address))
-                .map(|range| range.end.since(symbol.address));
-            [Some(binary.function_of(symbol).size()), [to_next, to_section_end].into_iter().flatten().min()]
-        };
-        let ends_module_section = |symbol: &Symbol<'a>| {
-            let section = binary
-                .elf
-                .as_ref()
-                .filter(|elf| elf.is_relocatable)
-                .and_then(|elf| elf.code_range_at(symbol.address));
-            section.is_some_and(|section| {
-                binary.symbols().next_after(symbol.address).is_none_or(|next| next >= section.end)
-            })
-        };
         let mut finding = None;
         match size {
             Some(_) if binary.addresses_are_hidden => {
                 finding =
                     Some(Finding::unverified("the size cannot be compared, since the addresses are hidden"))
             }
-            Some(size) if symbols.iter().any(|symbol| sizes(symbol).contains(&Some(size))) => {
-                symbols.retain(|symbol| sizes(symbol).contains(&Some(size)))
+            Some(size) if symbols.iter().any(|symbol| binary.oops_sizes(symbol).contains(&Some(size))) => {
+                symbols.retain(|symbol| binary.oops_sizes(symbol).contains(&Some(size)))
             }
             // The loader packs a module's sections, so after its last function comes what the file does not show.
-            Some(size)
-                if symbols
-                    .iter()
-                    .any(|symbol| ends_module_section(symbol) && Some(size) > sizes(symbol)[0]) =>
-            {
+            Some(size) if symbols.iter().any(|symbol| binary.may_have_oops_size(symbol, size)) => {
                 finding = Some(Finding::unverified(
                     "the size cannot be compared, since the function is the last of its section",
                 ))
             }
             Some(size) => {
                 let actual = text::list(
-                    symbols.iter().filter_map(|symbol| sizes(symbol)[1]).map(|size| format!("{size:#x}")),
+                    symbols
+                        .iter()
+                        .filter_map(|symbol| binary.oops_sizes(symbol)[1])
+                        .map(|size| format!("{size:#x}")),
                     "or",
                 );
                 let message = format!(

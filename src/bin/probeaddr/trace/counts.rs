@@ -179,7 +179,7 @@ impl Counts {
                 event.name
             ));
         }
-        crate::unwind::write_folded(folded.into_iter().collect(), format, out)
+        crate::unwind::write_folded(folded.into_iter().collect(), format, true, out)
     }
 }
 

@@ -40,13 +40,7 @@ pub fn write(out: &mut impl Write, hit: &Hit, stack: Option<&Stack>, format: For
 
 /// A frame's function, or else its file.
 pub fn label(frame: &Frame) -> String {
-    let file = || {
-        frame
-            .dso
-            .as_deref()
-            .map_or("unknown", |path| path.rsplit('/').next().unwrap_or(path).trim_matches(['[', ']']))
-    };
-    let name = frame.symbol.clone().unwrap_or_else(|| format!("[{}]", file()));
+    let name = crate::unwind::function_name(frame);
     format!("{}{}", printable(&name), if frame.is_guess { "[guessed]" } else { "" })
 }
 

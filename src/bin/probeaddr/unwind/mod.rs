@@ -1,5 +1,9 @@
 //! `--unwind`: the call chains of a recording.
 
+mod pprof;
+mod profile;
+mod shares;
+
 use std::io::{self, IsTerminal, Write};
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -8,9 +12,11 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use probeaddr::Store;
 use probeaddr::unwind::{End, Options, Progress, Sample, Summary, read_recording};
+pub use profile::function_name;
+use profile::{Profile, Tally, Weights};
 use rustc_hash::FxHashMap;
 
-use crate::args::{Args, Format, Order};
+use crate::args::{Args, Format, Order, Weight};
 use crate::{Outcome, Status, job, report};
 
 /// A bar that appears only once a run has turned out to be long.
@@ -46,7 +52,19 @@ impl Drop for Bar {
 }
 
 pub fn run(args: &Args, store: &Store, recording: &Path, out: &mut impl Write) -> Outcome {
-    let format = args.format_among(&[Format::Script, Format::Folded, Format::Svg, Format::Json])?;
+    let format = args.format_among(&[
+        Format::Script,
+        Format::Folded,
+        Format::Svg,
+        Format::Json,
+        Format::Report,
+        Format::Pprof,
+    ])?;
+    if format == Format::Pprof && io::stdout().is_terminal() {
+        return Err("a pprof profile is binary; send it to a file, as in `> profile.pb.gz`"
+            .to_owned()
+            .into());
+    }
     let mut options = Options::default();
     options.search = job::search(args);
     options.search.pid = None;
@@ -58,43 +76,101 @@ pub fn run(args: &Args, store: &Store, recording: &Path, out: &mut impl Write) -
     (options.inlines, options.caller_first) = (!args.no_inlines, args.order == Some(Order::Caller));
     (options.pid, options.comm, options.event) = (args.pid, args.comm.clone(), args.event.clone());
 
-    let is_counted = matches!(format, Format::Folded | Format::Svg);
-    let mut bar = Bar::new(!is_counted);
-    let mut counts = FxHashMap::<Box<str>, u64>::default();
-    let mut written = Ok(());
-    let write = |text: &mut String, sample: &Sample<'_>| match format {
-        Format::Json => sample.write_json(text),
-        Format::Script => sample.write_script(text),
-        _ => {
-            sample.write_folded(text);
-            text.push('\n');
-        }
-    };
-    let summary = read_recording(store, recording, &options, write, |text, progress| {
+    let is_summary = !matches!(format, Format::Script | Format::Json);
+    options.caller_first &= !is_summary;
+    let mut bar = Bar::new(!is_summary);
+    let (mut total, mut written) = (Batch::default(), Ok(()));
+    let add = |batch: &mut Batch, sample: &Sample<'_>| batch.add(sample, format);
+    let summary = read_recording(store, recording, &options, add, |batch, progress| {
         bar.advance(progress);
-        if is_counted {
-            for chain in text.lines() {
-                match counts.get_mut(chain) {
-                    Some(count) => *count += 1,
-                    None => _ = counts.insert(chain.into(), 1),
-                }
-            }
+        if is_summary {
+            total.merge(batch)
         } else {
-            written = out.write_all(text.as_bytes());
+            written = out.write_all(batch.text.as_bytes())
         }
         if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     })?;
     drop(bar);
     written?;
 
-    write_folded(counts.into_iter().map(|(chain, count)| (chain.into(), count)).collect(), format, out)?;
+    let weights = if args.weight != Some(Weight::Samples) && total.periods_differ() {
+        Weights::Periods
+    } else {
+        Weights::Samples
+    };
+    match format {
+        Format::Report => shares::write(&total.profile, weights, out)?,
+        Format::Pprof => pprof::write(&total.profile, weights, out)?,
+        _ => {
+            let weighed =
+                total.folded.into_iter().map(|(chain, tally)| (chain.into(), tally.weight(weights)));
+            write_folded(weighed.collect(), format, weights == Weights::Periods, out)?;
+        }
+    }
     out.flush()?;
-    summarise(&summary, is_counted);
+    summarise(&summary, is_summary && format != Format::Report);
+    if is_summary && weights == Weights::Periods {
+        report::note(
+            "the periods differ, so each sample weighs as much as its period; `--weight samples` counts them",
+        );
+    }
     Ok(Status::Done)
 }
 
+/// What some samples come to, in whichever part the format uses.
+#[derive(Default)]
+struct Batch {
+    text: String,
+    /// For each line of `text`, where that has folded chains.
+    periods: Vec<u64>,
+    folded: FxHashMap<Box<str>, Tally>,
+    profile: Profile,
+    period_bounds: Option<(u64, u64)>,
+}
+
+impl Batch {
+    fn add(&mut self, sample: &Sample<'_>, format: Format) {
+        self.widen((sample.period, sample.period));
+        match format {
+            Format::Json => sample.write_json(&mut self.text),
+            Format::Script => sample.write_script(&mut self.text),
+            Format::Report | Format::Pprof => self.profile.add(sample),
+            _ => {
+                sample.write_folded(&mut self.text);
+                self.text.push('\n');
+                self.periods.push(sample.period);
+            }
+        }
+    }
+
+    fn widen(&mut self, (least, most): (u64, u64)) {
+        self.period_bounds =
+            Some(self.period_bounds.map_or((least, most), |own| (own.0.min(least), own.1.max(most))));
+    }
+
+    fn periods_differ(&self) -> bool {
+        self.period_bounds.is_some_and(|(least, most)| least != most)
+    }
+
+    fn merge(&mut self, other: Self) {
+        other.period_bounds.into_iter().for_each(|bounds| self.widen(bounds));
+        for (chain, period) in other.text.lines().zip(other.periods) {
+            match self.folded.get_mut(chain) {
+                Some(tally) => tally.add(Tally::of(period)),
+                None => _ = self.folded.insert(chain.into(), Tally::of(period)),
+            }
+        }
+        self.profile.merge(other.profile);
+    }
+}
+
 /// Chains with their weights, as lines or as a flame graph.
-pub fn write_folded(mut counts: Vec<(String, u64)>, format: Format, out: &mut impl Write) -> io::Result<()> {
+pub fn write_folded(
+    mut counts: Vec<(String, u64)>,
+    format: Format,
+    are_events: bool,
+    out: &mut impl Write,
+) -> io::Result<()> {
     counts.sort_unstable();
     let lines: Vec<_> = counts.into_iter().map(|(chain, count)| format!("{chain} {count}")).collect();
     if format != Format::Svg || lines.is_empty() {
@@ -102,6 +178,9 @@ pub fn write_folded(mut counts: Vec<(String, u64)>, format: Format, out: &mut im
     }
     let mut options = inferno::flamegraph::Options::default();
     options.deterministic = true;
+    if are_events {
+        options.count_name = "events".into();
+    }
     inferno::flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)
 }
 

@@ -1,0 +1,152 @@
+//! From one place of a log to its frames.
+
+use std::sync::Arc;
+
+use probeaddr_arch::{Flow, Register};
+
+use super::Location;
+use crate::base::address::LinkAddress;
+use crate::base::finding::{Code, Finding};
+use crate::base::text;
+use crate::formats::oops::{Place, Usage};
+use crate::formats::symbols::Symbol;
+use crate::lang::demangle;
+use crate::probe::arguments::Fetcher;
+use crate::probe::check::{Mark, excerpt};
+use crate::probe::resolve::{Route, Site};
+use crate::probe::spec::Trigger;
+use crate::target::{Binary, Target};
+use crate::unwind::Frame;
+
+/// `registers` are those of the dump, if the place is a faulting one.
+pub(super) fn fill<'a>(
+    location: &mut Location,
+    target: &Target<'a>,
+    binary: &Arc<Binary<'a>>,
+    place: &Place<'_>,
+    usage: Usage,
+    registers: Option<&[(Register, u64)]>,
+) -> Result<(), Finding> {
+    let is_return = usage == Usage::Return && place.offset > 0;
+    let mut symbols = with_size(binary, place, &mut location.findings)?;
+    binary.dwarf().map_err(Finding::clone)?;
+    if symbols.len() > 1
+        && is_return
+        && symbols.iter().any(|symbol| follows_call(binary, symbol, place.offset))
+    {
+        symbols.retain(|symbol| follows_call(binary, symbol, place.offset));
+    }
+    let mut candidates: Vec<_> = symbols
+        .iter()
+        .map(|symbol| frames(binary, symbol, place.offset, is_return, location.is_unreliable))
+        .collect();
+    let source = |frames: &[Frame]| {
+        frames.last().and_then(|frame| frame.source.as_ref()).map_or("assembly".into(), ToString::to_string)
+    };
+    // Each file that includes a static function of a header has a copy of it.
+    candidates.dedup_by_key(|frames| source(frames));
+    let frames = match <[_; 1]>::try_from(candidates) {
+        Ok([only]) => only,
+        Err(several) => {
+            let lines = text::list(several.iter().map(|frames| source(frames)), "or");
+            return Err(Finding::error(
+                Code::NotFound,
+                format!("several functions have this name and size, so it is at {lines}"),
+            ));
+        }
+    };
+    location.frames = frames;
+    if let (Some(registers), [symbol]) = (registers, &symbols[..]) {
+        let site = Site::in_function(
+            binary,
+            Some(binary.function_of(symbol)),
+            symbol.address.plus(place.offset),
+            Route::Offset,
+            String::new(),
+        );
+        location.code = excerpt(target, &site, false, 3);
+        location
+            .code
+            .iter_mut()
+            .for_each(|line| line.marks.retain(|mark| matches!(mark, Mark::Site | Mark::SiteInside(_))));
+        location.variables = Fetcher::new(target, &site, Trigger::Reach).held_variables(registers);
+    }
+    Ok(())
+}
+
+/// The functions that have a place's name and size.
+fn with_size<'a>(
+    binary: &Binary<'a>,
+    place: &Place<'_>,
+    findings: &mut Vec<Finding>,
+) -> Result<Vec<Symbol<'a>>, Finding> {
+    let (name, file) = (place.symbol, binary.file_name());
+    let named: Vec<_> =
+        binary.symbols().named(name).into_iter().filter(|symbol| symbol.is_code()).copied().collect();
+    if named.is_empty() {
+        return Err(Finding::error(
+            Code::NotFound,
+            format!("{file} has no function {name}; name the file of the log's build"),
+        ));
+    }
+    if place.offset > place.size {
+        return Err(Finding::error(
+            Code::NotFound,
+            "the offset is past the size, so the log is damaged there",
+        ));
+    }
+    let fitting = |fits: &dyn Fn(&Symbol<'a>) -> bool| {
+        Some(named.iter().copied().filter(fits).collect::<Vec<_>>()).filter(|found| !found.is_empty())
+    };
+    // The distance to the next symbol is what the kernel prints, so it decides between namesakes.
+    let exact = [1, 0]
+        .into_iter()
+        .find_map(|which| fitting(&|symbol| binary.oops_sizes(symbol)[which] == Some(place.size)));
+    let possible = || {
+        let doubt =
+            Finding::unverified("the size cannot be compared, since the function is the last of its section");
+        fitting(&|symbol| binary.may_have_oops_size(symbol, place.size)).inspect(|_| findings.push(doubt))
+    };
+    exact.or_else(possible).ok_or_else(|| {
+        let sizes = text::list(
+            named.iter().filter_map(|symbol| binary.oops_sizes(symbol)[1]).map(|size| format!("{size:#x}")),
+            "or",
+        );
+        let message = format!(
+            "{name} has the size {sizes} in {file}, not {:#x}; name the file of the log's build",
+            place.size
+        );
+        Finding::error(Code::WrongBuild, message)
+    })
+}
+
+fn follows_call<'a>(binary: &Binary<'a>, symbol: &Symbol<'a>, offset: u64) -> bool {
+    let scanned = binary.arch.scan(binary.code_of(&binary.function_of(symbol)).unwrap_or_default());
+    scanned.iter().any(|instruction| instruction.flow == Flow::Call && u64::from(instruction.end()) == offset)
+}
+
+/// A return address is looked up at its call, since the next instruction may be of another line or function.
+fn frames<'a>(
+    binary: &Binary<'a>,
+    symbol: &Symbol<'a>,
+    offset: u64,
+    is_return: bool,
+    is_guess: bool,
+) -> Vec<Frame> {
+    let inside: LinkAddress = symbol.address.plus(offset - u64::from(is_return));
+    let real = Frame {
+        address: binary.shown_address(inside).unwrap_or(inside).plus(is_return.into()),
+        dso: Some(binary.module().map_or("[kernel.kallsyms]".into(), |name| format!("[{name}]").into())),
+        symbol: Some(demangle(symbol.name).into()),
+        offset: Some(offset),
+        is_inlined: false,
+        is_guess,
+        source: None,
+    };
+    // The padding after a function, and before the next, has the line of whatever came last.
+    let is_code =
+        binary.function_of(symbol).range.contains(&inside) && symbol.piece() != crate::lang::Piece::Prefix;
+    let stack =
+        binary.dwarf().ok().filter(|_| is_code).map_or_else(Vec::new, |dwarf| dwarf.source_frames(inside));
+    real.with_inlined(stack, true)
+}
