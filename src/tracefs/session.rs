@@ -25,6 +25,8 @@ pub struct Session {
     pub(super) arch: Architecture,
     pub(super) added: Added,
     pub(super) buffer: Option<PathBuf>,
+    /// The buffer that follows threads.
+    pub(super) side_buffer: Option<PathBuf>,
     pub(super) stream: Option<Stream>,
     pub(super) reader: Reader,
     /// The events that ftrace records, in the order in which to enable them.
@@ -185,7 +187,7 @@ impl Session {
     }
 
     pub(crate) fn stop(&self) -> Result<()> {
-        self.set("tracing_on", "0")?;
+        self.buffer.iter().chain(&self.side_buffer).try_for_each(|buffer| set(&buffer.join("tracing_on"), "0"))?;
         self.samplers().map_or(Ok(()), Samplers::stop).map_err(perf_failure)
     }
 
@@ -221,7 +223,8 @@ impl Session {
     /// The buffer goes first: to delete an event empties every buffer in which it was ever enabled.
     fn clean_up(&mut self) -> Result<()> {
         self.stream = None;
-        let removed = self.buffer.take().map_or(Ok(()), |buffer| instance::remove_buffer(&buffer));
+        let buffers = [self.buffer.take(), self.side_buffer.take()].into_iter().flatten();
+        let removed = buffers.map(|buffer| instance::remove_buffer(&buffer)).fold(Ok(()), Result::and);
         self.tracefs.take_back(&std::mem::take(&mut self.added)).and(removed)
     }
 }

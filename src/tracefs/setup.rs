@@ -1,13 +1,13 @@
 //! Makes a [`Session`]: its buffer, its probes and filters, and the reader of their records.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::instance::cpus_of;
 use super::planting::{Bed, Planted};
 use super::reader::{Kallsyms, Reader, Role, Threads};
 use super::session::Session;
-use super::stream::Stream;
+use super::stream::{Content, Stream};
 use super::{Added, Tracefs, event_directory, failure, set};
 use crate::base::address::RuntimeAddress;
 use crate::base::architecture::Architecture;
@@ -55,6 +55,7 @@ impl Tracefs {
             arch,
             added: Added::default(),
             buffer: Some(buffer.clone()),
+            side_buffer: None,
             stream: None,
             reader: Reader::default(),
             recorded: Vec::new(),
@@ -63,7 +64,7 @@ impl Tracefs {
             follows_threads: request.is_attached,
         };
         let cpus = cpus_of(&buffer);
-        configure(&buffer, cpus.len())?;
+        configure(&buffer, ((128 << 10) / cpus.len().max(1)).clamp(1 << 10, 4 << 10))?;
         let has_caller =
             |each: &&Definition| each.fields.iter().any(|field| field.meaning == Meaning::ReturnAddress);
         let keeps_callers = request.has_stacks || definitions.iter().any(has_caller);
@@ -72,13 +73,14 @@ impl Tracefs {
         let planted = plant(&bed, &definitions, &request.existing)?;
         session.added = self.add(planted.iter().flat_map(|each| &each.definitions), is_cancelled)?;
         planted.iter().try_for_each(|each| session.subscribe(each, &buffer, request))?;
-        if session.follows_threads {
-            session.subscribe_to_threads()?;
-        }
         session.prepare_names(request, keeps_callers);
-        session.stream = Some(
-            Stream::open(&buffer, &cpus, arch.0.facts().width).map_err(|error| failure(&buffer, error))?,
-        );
+        let mut stream = Stream::new(arch.0.facts().width);
+        stream.add_buffer(&buffer, &cpus, Content::Event).map_err(|error| failure(&buffer, error))?;
+        if session.follows_threads {
+            let side = session.follow_threads()?;
+            stream.add_buffer(&side, &cpus, Content::OfThreads).map_err(|error| failure(&side, error))?;
+        }
+        session.stream = Some(stream);
         Ok(session)
     }
 
@@ -93,9 +95,8 @@ fn unknown_format(event: &EventName) -> Error {
     Error::tracefs(format!("the format of {event} is not one that this version knows"))
 }
 
-/// A new buffer has the options of the top one.
-fn configure(buffer: &Path, cpus: usize) -> Result<()> {
-    let kilobytes = ((128 << 10) / cpus.max(1)).clamp(1 << 10, 4 << 10);
+/// A new buffer has the options of the top one. Its size is for each CPU.
+fn configure(buffer: &Path, kilobytes: usize) -> Result<()> {
     // Only the monotonic clock orders the records of different CPUs, and only overwriting marks a loss.
     for (file, value) in
         [("trace_clock", "mono"), ("options/overwrite", "1"), ("buffer_size_kb", &kilobytes.to_string())]
@@ -126,8 +127,8 @@ fn plant(bed: &Bed<'_>, definitions: &[&Definition], existing: &[&ExistingEvent]
     }
     for each in existing {
         let mut event = Planted::existing(each);
-        // An event has one filter, and a reader of threads needs all of theirs.
-        if each.event.group == "task" || existing.iter().filter(|other| other.event == each.event).count() > 1
+        // An event has only one filter.
+        if existing.iter().filter(|other| other.event == each.event).count() > 1
         {
             event.leave_condition_to_reader();
         }
@@ -171,14 +172,17 @@ impl Session {
         Ok(())
     }
 
-    fn subscribe_to_threads(&mut self) -> Result<()> {
+    /// These events get a buffer of their own, where a flood of hits cannot overwrite them, and where they
+    /// do not count among the lost.
+    fn follow_threads(&mut self) -> Result<PathBuf> {
+        let buffer = self.side_buffer.insert(self.tracefs.claim()?.buffer(&self.tracefs)).clone();
+        configure(&buffer, 256)?;
         for name in Threads::EVENTS {
             let event = EventName { group: "task".into(), name: name.into() };
-            let schema = self.tracefs.schema(&event)?;
-            self.reader.roles.entry(schema.id).or_default().push(Role::Threads(schema));
-            self.recorded.insert(0, event);
+            self.reader.threads.schemas.push(self.tracefs.schema(&event)?);
+            set(&event_directory(&buffer, &event).join("enable"), "1")?;
         }
-        Ok(())
+        Ok(buffer)
     }
 
     /// To read kallsyms takes a while, so it is done only where it is needed, and before the first hit.

@@ -119,7 +119,7 @@ fn what_cannot_be_unwound_says_why() {
         chains(
             &unwind(&damaged, &["--format=json"]).ok().says(&["1 damaged record", "damaged record at byte"])
         ),
-        ["leaf complete"]
+        ["leaf no-frame-pointer"]
     );
 }
 

@@ -189,7 +189,7 @@ fn variables_are_typed_and_refusals_tell_a_typo_from_a_lost_value() {
     probeaddr(&["work job.id", X86]).fails(1, &["write ->id"]);
     probeaddr(&["work *job", X86]).fails(1, &["name one of its members"]);
     probeaddr(&["work%exit n", X86]).fails(1, &["it is live from work+0x0"]);
-    probeaddr(&["work%return n", X86]).fails(1, &["%exit"]);
+    probeaddr(&["work%return n", X86]).fails(1, &["use --trace", "[bad-spec]"]);
     probeaddr(&["work%exit $params", X86]).ok().says(&["n is left out"]);
     assert!(probeaddr(&["-V", "work", X86]).ok().stdout.contains("struct job *  job  %di"));
 }

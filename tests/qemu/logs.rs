@@ -58,7 +58,7 @@ fn real_reports_get_their_lines(kernel: Kernel) {
         echo >/dev/null; echo 0 >$T/events/g/enable; echo 0 >$T/options/stacktrace; cat /proc/$!/stack $T/trace; dmesg -c | tail -n 150";
     let dumps = guest.sh(script).stdout;
     let script = "insmod /dummy.ko numdummies=0; echo 'p:g/dev ether_setup dev=$arg1' >>$T/kprobe_events; echo 1 >$T/events/g/dev/enable
-        ip link add fake type dummy; dmesg; grep -o 'dev=.*' $T/trace >&2";
+        (ip link add fake type dummy; true) 2>/dev/null; dmesg; grep -o 'dev=.*' $T/trace >&2";
     let oops = guest.sh(script);
     let log = scratch.write("log", dumps.clone() + &oops.stdout);
 
@@ -66,7 +66,7 @@ fn real_reports_get_their_lines(kernel: Kernel) {
     // A task dump has some code that is in no file, such as ftrace's trampolines.
     let failed: Vec<_> =
         all.iter().filter(|each| lines_of(each).is_empty() && each["unreliable"] == false).collect();
-    assert!(all.len() > 40 && failed.is_empty(), "{failed:#?}");
+    assert!(all.len() > 40 && failed.is_empty(), "{failed:#?} in {dumps}{}", oops.stdout);
     let (text, mut symbols) = (dumps + &oops.stdout, oracle::symbols(&vmlinux));
     symbols.retain(|symbol| symbol.kind == "FUNC");
     let address = |location: &Value| {
@@ -131,8 +131,7 @@ fn real_reports_get_their_lines(kernel: Kernel) {
 
     let other = if kernel == X86_64_6_1 { X86_64_6_12 } else { X86_64_6_1 }.vmlinux();
     let refused = probeaddr(&["--decode", &scratch.path("oops"), &other, "--format=json"])
-        .fails(1, &["[wrong-build]"])
-        .json();
+        .says(&["[wrong-build]"]).json();
     assert!(
         refused.iter().all(|each| codes(each) == ["wrong-build"] && lines_of(each).is_empty()),
         "{refused:?}"

@@ -277,7 +277,7 @@ fn a_script_needs_only_busybox(kernel: Kernel) {
     let image = kernel.boot_image();
     files.write(
         "/kernel",
-        script(&["do_sys_openat2%return r=$retval:s64 if r == -ENOENT && $comm == \"q\"", &image]),
+        script(&["do_sys_openat2%return r=$retval:s32 if r == -ENOENT && $comm == \"q\"", &image]),
     );
     files.write("/refused", script(&["--unchecked", "a=vfs_read", "z=start_kernel", &image]));
     let mut guest = Guest::boot(kernel, files);

@@ -222,6 +222,6 @@ fn download(locator: &Locator, id: &[u8]) -> Option<PathBuf> {
 /// MiniDebugInfo: a compressed ELF file with the symbols that stripping removed.
 fn embedded<'a>(elf: &Elf<'a>, path: &Path) -> Option<DebugFile<'a>> {
     let packed = elf.section_data(".gnu_debugdata").ok().filter(|packed| !packed.is_empty())?;
-    let data = elf.store.keep(Compression::Xz.expand(packed, None).ok()?);
+    let data = elf.store.expanded(packed, || Compression::Xz.expand(packed, None)).ok()?;
     Some(DebugFile { elf: Elf::parse(elf.store, data).ok()?, path: path.into() })
 }

@@ -152,7 +152,7 @@ pub(crate) struct AttributeBytes(pub(crate) [u8; 112]);
 
 impl AttributeBytes {
     /// How much of a user's stack is copied.
-    pub(crate) const STACK_COPY: u64 = 32 << 10;
+    pub(crate) const STACK_COPY: u64 = 16 << 10;
 
     pub(crate) fn new(facts: &Facts, what: Sampled, is_inherited: bool, waits_for_exec: bool) -> Self {
         use field::{CALLCHAIN, CPU, IP, PERIOD, RAW, REGS_USER, STACK_USER, TID, TIME};

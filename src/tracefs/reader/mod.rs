@@ -36,7 +36,6 @@ pub(super) enum Role {
     /// Hits, or entries, of the layout with this index.
     Hits(usize),
     Entries(usize),
-    Threads(Schema),
 }
 
 /// What a reader passes on.
@@ -84,6 +83,10 @@ impl Reader {
         let (place, is_sampled) = match &record.content {
             Content::Event(place) => (place, false),
             Content::Sample(place) => (place, true),
+            Content::OfThreads(place) => {
+                self.threads.follow(&record.bytes[place.clone()]);
+                return ControlFlow::Continue(());
+            }
             Content::Change => return each(Item::Change(&record.bytes)),
             Content::Gap(until) => {
                 self.calls.lose_until(*until);
@@ -96,7 +99,6 @@ impl Reader {
         };
         for role in 0..self.roles.get(&id).map_or(0, Vec::len) {
             match &self.roles[&id][role] {
-                Role::Threads(schema) if !is_sampled => self.threads.follow(schema, firing.bytes, thread),
                 &Role::Entries(index) => _ = self.enter(index, firing, thread, is_sampled.then_some(record)),
                 &Role::Hits(index) if self.layouts[index].is_sampled == is_sampled => {
                     self.hit(index, firing, thread, is_sampled.then_some(&record.bytes[..]), each)?;

@@ -6,6 +6,7 @@ use std::path::Path;
 use rustc_hash::FxHashMap;
 
 use super::column::string_in;
+use crate::base::bytes::{u16_at, u32_at};
 use crate::event::schema::Schema;
 
 /// Threads end unseen, so past this many, those that /proc lacks are forgotten.
@@ -16,6 +17,8 @@ pub(crate) struct Threads {
     /// By thread: its process, where that is known, and its name.
     known: FxHashMap<u32, (Option<u32>, String)>,
     after_pruning: usize,
+    /// Those of [`Self::EVENTS`].
+    pub(crate) schemas: Vec<Schema>,
 }
 
 /// The numbers that name the entries of a directory of /proc.
@@ -33,14 +36,17 @@ impl Threads {
         }
     }
 
-    /// Takes in one of [`Self::EVENTS`], which `thread` has caused.
-    pub(super) fn follow(&mut self, schema: &Schema, record: &[u8], thread: u32) {
+    /// Takes in one of [`Self::EVENTS`].
+    pub(super) fn follow(&mut self, record: &[u8]) {
+        let schema = self.schemas.iter().find(|schema| Some(schema.id) == u16_at(record, 0));
+        let (Some(schema), Some(thread)) = (schema, u32_at(record, 4)) else { return };
         let word = |name| schema.slot(name)?.word(record);
         let name =
             schema.slot("newcomm").or(schema.slot("comm")).and_then(|slot| string_in(slot.content(record)?));
         // Some kernels give `task_rename` no `pid`.
         let subject = word("pid").map_or(thread, |pid| pid as u32);
-        let process = match word("clone_flags") {
+        let (flags, name) = (word("clone_flags"), String::from_utf8_lossy(name.unwrap_or_default()).into());
+        let process = match flags {
             Some(flags) if flags & libc::CLONE_THREAD as u64 == 0 => Some(subject),
             Some(_) => self.process_of(thread),
             None => self.process_of(subject),
@@ -49,7 +55,7 @@ impl Threads {
             self.known.retain(|thread, _| Path::new(&format!("/proc/{thread}")).exists());
             self.after_pruning = self.known.len();
         }
-        self.known.insert(subject, (process, String::from_utf8_lossy(name.unwrap_or_default()).into()));
+        self.known.insert(subject, (process, name));
     }
 
     fn get(&mut self, thread: u32) -> &(Option<u32>, String) {

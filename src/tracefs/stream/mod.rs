@@ -47,6 +47,8 @@ pub(super) enum Content {
     Event(Range<usize>),
     /// The same, in a sample that has its stack.
     Sample(Range<usize>),
+    /// An event from the buffer that follows threads.
+    OfThreads(Range<usize>),
     /// Any other record of perf's.
     Change,
     /// Events were lost from now until this time.
@@ -55,7 +57,8 @@ pub(super) enum Content {
 
 #[derive(Debug)]
 enum Source {
-    Ring(File),
+    /// With what its records are.
+    Ring(File, fn(Range<usize>) -> Content),
     /// By its index among the samplers' buffers.
     Perf(usize),
 }
@@ -100,7 +103,7 @@ impl Queue {
             .sum::<usize>();
         self.is_exhausted = false;
         while self.records.len() < MAX_QUEUED / queues && size < MAX_QUEUED_BYTES / queues {
-            let Source::Ring(pipe) = &mut self.source else { break };
+            let &mut Source::Ring(ref mut pipe, content) = &mut self.source else { break };
             let length = match pipe.read(page) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
@@ -117,7 +120,7 @@ impl Queue {
                 if std::mem::take(&mut follows_loss) {
                     self.push(self.newest, &bytes, Content::Gap(time));
                 }
-                self.push(time, &bytes, Content::Event(place));
+                self.push(time, &bytes, content(place));
             }
             size += length;
         }
@@ -145,19 +148,17 @@ impl Queue {
 }
 
 impl Stream {
-    pub(super) fn open(instance: &Path, cpus: &[u32], width: Width) -> io::Result<Self> {
-        let open = |&cpu: &u32| {
-            let path = instance.join(format!("per_cpu/cpu{cpu}/trace_pipe_raw"));
-            Ok(Queue::new(
-                cpu,
-                Source::Ring(
-                    File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?,
-                ),
-            ))
-        };
-        let (queues, page) =
-            (cpus.iter().map(open).collect::<io::Result<_>>()?, vec![0; rustix::param::page_size()]);
-        Ok(Self { queues, width, page, samplers: None, samples: 0, is_busy: false })
+    pub(super) fn new(width: Width) -> Self {
+        Self { queues: Vec::new(), width, page: vec![0; rustix::param::page_size()], samplers: None, samples: 0, is_busy: false }
+    }
+
+    pub(super) fn add_buffer(&mut self, buffer: &Path, cpus: &[u32], content: fn(Range<usize>) -> Content) -> io::Result<()> {
+        for &cpu in cpus {
+            let path = buffer.join(format!("per_cpu/cpu{cpu}/trace_pipe_raw"));
+            let pipe = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?;
+            self.queues.push(Queue::new(cpu, Source::Ring(pipe, content)));
+        }
+        Ok(())
     }
 
     pub(super) fn add_samplers(&mut self, samplers: Samplers) {
@@ -187,7 +188,7 @@ impl Stream {
             let pipes = self
                 .queues
                 .iter()
-                .filter_map(|queue| if let Source::Ring(pipe) = &queue.source { Some(pipe) } else { None });
+                .filter_map(|queue| if let Source::Ring(pipe, _) = &queue.source { Some(pipe) } else { None });
             let mut pipes: Vec<_> = pipes.map(|pipe| PollFd::new(pipe, PollFlags::IN)).collect();
             _ = rustix::event::poll(
                 &mut pipes,
@@ -206,7 +207,7 @@ impl Stream {
             (self.queues.iter().map(|queue| queue.newest).max().unwrap_or(0), self.queues.len());
         for queue in &mut self.queues {
             match (&queue.source, &self.samplers) {
-                (Source::Ring(_), _) => queue.read_ring(&mut self.page, self.width, count)?,
+                (Source::Ring(..), _) => queue.read_ring(&mut self.page, self.width, count)?,
                 (&Source::Perf(index), Some(samplers)) if queue.records.len() < MAX_QUEUED / count / 16 => {
                     self.samples += queue.read_perf(samplers, index);
                 }

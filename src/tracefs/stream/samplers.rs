@@ -12,7 +12,7 @@ use super::perf::{Buffer, Event, Scope};
 use crate::formats::perfdata::{Attribute, AttributeBytes, RawSample, Sampled};
 
 /// The most bytes that wait in memory, for all CPUs together.
-const MAX_BACKLOG: usize = 24 << 20;
+const MAX_BACKLOG: usize = 12 << 20;
 
 /// An event of tracefs, to be sampled with its stack.
 pub(crate) struct Wanted {
@@ -45,7 +45,7 @@ impl Samplers {
         let size = if wanted.is_empty() {
             512 << 10
         } else {
-            ((32 << 20) / cpus.len().max(1).next_power_of_two()).clamp(512 << 10, 8 << 20)
+            ((32 << 20) / cpus.len().max(1).next_power_of_two()).clamp(1 << 20, 16 << 20)
         };
         if scopes.len() * cpus.len() * (wanted.len() + 1) > 512 {
             let most = getrlimit(Resource::Nofile).maximum;
@@ -131,6 +131,6 @@ fn keep_empty(buffers: &Weak<Vec<(u32, Mutex<Buffer>)>>, attribute: &Attribute) 
             );
         }
         drop(buffers);
-        std::thread::sleep(Duration::from_millis(2));
+        std::thread::sleep(Duration::from_millis(1));
     }
 }
