@@ -12,3 +12,7 @@ pub(crate) const SPEC_LENGTH: usize = 16 << 10;
 pub(crate) const NESTING: usize = 64;
 /// The largest function that is decoded.
 pub(crate) const FUNCTION_SIZE: u64 = 16 << 20;
+/// The most that the cache on disk takes up.
+pub(crate) const CACHE_SIZE: u64 = 1 << 30;
+/// The most specs in one list.
+pub(crate) const SPECS: usize = 250_000;

@@ -3,6 +3,7 @@
 pub(crate) mod address;
 pub(crate) mod architecture;
 pub(crate) mod bytes;
+mod cache;
 pub(crate) mod compress;
 pub(crate) mod error;
 pub(crate) mod finding;

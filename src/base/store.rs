@@ -1,14 +1,16 @@
 //! Owns the bytes that everything else borrows.
 
 use std::borrow::Cow;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::Read;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
 use rustix::fs::OFlags;
+use twox_hash::XxHash3_128;
 
+use super::cache::{self, Cache, Key};
 use crate::base::error::{Error, Result};
 use crate::base::limits;
 
@@ -17,14 +19,107 @@ use crate::base::limits;
 /// Make one, and pass it to each function that opens a file. It holds no file descriptor.
 #[derive(Default)]
 pub struct Store {
-    mappings: boxcar::Vec<Mmap>,
+    /// Each with what tells whether its file has changed.
+    mappings: boxcar::Vec<(Mmap, Stamp)>,
     buffers: boxcar::Vec<Vec<u8>>,
+    cache: Option<(Cache, Stamp)>,
+}
+
+/// A file's device, inode, size, and the time of its last change, which no program can set.
+type Stamp = [u64; 5];
+
+fn stamp(metadata: &Metadata) -> Stamp {
+    [metadata.dev(), metadata.ino(), metadata.len(), metadata.ctime() as u64, metadata.ctime_nsec() as u64]
+}
+
+/// What is kept in the cache.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Derived {
+    /// Decompressed data.
+    Expansion,
+    /// The DWARF units of each function's name.
+    NameIndex,
+    /// Those in which a search has found one name, or one source file.
+    UnitsOfName,
+    UnitsOfFile,
 }
 
 impl Store {
     /// An empty store.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// An empty store that keeps what is slow to derive in a directory, for later runs. It never changes an answer.
+    pub fn with_cache(directory: impl Into<PathBuf>) -> Self {
+        // Another build of this code may derive other things, so it has entries of its own.
+        let program = std::fs::metadata("/proc/self/exe").ok();
+        Self {
+            cache: program.map(|program| (Cache::new(directory.into()), stamp(&program))),
+            ..Self::default()
+        }
+    }
+
+    /// The key is the hash of the sources' content. To hash a whole vmlinux takes longer than a look-up, so of
+    /// a large file it takes some samples, and its stamp for the bytes between.
+    fn key(&self, kind: Derived, sources: &[&[u8]]) -> Option<(&Cache, Key)> {
+        const MAX_HASHED: usize = 32 << 20;
+        const SAMPLES: usize = 64;
+        let ((cache, program), mut hasher) = (self.cache.as_ref()?, XxHash3_128::new());
+        let words = |hasher: &mut XxHash3_128, words: &[u64]| {
+            words.iter().for_each(|word| hasher.write(&word.to_le_bytes()))
+        };
+        words(&mut hasher, &[&program[..], &[kind as u64]].concat());
+        for source in sources {
+            words(&mut hasher, &[source.len() as u64]);
+            let mut files = self.mappings.iter().map(|(_, file)| file);
+            match files.find(|(mapping, _)| {
+                source.len() > MAX_HASHED && mapping.as_ptr_range().contains(&source.as_ptr())
+            }) {
+                Some((mapping, stamp)) => {
+                    words(
+                        &mut hasher,
+                        &[&stamp[..], &[(source.as_ptr().addr() - mapping.as_ptr().addr()) as u64]].concat(),
+                    );
+                    source
+                        .chunks(source.len() / SAMPLES)
+                        .for_each(|chunk| hasher.write(&chunk[..chunk.len().min(4096)]));
+                }
+                None => hasher.write(source),
+            }
+        }
+        Some((cache, Key(hasher.finish_128())))
+    }
+
+    /// What an earlier run has derived from the same sources.
+    pub(crate) fn recall(&self, kind: Derived, sources: &[&[u8]]) -> Option<&[u8]> {
+        let (cache, key) = self.key(kind, sources)?;
+        let mapping = map(&cache.open(key)?).ok().filter(|entry| cache::is_sound(key, entry))?;
+        let stamp = [key.0 as u64, (key.0 >> 64) as u64, 0, 0, 0];
+        Some(&self.mappings[self.mappings.push((mapping, stamp))].0[cache::HEADER_SIZE..])
+    }
+
+    pub(crate) fn remember(&self, kind: Derived, sources: &[&[u8]], content: impl FnOnce() -> Vec<u8>) {
+        self.key(kind, sources).inspect(|(cache, key)| _ = cache.write(*key, &content()));
+    }
+
+    /// What `expand` makes of compressed bytes, or has made of them before.
+    pub(crate) fn expanded(
+        &self,
+        packed: &[u8],
+        expand: impl FnOnce() -> Result<Vec<u8>, String>,
+    ) -> Result<&[u8], String> {
+        const LEAST_WORTH_KEEPING: usize = 32 << 10;
+        let is_worth_it = packed.len() >= LEAST_WORTH_KEEPING;
+        if let Some(known) = is_worth_it.then(|| self.recall(Derived::Expansion, &[packed])).flatten() {
+            return Ok(known);
+        }
+        let expanded = self.keep(expand()?);
+        is_worth_it
+            .then(|| self.key(Derived::Expansion, &[packed]))
+            .flatten()
+            .inspect(|(cache, key)| _ = cache.write(*key, expanded));
+        Ok(expanded)
     }
 
     pub(crate) fn keep(&self, bytes: Vec<u8>) -> &[u8] {
@@ -57,8 +152,10 @@ impl Store {
             ));
         }
         // Files in /proc and /sys cannot be mapped, and many claim to be empty.
-        match map(&file) {
-            Ok(mapping) if size > 0 => Ok(&self.mappings[self.mappings.push(mapping)]),
+        match (map(&file), file.metadata()) {
+            (Ok(mapping), Ok(metadata)) if size > 0 => {
+                Ok(&self.mappings[self.mappings.push((mapping, stamp(&metadata)))].0)
+            }
             _ => Ok(self.keep(read_limited(file, path)?)),
         }
     }

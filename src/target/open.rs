@@ -31,12 +31,16 @@ impl<'a> Content<'a> {
         let problem = |why: String| Error::file(path, why);
         let stored = store.load(path)?;
         let unpacked = match Compression::detect(stored) {
-            _ if kernel::is_boot_image(stored) => Some(kernel::unpack_boot_image(stored)),
-            compression => compression.map(|compression| compression.expand(stored, None)),
+            _ if kernel::is_boot_image(stored) => {
+                Some(store.expanded(stored, || kernel::unpack_boot_image(stored)))
+            }
+            compression => {
+                compression.map(|compression| store.expanded(stored, || compression.expand(stored, None)))
+            }
         };
         let unpacked = unpacked.transpose().map_err(|why| problem(format!("cannot be unpacked: {why}")))?;
         let was_packed = unpacked.is_some();
-        match unpacked.map_or(stored, |bytes| store.keep(bytes)) {
+        match unpacked.unwrap_or(stored) {
             [] => Err(problem("is empty; copy or build it again".into())),
             bytes if Elf::is_elf(bytes) => {
                 Ok(Self::Elf(Elf::parse(store, bytes).map_err(problem)?, was_packed))

@@ -187,7 +187,10 @@ impl Session {
     }
 
     pub(crate) fn stop(&self) -> Result<()> {
-        self.buffer.iter().chain(&self.side_buffer).try_for_each(|buffer| set(&buffer.join("tracing_on"), "0"))?;
+        self.buffer
+            .iter()
+            .chain(&self.side_buffer)
+            .try_for_each(|buffer| set(&buffer.join("tracing_on"), "0"))?;
         self.samplers().map_or(Ok(()), Samplers::stop).map_err(perf_failure)
     }
 

@@ -128,8 +128,7 @@ fn plant(bed: &Bed<'_>, definitions: &[&Definition], existing: &[&ExistingEvent]
     for each in existing {
         let mut event = Planted::existing(each);
         // An event has only one filter.
-        if existing.iter().filter(|other| other.event == each.event).count() > 1
-        {
+        if existing.iter().filter(|other| other.event == each.event).count() > 1 {
             event.leave_condition_to_reader();
         }
         planted.push(event);

@@ -290,7 +290,7 @@ fn a_kernel_that_is_not_the_recorded_one_names_nothing() {
     recording.kernel_sample(1, 1, TEXT + 0x18, &[at(X86, "leaf")]);
     let with = |list: &str| unwind(&recording, &["--format=json", "-k", &scratch.write("list", list)]).ok();
     let own = with("ffffffff81000000 T _text\nffffffff81000010 T f\nffffffff81000020 T g\n");
-    assert_eq!(chains(&own.says(&["no build id to check"])), ["f leaf complete"]);
+    assert_eq!(chains(&own.says(&["no build id to check"])), ["f leaf no-frame-pointer"]);
     let foreign = with("c000000000000000 T _text\nc000000000000010 T f\nc000000000000020 T g\n");
     assert_eq!(chains(&foreign.says(&["another build"])), ["? leaf complete"]);
     unwind(&recording, &["-k", X86]).fails(2, &["is no kernel"]);
@@ -311,7 +311,12 @@ fn a_sample_inside_exec_is_not_named_from_the_new_program() {
     recording.kernel_sample(1, 6, TEXT, &[at(X86, "complain")]);
     assert_eq!(
         chains(&unwind(&recording, &["--format=json"])),
-        ["? __execve exec", "? leaf complete", "leaf complete", "? complain complete"]
+        [
+            "? __execve exec",
+            "? leaf no-frame-pointer",
+            "leaf no-frame-pointer",
+            "? complain no-frame-pointer"
+        ]
     );
 }
 

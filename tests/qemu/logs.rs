@@ -55,7 +55,7 @@ fn real_reports_get_their_lines(kernel: Kernel) {
     let mut guest = Guest::boot(kernel, files);
     let script = "echo 0 >/proc/sys/kernel/panic_on_oops; sleep 1000 & sleep 1; dmesg -c >/dev/null; echo t >/proc/sysrq-trigger
         echo 1 >$T/options/stacktrace; echo 1 >$T/options/sym-offset; echo 'p:g/e vfs_write' >$T/kprobe_events; echo 1 >$T/events/g/enable
-        echo >/dev/null; echo 0 >$T/events/g/enable; echo 0 >$T/options/stacktrace; cat /proc/$!/stack $T/trace; dmesg -c | tail -n 150";
+        echo >/dev/null; echo 0 >$T/events/g/enable; echo 0 >$T/options/stacktrace; cat /proc/$!/stack $T/trace; dmesg -c | head -n 200";
     let dumps = guest.sh(script).stdout;
     let script = "insmod /dummy.ko numdummies=0; echo 'p:g/dev ether_setup dev=$arg1' >>$T/kprobe_events; echo 1 >$T/events/g/dev/enable
         (ip link add fake type dummy; true) 2>/dev/null; dmesg; grep -o 'dev=.*' $T/trace >&2";
@@ -131,7 +131,8 @@ fn real_reports_get_their_lines(kernel: Kernel) {
 
     let other = if kernel == X86_64_6_1 { X86_64_6_12 } else { X86_64_6_1 }.vmlinux();
     let refused = probeaddr(&["--decode", &scratch.path("oops"), &other, "--format=json"])
-        .says(&["[wrong-build]"]).json();
+        .says(&["[wrong-build]"])
+        .json();
     assert!(
         refused.iter().all(|each| codes(each) == ["wrong-build"] && lines_of(each).is_empty()),
         "{refused:?}"

@@ -145,6 +145,9 @@ pub struct Args {
     /// Look for source files under this directory; may be repeated
     #[arg(short, long, value_name = "DIR", hide_short_help = true)]
     pub source: Vec<PathBuf>,
+    /// Neither read nor write the cache of what is slow to derive
+    #[arg(long, hide_short_help = true)]
+    pub no_cache: bool,
     /// Where tracefs is
     #[arg(long, value_name = "DIR", hide_short_help = true)]
     pub tracefs: Option<PathBuf>,

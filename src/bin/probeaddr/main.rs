@@ -16,6 +16,7 @@ mod trace;
 mod unwind;
 
 use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use args::Args;
@@ -73,9 +74,20 @@ impl From<String> for Failure {
 
 type Outcome = Result<Status, Failure>;
 
+fn cache_directory() -> Option<PathBuf> {
+    let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(
+        variable("XDG_CACHE_HOME")
+            .or_else(|| variable("HOME").filter(|home| home.is_dir()).map(|home| home.join(".cache")))?
+            .join("probeaddr/derived"),
+    )
+}
+
 fn run(args: &Args, out: &mut impl Write) -> Outcome {
     // The process ends soon, and that unmaps files faster than we could.
-    let store: &Store = Box::leak(Box::default());
+    let store: &Store = Box::leak(Box::new(
+        cache_directory().filter(|_| !args.no_cache).map_or_else(Store::new, Store::with_cache),
+    ));
     if args.summary || args.help {
         write!(out, "{}", Args::help_text(args.help))?;
     } else if let Some(shell) = args.completions {

@@ -2,6 +2,7 @@
 
 use std::hash::BuildHasher;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rayon::slice::ParallelSliceMut;
 use rustc_hash::FxBuildHasher;
@@ -41,13 +42,30 @@ impl<'a> Dwarf<'a> {
     /// outside the lock, since a worker thread that waited for it could be waiting for itself.
     pub(crate) fn index_all_names(&self) -> &[Instance<'a>] {
         if self.all_instances.get().is_none() {
-            let mut all =
-                self.visit_units(self.unit_ids(UnitSection::Main), |unit| self.instances_in(unit, None));
+            let is_split = AtomicBool::new(false);
+            let mut all = self.visit_units(self.unit_ids(UnitSection::Main), |unit| {
+                is_split.fetch_or(unit.skeleton.is_some(), Ordering::Relaxed);
+                self.instances_in(unit, None)
+            });
             all.shrink_to_fit();
             all.par_sort_unstable_by_key(|each| each.name_hash);
+            // The cache would not see a `.dwo` file come or change.
+            if !is_split.into_inner() && self.missing_split_file().is_none() {
+                self.save_name_index(all.iter().map(|each| (each.name_hash, each.die.unit)));
+            }
             self.all_instances.get_or_init(|| all);
         }
         self.all_instances.get().map_or(&[], Vec::as_slice)
+    }
+
+    /// Makes ready for this many look-ups by name, by one scan if that is quicker than as many searches.
+    pub(crate) fn expect_lookups(&self, count: usize) {
+        const SEARCHES_PER_SCAN: usize = 6;
+        // With an index, a look-up parses a unit or two.
+        let is_indexed = || self.name_index().is_some() && 4 * count < self.unit_ids(UnitSection::Main).len();
+        if count > SEARCHES_PER_SCAN && !is_indexed() {
+            self.index_all_names();
+        }
     }
 
     /// Every instance that a name or a glob matches, in the order of the debug info.
@@ -57,7 +75,7 @@ impl<'a> Dwarf<'a> {
         let name = last_component(&demangled);
         let last = NameQuery::new(&name);
         let units = (!last.is_glob() && self.all_instances.get().is_none())
-            .then(|| self.units_naming(&name))
+            .then(|| self.indexed_units(hash(&name)).or_else(|| self.units_naming(&name)))
             .flatten();
         let mut found = match units {
             Some(units) => self.visit_units(&units, |unit| self.instances_in(unit, Some(&name))),

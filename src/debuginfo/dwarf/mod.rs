@@ -10,6 +10,7 @@ mod line_table;
 mod lines;
 mod location;
 mod location_lists;
+mod name_index;
 mod scope_tree;
 mod scopes;
 mod search;
@@ -65,6 +66,9 @@ pub(crate) struct Dwarf<'a> {
     /// The first split DWARF file that could not be found.
     missing_split_file: OnceLock<String>,
     all_instances: OnceLock<Vec<Instance<'a>>>,
+    /// The whole of the debug file and of its supplement, by which the cache knows this DWARF.
+    files: Vec<&'a [u8]>,
+    name_index: OnceLock<Option<&'a [name_index::IndexEntry]>>,
 }
 
 impl<'a> Dwarf<'a> {
@@ -75,8 +79,9 @@ impl<'a> Dwarf<'a> {
         debug_path: &Path,
         path: &Path,
     ) -> Result<Self, String> {
-        let mut sections = load_sections(elf, locator.wants_variables)?;
+        let (mut sections, mut files) = (load_sections(elf, locator.wants_variables)?, vec![elf.data]);
         if let Some(supplement) = DebugFile::supplement(&locator, elf, debug_path)? {
+            files.push(supplement.elf.data);
             sections.set_sup(load_sections(&supplement.elf, locator.wants_variables)?);
         }
         let location_sections = [".debug_loc", ".debug_loclists"].map(|name| {
@@ -103,6 +108,8 @@ impl<'a> Dwarf<'a> {
             package: OnceLock::new(),
             missing_split_file: OnceLock::new(),
             all_instances: OnceLock::new(),
+            files,
+            name_index: OnceLock::new(),
         })
     }
 
@@ -118,6 +125,17 @@ impl<'a> Dwarf<'a> {
 
 fn load_sections<'a>(elf: &Elf<'a>, wants_variables: bool) -> Result<Sections<'a>, String> {
     use gimli::SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames};
+    // `.debug_info` takes as long to expand as the others together. This may run inside a lock, where to use the pool could deadlock.
+    if elf.is_compressed(".debug_info") {
+        std::thread::scope(|scope| {
+            _ = std::thread::Builder::new().spawn_scoped(scope, || elf.section_data(".debug_info"));
+            let others = [".debug_abbrev", ".debug_line", ".debug_str", ".debug_rnglists", ".debug_loclists"];
+            others
+                .iter()
+                .take(others.len() - usize::from(!wants_variables))
+                .for_each(|name| _ = elf.section_data(name));
+        });
+    }
     let sections = Sections::load(|id| match id {
         DebugMacinfo | DebugMacro | DebugNames => Ok(reader(&[])),
         DebugLoc | DebugLocLists if !wants_variables => Ok(reader(&[])),

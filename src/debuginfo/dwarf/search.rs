@@ -9,6 +9,7 @@ use super::die::Die;
 use super::units::{Unit, UnitId, UnitSection};
 use super::{DieRef, Dwarf, bytes_of};
 use crate::base::bytes::u32_at;
+use crate::base::store::Derived;
 
 /// With more byte strings than this to look for, it is as quick to parse.
 const MAX_NEEDLES: usize = 12;
@@ -44,6 +45,10 @@ fn offset_needle(offset: usize) -> Vec<u8> {
 impl<'a> Dwarf<'a> {
     /// The units in which something may be called `name`, or `name<...>`. `None` means any.
     pub(super) fn units_naming(&self, name: &str) -> Option<Vec<UnitId>> {
+        self.searched_once(Derived::UnitsOfName, name, || self.search_name(name))
+    }
+
+    fn search_name(&self, name: &str) -> Option<Vec<UnitId>> {
         if name.len() < 3 || self.names_are_indirect() {
             return None;
         }
@@ -81,6 +86,11 @@ impl<'a> Dwarf<'a> {
 
     /// The units whose line table may list a file with this base name.
     pub(super) fn units_listing(&self, base_name: &str) -> Vec<UnitId> {
+        self.searched_once(Derived::UnitsOfFile, base_name, || Some(self.search_file(base_name)))
+            .unwrap_or_default()
+    }
+
+    fn search_file(&self, base_name: &str) -> Vec<UnitId> {
         let all = self.unit_ids(UnitSection::Main);
         let name = [base_name.as_bytes(), b"\0"].concat();
         let tables = [bytes_of(&self.sections.debug_line_str), bytes_of(&self.sections.debug_str)];

@@ -99,6 +99,10 @@ impl<'a> Elf<'a> {
         self.sections.iter().find(|section| section.is_loaded() && section.range().contains(&address))
     }
 
+    pub(crate) fn is_compressed(&self, name: &str) -> bool {
+        self.section(name).is_some_and(|section| section.flags.contains(elf::SHF_COMPRESSED))
+    }
+
     /// A section's content, or nothing if there is no such section.
     pub(crate) fn section_data(&self, name: &str) -> Result<&'a [u8], String> {
         let old_style = || self.section(&format!(".zdebug_{}", name.strip_prefix(".debug_")?));
@@ -126,7 +130,8 @@ impl<'a> Elf<'a> {
         } else {
             return Ok(stored);
         };
-        Ok(self.store.keep(compression.expand(stored.get(header_size..).unwrap_or_default(), size)?))
+        self.store
+            .expanded(stored, || compression.expand(stored.get(header_size..).unwrap_or_default(), size))
     }
 
     pub(crate) fn loads(&self) -> impl Iterator<Item = &Segment> {

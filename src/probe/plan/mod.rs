@@ -173,7 +173,6 @@ fn as_existing_event(
 
 /// Reads the debug info once for a batch, in place of a search for each name.
 fn prepare(target: &Target<'_>, specs: &[Result<ProbeSpec, Finding>], options: &Options) {
-    const SEARCHES_PER_SCAN: usize = 6;
     let searches = specs.iter().flatten().filter(|spec| match &spec.point {
         Point::Named(named) if named.module.is_none() => match named.position {
             Position::Entry => options.inlines,
@@ -182,8 +181,8 @@ fn prepare(target: &Target<'_>, specs: &[Result<ProbeSpec, Finding>], options: &
         },
         _ => false,
     });
-    if searches.count() > SEARCHES_PER_SCAN {
-        target.main.dwarf().iter().for_each(|dwarf| _ = dwarf.index_all_names());
+    if let count @ 2.. = searches.count() {
+        target.main.dwarf().iter().for_each(|dwarf| dwarf.expect_lookups(count));
     }
 }
 

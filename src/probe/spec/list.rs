@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::base::error::{Error, Result};
-use crate::base::{store, text};
+use crate::base::{limits, store, text};
 
 /// Reads specs from a file, or from standard input if `path` is `-`. Blank lines, comments and
 /// pasted shell prompts are skipped.
@@ -18,7 +18,14 @@ pub fn read_spec_list(path: &Path) -> Result<Vec<String>> {
         return Err(Error::file(path, "is not text; a spec list has one spec on each line"));
     }
     let lines = text::content_lines(&content).map(|(_, line)| line);
-    let specs: Vec<_> = lines.filter(|line| !text::is_prompt(line)).map(String::from).collect();
+    let specs: Vec<_> =
+        lines.filter(|line| !text::is_prompt(line)).take(limits::SPECS + 1).map(String::from).collect();
+    if specs.len() > limits::SPECS {
+        return Err(Error::file(
+            path,
+            format!("has more specs than the limit of {}; split it", limits::SPECS),
+        ));
+    }
     if specs.is_empty() {
         return Err(Error::file(path, "holds no spec; write one on each line"));
     }

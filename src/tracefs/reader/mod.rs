@@ -24,7 +24,6 @@ use super::stream::{Content, Record};
 use crate::base::address::RuntimeAddress;
 use crate::base::bytes::{u16_at, u32_at};
 use crate::event::Meaning;
-use crate::event::schema::Schema;
 use crate::formats::cfi::FrameAddress;
 
 /// The name of the thread that starts a command. The command has it too, until its exec.

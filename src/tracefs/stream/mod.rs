@@ -149,10 +149,22 @@ impl Queue {
 
 impl Stream {
     pub(super) fn new(width: Width) -> Self {
-        Self { queues: Vec::new(), width, page: vec![0; rustix::param::page_size()], samplers: None, samples: 0, is_busy: false }
+        Self {
+            queues: Vec::new(),
+            width,
+            page: vec![0; rustix::param::page_size()],
+            samplers: None,
+            samples: 0,
+            is_busy: false,
+        }
     }
 
-    pub(super) fn add_buffer(&mut self, buffer: &Path, cpus: &[u32], content: fn(Range<usize>) -> Content) -> io::Result<()> {
+    pub(super) fn add_buffer(
+        &mut self,
+        buffer: &Path,
+        cpus: &[u32],
+        content: fn(Range<usize>) -> Content,
+    ) -> io::Result<()> {
         for &cpu in cpus {
             let path = buffer.join(format!("per_cpu/cpu{cpu}/trace_pipe_raw"));
             let pipe = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?;
@@ -185,10 +197,9 @@ impl Stream {
             return;
         }
         if self.is_empty() && self.samplers.is_none() {
-            let pipes = self
-                .queues
-                .iter()
-                .filter_map(|queue| if let Source::Ring(pipe, _) = &queue.source { Some(pipe) } else { None });
+            let pipes = self.queues.iter().filter_map(|queue| {
+                if let Source::Ring(pipe, _) = &queue.source { Some(pipe) } else { None }
+            });
             let mut pipes: Vec<_> = pipes.map(|pipe| PollFd::new(pipe, PollFlags::IN)).collect();
             _ = rustix::event::poll(
                 &mut pipes,
