@@ -11,28 +11,63 @@ pub(super) struct Builds<'t, 'a> {
     targets: &'t [Target<'a>],
     /// The kernel that the log has named last.
     pub(super) logged: Option<Build>,
-    own_number: OnceLock<Option<u32>>,
+    /// Of each target.
+    own_numbers: Vec<OnceLock<Option<u32>>>,
 }
 
 impl<'t, 'a> Builds<'t, 'a> {
     pub(super) fn new(targets: &'t [Target<'a>]) -> Self {
-        Self { targets, logged: None, own_number: OnceLock::new() }
+        Self { targets, logged: None, own_numbers: vec![OnceLock::new(); targets.len()] }
     }
 
+    /// Not every line that names a kernel has its build id, so the id holds until the next boot.
+    pub(super) fn log(&mut self, mut build: Build, is_boot: bool) {
+        if let Some(earlier) = self.logged.take()
+            && !is_boot
+            && (&earlier.release, earlier.number) == (&build.release, build.number)
+        {
+            build.build_id = build.build_id.or(earlier.build_id);
+        }
+        self.logged = Some(build);
+    }
+
+    /// A log may span several boots, so of several kernels or builds of a module, the one that fits is used.
     pub(super) fn binary(
         &self,
         module: Option<Module<'_>>,
     ) -> Result<(&'t Target<'a>, Arc<Binary<'a>>), Finding> {
         let name = module.map(|module| module.name);
-        let kernel = self.targets.iter().find(|target| target.main.role == Role::Kernel);
-        let Some(target) =
-            self.targets.iter().find(|target| name.is_some() && target.main.module() == name).or(kernel)
-        else {
-            let what = name.map_or("the kernel".into(), |name| format!("the module {name}"));
-            return Err(Finding::error(Code::NotFound, format!("it is in {what}; name that file too")));
+        let those = |is_wanted: &dyn Fn(&Binary<'a>) -> bool| -> Vec<_> {
+            (0..self.targets.len()).filter(|&index| is_wanted(&self.targets[index].main)).collect()
         };
-        self.check_release(target)?;
-        let binary = target.binaries(name, None)?.swap_remove(0);
+        let mut candidates = those(&|main| name.is_some() && main.module() == name);
+        if candidates.is_empty() {
+            candidates = those(&|main| main.role == Role::Kernel);
+        }
+        let tried = candidates.into_iter().map(|index| self.checked(index, module));
+        tried.reduce(|first, next| if first.is_err() && next.is_ok() { next } else { first }).unwrap_or_else(
+            || {
+                let what = name.map_or("the kernel".into(), |name| format!("the module {name}"));
+                Err(Finding::error(Code::NotFound, format!("it is in {what}; name that file too")))
+            },
+        )
+    }
+
+    fn checked(
+        &self,
+        index: usize,
+        module: Option<Module<'_>>,
+    ) -> Result<(&'t Target<'a>, Arc<Binary<'a>>), Finding> {
+        let (target, name) = (&self.targets[index], module.map(|module| module.name));
+        self.check_release(index)?;
+        let mut binaries = target.binaries(name, None).map_err(|finding| match name {
+            Some(name) if finding.code == Code::NotFound => Finding::error(
+                Code::NotFound,
+                format!("the module {name} was not found; name its .ko file too"),
+            ),
+            _ => finding,
+        })?;
+        let binary = binaries.swap_remove(0);
         let logged_id = module
             .map_or(self.logged.as_ref().and_then(|build| build.build_id.as_deref()), |module| {
                 module.build_id
@@ -53,7 +88,8 @@ impl<'t, 'a> Builds<'t, 'a> {
         }
     }
 
-    fn check_release(&self, target: &Target<'a>) -> Result<(), Finding> {
+    fn check_release(&self, index: usize) -> Result<(), Finding> {
+        let target = &self.targets[index];
         let (Some(logged), main) = (&self.logged, &target.main) else { return Ok(()) };
         if let Some(own) =
             main.release().or(target.profile.release.as_deref()).filter(|own| *own != logged.release)
@@ -67,7 +103,7 @@ impl<'t, 'a> Builds<'t, 'a> {
         match logged
             .number
             .filter(|_| main.role == Role::Kernel)
-            .and_then(|logged| Some((logged, (*self.own_number.get_or_init(read))?)))
+            .and_then(|logged| Some((logged, (*self.own_numbers[index].get_or_init(read))?)))
         {
             Some((logged, own)) if logged != own => {
                 Err(other_build(main, "the build number", &format!("#{logged}"), &format!("#{own}")))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use probeaddr_arch::{Flow, Register};
+use probeaddr_arch::{Flow, Instruction, Register};
 
 use super::Location;
 use crate::base::address::LinkAddress;
@@ -56,6 +56,9 @@ pub(super) fn fill<'a>(
         }
     };
     location.frames = frames;
+    if let ([symbol], false) = (&symbols[..], location.is_unreliable) {
+        location.findings.extend(doubt_about_code(binary, symbol, place.offset, is_return));
+    }
     if let (Some(registers), [symbol]) = (registers, &symbols[..]) {
         let site = Site::in_function(
             binary,
@@ -83,6 +86,10 @@ fn with_size<'a>(
     let (name, file) = (place.symbol, binary.file_name());
     let named: Vec<_> =
         binary.symbols().named(name).into_iter().filter(|symbol| symbol.is_code()).copied().collect();
+    if named.is_empty() && name.starts_with("bpf_") && name.contains(|c: char| c.is_ascii_digit()) {
+        let message = "this is BPF code, which no file has; `bpftool prog dump jited linum` shows its lines";
+        return Err(Finding::error(Code::NotFound, message));
+    }
     if named.is_empty() {
         return Err(Finding::error(
             Code::NotFound,
@@ -120,9 +127,34 @@ fn with_size<'a>(
     })
 }
 
+/// The instruction that has the byte at an offset.
+fn instruction_at<'a>(binary: &Binary<'a>, symbol: &Symbol<'a>, offset: u64) -> Option<Instruction> {
+    let scanned = binary.arch.scan(binary.code_of(&binary.function_of(symbol))?);
+    scanned.into_iter().find(|each| (u64::from(each.offset)..u64::from(each.end())).contains(&offset))
+}
+
+/// patch_retpoline() leaves a shorter call, so a return address may lie inside the file's.
 fn follows_call<'a>(binary: &Binary<'a>, symbol: &Symbol<'a>, offset: u64) -> bool {
-    let scanned = binary.arch.scan(binary.code_of(&binary.function_of(symbol)).unwrap_or_default());
-    scanned.iter().any(|instruction| instruction.flow == Flow::Call && u64::from(instruction.end()) == offset)
+    instruction_at(binary, symbol, offset - 1).is_some_and(|instruction| instruction.flow == Flow::Call)
+}
+
+/// Two builds often agree on a function's size, since functions are padded. Their code may still tell them apart.
+fn doubt_about_code<'a>(
+    binary: &Binary<'a>,
+    symbol: &Symbol<'a>,
+    offset: u64,
+    is_return: bool,
+) -> Option<Finding> {
+    let instruction = instruction_at(binary, symbol, offset - u64::from(is_return))?;
+    let what = match is_return {
+        true if instruction.flow != Flow::Call => "follows no call",
+        false if u64::from(instruction.offset) != offset => "is inside an instruction",
+        _ => return None,
+    };
+    Some(Finding::unverified(format!(
+        "in {} this address {what}, so the code was patched, or the file is of another build",
+        binary.file_name()
+    )))
 }
 
 /// A return address is looked up at its call, since the next instruction may be of another line or function.

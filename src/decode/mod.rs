@@ -66,13 +66,11 @@ impl<'t, 'a> Decoder<'t, 'a> {
         let has_place = oops::places(&line).next().is_some();
         let is_ahead = oops::starts_report(&line) || (has_place && self.builds.logged.is_none());
         let ahead = || {
-            following
-                .clone()
-                .take_while(|next| !next.contains("Linux version "))
-                .find_map(|next| Build::named_in(&next))
+            let lines = following.clone().take_while(|next| !Build::is_banner(next));
+            lines.enumerate().find_map(|(at, next)| Build::starting_in(&next, following.clone().skip(at + 1)))
         };
-        if let Some(build) = Build::named_in(&line).or_else(|| is_ahead.then(ahead)?) {
-            self.builds.logged = Some(build);
+        if let Some(build) = Build::starting_in(&line, following.clone()).or_else(|| is_ahead.then(ahead)?) {
+            self.builds.log(build, Build::is_banner(&line));
         }
         let next: Vec<_> = following.take(if has_place { Self::DUMP } else { 0 }).collect();
         let next: Vec<_> = next.iter().map(AsRef::as_ref).collect();
@@ -84,22 +82,27 @@ impl<'t, 'a> Decoder<'t, 'a> {
         locations
     }
 
-    fn location<'l>(&self, line: &'l str, mut place: Place<'l>, next: &[&'l str]) -> Location {
+    /// What comes before and after a place, with what a mail has wrapped to the lines around it.
+    fn context(&self, line: &str, place: &Place<'_>, next: Option<&str>) -> (String, String) {
+        let has_no_place = |line: &&str| oops::places(line).next().is_none();
         let (mut before, mut after) =
-            (line[..place.span.start].to_owned(), line[place.span.end..].to_owned());
-        // A mail wraps a line at any space.
-        if before
-            .trim_end_matches(|c: char| c.is_ascii_digit() || c == ':')
-            .trim_matches([' ', '>'])
-            .is_empty()
+            (line[..place.span.start].to_owned(), line[place.span.end..].trim_end().to_owned());
+        for earlier in self.history.iter().rev().map(String::as_str).take(2).take_while(has_no_place) {
+            if oops::is_wrapped_start(&before) {
+                before = format!("{} {}", earlier.trim_end(), oops::unquoted(&before));
+            }
+        }
+        if let Some(next) = next.filter(has_no_place)
+            && (oops::module_at(next).is_none() || oops::is_wrapped_module(next))
         {
-            let last = self.history.back().filter(|last| oops::places(last).next().is_none());
-            before = format!("{} {before}", last.map_or("", |last| last.trim_end()));
+            after = format!("{after} {}", oops::unquoted(next));
         }
-        if let Some(next) = next.first().filter(|next| oops::places(next).next().is_none()) {
-            place.module = place.module.or_else(|| oops::module_at(next).filter(|_| after.trim().is_empty()));
-            after.push_str(next);
-        }
+        (before, after)
+    }
+
+    fn location(&self, line: &str, place: Place<'_>, next: &[&str]) -> Location {
+        let (before, after) = self.context(line, &place, next.first().copied());
+        let place = Place { module: oops::module_at(&after), ..place };
         let usage = oops::usage(&before, &after);
         let mut location = Location {
             text: line[place.span.clone()].into(),

@@ -78,7 +78,7 @@ echo 0 >"$buffer/tracing_on"
 echo 1 >"$buffer/events/$group/enable" || fail 3 'the kernel cannot enable the probes'
 [ -z "$signal" ] || exit 0
 
-show=cat
+show="cat"
 # The reader's own reads and writes could feed on themselves. The list also tells its process.
 sh -c 'echo $$ >"$0/set_event_notrace_pid" && exec cat "$0/trace_pipe"' "$buffer" | $show &
 reader=$!

@@ -80,6 +80,32 @@ pub(crate) fn module_at(text: &str) -> Option<Module<'_>> {
     Some(Module { name, build_id: words.next().filter(|word| is_build_id(word)) })
 }
 
+/// A line without a mail's quotes.
+pub(crate) fn unquoted(line: &str) -> &str {
+    line.trim_start_matches([' ', '\t', '>']).trim_end()
+}
+
+/// Whether a line is only the `[module]` of the place that ends the line before it. Other lines start with
+/// brackets too: `[Sun Dec 27 …]`, `[T1234]`, `[drm]`.
+pub(crate) fn is_wrapped_module(line: &str) -> bool {
+    let line = unquoted(line);
+    let (inside, rest) = line.split_once(']').unwrap_or((line, ""));
+    let is_end = matches!(rest.trim(), "" | "(unreliable)" | ",") || rest.starts_with(", CPU#");
+    is_end && module_at(line).is_some() && inside.split_whitespace().skip(1).all(is_build_id)
+}
+
+/// Whether the start of a line has only what a mail may have wrapped along with a place: a segment, as in
+/// `RIP:` and `0010:f+0x1/0x2`, or a warning's `at FILE:LINE`.
+pub(crate) fn is_wrapped_start(text: &str) -> bool {
+    let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    let is_part = |word: &str| {
+        word == "at"
+            || is_number(word.trim_end_matches(':'))
+            || word.rsplit_once(':').is_some_and(|(file, line)| file.contains('.') && is_number(line))
+    };
+    unquoted(text).split_whitespace().all(is_part)
+}
+
 /// `before` is what comes before a place in its line, and `after` what follows it.
 pub(crate) fn usage(before: &str, after: &str) -> Usage {
     let has_word = |word| before.rsplit([' ', '\t', '>', ']', ':']).take(8).any(|each| each == word);
@@ -89,7 +115,7 @@ pub(crate) fn usage(before: &str, after: &str) -> Usage {
     // A kprobe's event has its own place in brackets, and a kretprobe's has its caller's.
     let is_probe =
         before.ends_with(": (") && after.split(')').next().is_some_and(|inside| !inside.contains("<-"));
-    let is_trap = ["WARNING: ", "--- interrupt: "].iter().any(|mark| before.contains(mark));
+    let is_trap = ["WARNING: ", "--- interrupt: ", "rIP: "].iter().any(|mark| before.contains(mark));
     if is_probe || is_trap { Usage::Instruction } else { Usage::Return }
 }
 
@@ -113,6 +139,19 @@ pub(crate) struct Build {
 }
 
 impl Build {
+    pub(crate) fn is_banner(line: &str) -> bool {
+        line.contains("Linux version")
+    }
+
+    /// As `named_in`, where a mail may have wrapped the line.
+    pub(crate) fn starting_in(line: &str, next: impl Iterator<Item = impl AsRef<str>>) -> Option<Self> {
+        if !Self::is_banner(line) && !line.contains("ainted") {
+            return None;
+        }
+        let join = |all: String, next: _| all + " " + unquoted(AsRef::as_ref(&next));
+        Self::named_in(&next.take(2).fold(line.trim_end().into(), join))
+    }
+
     /// Reads the boot banner, or a line such as `CPU: 0 PID: 1 Comm: sh Not tainted 6.1.0 #1`.
     pub(crate) fn named_in(line: &str) -> Option<Self> {
         let number =
@@ -214,6 +253,22 @@ mod tests {
             Some(3)
         );
         assert_eq!(Build::named_in("module taints kernel; 6.1 #1"), None);
+    }
+
+    #[test]
+    fn what_a_mail_has_wrapped_is_told_from_a_new_line() {
+        let id = "ab".repeat(20);
+        for line in ["> [xfs]", "[xfs] (unreliable)", "[xfs], CPU#0: sh/1", "> [xfs", &format!("[xfs {id}]")]
+        {
+            assert!(is_wrapped_module(line), "{line}");
+        }
+        for line in ["[Sun Dec 27 06:00:00 2026]  g", "[T1234] Code: 0f", "[drm] ready", "[    1.5]", "xfs"] {
+            assert!(!is_wrapped_module(line), "{line}");
+        }
+        assert!(["> 0010:", "> at ", "> at fs/a.c:3 ", ""].into_iter().all(is_wrapped_start));
+        assert!(!["[  1.5]  ", "> ? ", "RIP: 0010:"].into_iter().any(is_wrapped_start));
+        let build = Build::starting_in("> Comm: sh Tainted: G  O\r\n", ["> 6.1.0-9-amd64", "> #12"].iter());
+        assert_eq!(build, Some(Build { release: "6.1.0-9-amd64".into(), number: Some(12), build_id: None }));
     }
 
     #[test]

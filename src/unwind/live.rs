@@ -158,6 +158,7 @@ impl<'a> Live<'a> {
             bytes: sample.into(),
             attribute: attribute.clone(),
             comm: Arc::default(),
+            period: None,
             before_exec: self.processes.before_exec(raw.pid, raw.context),
             user: self.processes.mappings_of(raw.pid),
             kernel: self.processes.mappings_of(KERNEL_PID),

@@ -245,7 +245,7 @@ fn unwind_chunk<'u, Batch: Default>(
         let Some(raw) = RawSample::parse(bytes, attribute) else { continue };
         let end = unwinder.unwind(&mut cache, &raw, pending, &mut chain);
         let RawSample { pid, tid, cpu, time, period, .. } = raw;
-        let is_tracepoint = attribute.is_tracepoint;
+        let (period, is_tracepoint) = (pending.period.unwrap_or(period), attribute.is_tracepoint);
         let (event, caller_first) = (&attribute.name, unwinder.options.caller_first);
         let sample = Sample {
             pid,

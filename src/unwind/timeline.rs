@@ -17,12 +17,17 @@ const BATCH: usize = 2048;
 const BATCH_BYTES: usize = 16 << 20;
 /// The most samples that wait for their user chains.
 const MAX_WAITING: usize = 1 << 17;
+/// As many as a message can name.
+const MAX_UNKNOWN_KINDS: usize = 8;
 
 /// A sample, with what was true of its thread at the time.
+#[derive(Clone)]
 pub(super) struct Pending<'m> {
     pub(super) bytes: RecordBytes<'m>,
     pub(super) attribute: Arc<Attribute>,
     pub(super) comm: Arc<str>,
+    /// Where it is that of a counter which the sample has read, and not the sample's own.
+    pub(super) period: Option<u64>,
     pub(super) user: Arc<Mappings>,
     pub(super) kernel: Arc<Mappings>,
     /// Inside an exec, the user's registers are still those of the program that had these.
@@ -45,6 +50,8 @@ pub(super) struct Timeline<'m, 'f, 'a> {
     /// The samples whose user chains are yet to come, by thread and cookie.
     waiting: BTreeMap<(i32, u64), Vec<Pending<'m>>>,
     waiting_count: usize,
+    /// The last value of each counter that samples read, by its id and thread.
+    counters: BTreeMap<(u64, Option<i32>), u64>,
     unknown_kinds: BTreeSet<u32>,
     lost: u64,
     left_out: u64,
@@ -62,6 +69,7 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
             event,
             waiting: BTreeMap::new(),
             waiting_count: 0,
+            counters: BTreeMap::new(),
             unknown_kinds: BTreeSet::new(),
             lost: 0,
             left_out: 0,
@@ -71,12 +79,13 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
     pub(super) fn next_batch(&mut self) -> Vec<Pending<'m>> {
         let (mut batch, mut size) = (Vec::new(), 0);
         while batch.len() < BATCH
-            && size < BATCH_BYTES
+            && (size < BATCH_BYTES || batch.is_empty())
             && let Some(record) = self.reader.next()
         {
             match record {
                 Record::Other(bytes) => match Change::parse(&bytes) {
                     Some(Change::Lost(count)) => self.lost = self.lost.saturating_add(count),
+                    Some(Change::Unknown(_)) if self.unknown_kinds.len() == MAX_UNKNOWN_KINDS => {}
                     Some(Change::Unknown(kind)) => _ = self.unknown_kinds.insert(kind),
                     Some(Change::UserChain { tid, cookie, addresses }) => {
                         batch.extend(self.complete(tid, cookie, addresses))
@@ -87,9 +96,15 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
                     None => self.reader.damaged += 1,
                 },
                 Record::Sample(bytes, index) => {
-                    let pending =
-                        self.pending(bytes, index).and_then(|pending| self.unless_deferred(pending));
-                    batch.extend(pending.inspect(|pending| size += pending.bytes.len()));
+                    let Some(pending) = self.pending(bytes, index) else { continue };
+                    size += pending.bytes.len();
+                    if pending.attribute.reads_counters() {
+                        self.for_each_counter(&pending)
+                            .into_iter()
+                            .for_each(|each| batch.extend(self.admit(each)));
+                    } else {
+                        batch.extend(self.admit(pending));
+                    }
                 }
             }
             if self.waiting_count > MAX_WAITING {
@@ -97,6 +112,44 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
             }
         }
         if batch.is_empty() { self.give_up_waiting() } else { batch }
+    }
+
+    /// As in perf, a sample that reads counters is one sample of each, whose period is what it has counted since.
+    fn for_each_counter(&mut self, pending: &Pending<'m>) -> Vec<Pending<'m>> {
+        let Some(sample) = RawSample::parse(&pending.bytes, &pending.attribute) else {
+            self.reader.damaged += 1;
+            return Vec::new();
+        };
+        let thread = pending.attribute.is_inherited.then_some(sample.tid);
+        let of_counter = |(id, value): (u64, u64)| {
+            let member = self.reader.header.attribute_with_id(id)?;
+            let period = value.saturating_sub(self.counters.insert((id, thread), value).unwrap_or(0));
+            let mut attribute = Attribute::clone(&pending.attribute);
+            (attribute.name, attribute.is_tracepoint) = (member.name.clone(), member.is_tracepoint);
+            (period > 0).then(|| Pending {
+                attribute: attribute.into(),
+                period: Some(period),
+                ..pending.clone()
+            })
+        };
+        sample.counters.iter().filter_map(of_counter).collect()
+    }
+
+    /// A sample, if it passes the filters and is whole.
+    fn admit(&mut self, pending: Pending<'m>) -> Option<Pending<'m>> {
+        let Pending { attribute, bytes, comm, .. } = &pending;
+        // Modifiers, as in `cycles:u`, need not be given.
+        let is_event = |glob: &Glob| {
+            glob.matches(&attribute.name)
+                || attribute.name.rsplit_once(':').is_some_and(|(plain, _)| glob.matches(plain))
+        };
+        let is_process =
+            |wanted| attribute.thread_of_sample(bytes).is_some_and(|(pid, _)| pid == wanted as i32);
+        let is_wanted = self.pid.is_none_or(is_process)
+            && self.comm.as_ref().is_none_or(|glob| glob.matches(comm))
+            && self.event.as_ref().is_none_or(is_event);
+        self.left_out += u64::from(!is_wanted);
+        if is_wanted { self.unless_deferred(pending) } else { None }
     }
 
     fn unless_deferred(&mut self, pending: Pending<'m>) -> Option<Pending<'m>> {
@@ -139,19 +192,11 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
         };
         let comm = self.processes.name_of(pid, tid);
         let before_exec = self.processes.before_exec(pid, Context::of_sample(&bytes)?);
-        // Modifiers, as in `cycles:u`, need not be given.
-        let is_event = |glob: &Glob| {
-            glob.matches(&attribute.name)
-                || attribute.name.rsplit_once(':').is_some_and(|(plain, _)| glob.matches(plain))
-        };
-        let is_wanted = self.pid.is_none_or(|wanted| wanted as i32 == pid)
-            && self.comm.as_ref().is_none_or(|glob| glob.matches(&comm))
-            && self.event.as_ref().is_none_or(is_event);
-        self.left_out += u64::from(!is_wanted);
-        is_wanted.then(|| Pending {
+        Some(Pending {
             bytes,
             attribute,
             comm,
+            period: None,
             user: self.processes.mappings_of(pid),
             kernel: self.processes.mappings_of(super::file::KERNEL_PID),
             before_exec,

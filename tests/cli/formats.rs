@@ -15,7 +15,7 @@ fn a_record_has_every_field() {
     let expected = json!({
         "spec": "work", "ok": true, "arch": "ppc64le", "kind": "uprobe", "symbol": "work", "offset": 8,
         "address": format!("{address:#x}"), "file_offset": offset, "entry": "local", "inlined": false, "source": "sample.c:15",
-        "definition": format!("p:probe_sample_ppc64le/work {}:{offset}", in_checkout(PPC)), "findings": [],
+        "definition": format!("p:probe_sample_ppc64le/work {}:{offset}", in_checkout(PPC)), "filter": null, "findings": [],
     });
     assert_eq!(probeaddr(&["--format", "json", " work ", PPC]).ok().stdout, format!("{expected}\n"));
     let missing = record(PPC, &[], "wrok");

@@ -109,4 +109,24 @@ fn each_mode_agrees_with_its_perf(kernel: Kernel) {
         let events = report.lines().next().unwrap().rsplit(' ').nth(1).unwrap();
         assert!(top.contains(&format!(" of {events} total")) && top.contains(" __libc_start_main"), "{top}");
     }
+    check_group(&mut guest, &root);
+}
+
+/// Only a group's leader has samples, and each of them reads the counters of all its members.
+fn check_group(guest: &mut Guest, root: &Scratch) {
+    let record =
+        "perf record --no-bpf-event -q -F 499 -o g -g -e '{cpu-clock,page-faults}:S' /workload pk 30000";
+    guest.sh(&format!("cd /tmp; {record}")).ok();
+    let native = guest.sh("cd /tmp; perf script -i g -G -F period,event").ok().stdout;
+    let recording = root.write("group", guest.read("/tmp/g"));
+    let sorted = |mut samples: Vec<String>| {
+        samples.sort();
+        samples
+    };
+    let theirs = native.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
+    let samples =
+        probeaddr(&["--unwind", &recording, "--sysroot", &root.root(), "--format=json"]).ok().json();
+    let ours = samples.iter().map(|each| format!("{} {}:", each["period"], each["event"].as_str().unwrap()));
+    assert!(native.contains("page-faults"), "{native}");
+    assert_eq!(sorted(ours.collect()), sorted(theirs.collect()));
 }

@@ -25,6 +25,8 @@ pub(super) mod field {
 }
 
 const BRANCH_CALL_STACK: u64 = 1 << 11;
+/// `PERF_FORMAT_ID`.
+const READ_ID: u64 = 1 << 2;
 const TRACEPOINT: u32 = 2;
 
 #[derive(Clone, Debug)]
@@ -42,6 +44,8 @@ pub(crate) struct Attribute {
     pub(crate) max_chain: usize,
     /// Whether the user's part of a chain may come in a later record.
     pub(crate) defers_chains: bool,
+    /// Whether child threads count too, each on a counter of its own.
+    pub(crate) is_inherited: bool,
     /// Whether the other records end with some of a sample's fields.
     has_trailer: bool,
 }
@@ -70,6 +74,7 @@ impl Attribute {
             sample_type: word(24),
             read_format: word(32),
             defers_chains: word(40) >> 38 & 1 == 1,
+            is_inherited: word(40) >> 1 & 1 == 1,
             has_trailer: word(40) >> 18 & 1 == 1,
             branch_type: word(72),
             register_mask: word(80),
@@ -95,6 +100,11 @@ impl Attribute {
     pub(crate) fn has_unknown_layout(&self) -> bool {
         (self.has(field::READ) && self.read_format >> 5 != 0)
             || (self.has(field::BRANCH_STACK) && self.branch_type >> 20 != 0)
+    }
+
+    /// Whether its samples read counters, as those of `-e '{a,b}:S'` do.
+    pub(crate) fn reads_counters(&self) -> bool {
+        self.has(field::READ) && self.read_format & READ_ID != 0
     }
 
     pub(crate) fn has_chains(&self) -> bool {

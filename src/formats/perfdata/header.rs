@@ -124,6 +124,10 @@ impl Header {
         Some(())
     }
 
+    pub(crate) fn attribute_with_id(&self, id: u64) -> Option<&Attribute> {
+        self.attributes.get(*self.attribute_by_id.get(&id)?).map(AsRef::as_ref)
+    }
+
     /// Every event of a recording has its id at the same place in a sample.
     pub(super) fn attribute_of_sample(&self, bytes: &[u8]) -> Option<usize> {
         match self.attributes.first()?.id_of_sample(bytes) {

@@ -1,6 +1,8 @@
 //! Cuts a mapped file or a stream into records, and expands those that are compressed.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::fs::DirEntry;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
@@ -31,12 +33,16 @@ fn map(path: &Path) -> Result<Mmap> {
     store::map(&store::open_regular(path)?.0).map_err(|error| Error::unreadable(path, error))
 }
 
+fn has_parts(data: &[u8]) -> bool {
+    Header::parse_file(data).is_some_and(|(header, _)| header.is_in_several_files)
+}
+
 impl Source {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let is_stdin = path == Path::new("-");
         let real = if is_stdin { Path::new("/dev/stdin") } else { path };
         match std::fs::metadata(real) {
-            Ok(_) if path.ends_with("data") && path.is_file() && path.with_extension("0").exists() => {
+            Ok(_) if path.ends_with("data") && path.is_file() && has_parts(&map(path)?) => {
                 Self::directory(&path.with_file_name(""))
             }
             Ok(metadata) if metadata.is_file() && metadata.len() > 0 => map(real).map(Self::Mapped),
@@ -55,11 +61,24 @@ impl Source {
     }
 
     fn directory(path: &Path) -> Result<Self> {
-        let parts = (0..)
-            .map(|number| path.join(format!("data.{number}")))
-            .map_while(|part| Some((part.metadata().ok()?.len(), part)));
-        let parts = parts.filter(|(size, _)| *size > 0).map(|(_, part)| map(&part)).collect::<Result<_>>()?;
-        Ok(Self::Directory(path.into(), map(&path.join("data"))?, parts))
+        let data = map(&path.join("data"))?;
+        if !has_parts(&data) {
+            return Ok(Self::Directory(path.into(), data, Vec::new()));
+        }
+        let entries = path.join(".").read_dir().map_err(|error| Error::unreadable(path, error))?;
+        let number =
+            |entry: DirEntry| entry.file_name().to_str()?.strip_prefix("data.")?.parse::<usize>().ok();
+        let numbers: BTreeSet<_> = entries.flatten().filter_map(number).collect();
+        let missing = (0..numbers.len().max(1)).find(|number| !numbers.contains(number));
+        if let Some(number) = missing {
+            let problem = format!(
+                "was recorded with --threads, and lacks its file data.{number}; copy the whole directory"
+            );
+            return Err(Error::file(path, &problem));
+        }
+        let parts = numbers.iter().map(|number| path.join(format!("data.{number}")));
+        let parts = parts.filter(|part| !part.metadata().is_ok_and(|metadata| metadata.len() == 0));
+        Ok(Self::Directory(path.into(), data, parts.map(|part| map(&part)).collect::<Result<_>>()?))
     }
 
     /// The copy of kallsyms that `--kcore` keeps.
@@ -118,9 +137,7 @@ impl<'m> Input<'m> {
             (MAGIC, _, Bytes::Mapped { mapping, end, .. }) => {
                 let (header, data) = Header::parse_file(mapping)
                     .ok_or("is truncated or damaged in its header; record it again")?;
-                if header.is_in_several_files
-                    && !matches!(source, Source::Directory(path, ..) if path.join("data.0").exists())
-                {
+                if header.is_in_several_files && !matches!(source, Source::Directory(..)) {
                     return Err(BY_THREADS.into());
                 }
                 if data.is_empty() || data.end > mapping.len() as u64 {

@@ -115,6 +115,7 @@ pub(crate) struct RawSample<'r> {
     pub(crate) time: u64,
     pub(crate) cpu: Option<u32>,
     pub(crate) period: u64,
+    pub(crate) counters: Counters<'r>,
     pub(crate) chain: Words<'r>,
     /// A tracepoint's own record.
     event: &'r [u8],
@@ -152,6 +153,7 @@ impl<'r> RawSample<'r> {
             time: time.unwrap_or(0),
             cpu: cpu.map(|cpu| cpu as u32),
             period: period.unwrap_or(attribute.period),
+            counters: Counters::default(),
             chain: Words::default(),
             event: &[],
             lbr_stack: None,
@@ -159,7 +161,7 @@ impl<'r> RawSample<'r> {
             stack: &[],
         };
         if attribute.has(field::READ) {
-            skip_counts(&mut cursor, attribute.read_format)?;
+            sample.counters = Counters::parse(&mut cursor, attribute.read_format)?;
         }
         if attribute.has(field::CALLCHAIN) {
             sample.chain = cursor.u64().and_then(|count| cursor.words(count))?;
@@ -218,13 +220,35 @@ impl<'r> RawSample<'r> {
     }
 }
 
-fn skip_counts(cursor: &mut Cursor<'_>, format: u64) -> Option<()> {
-    const TIMES: u64 = 0b11;
-    const GROUP: u64 = 0b1000;
-    const ID_AND_LOST: u64 = 0b1_0100;
-    let members = if format & GROUP != 0 { cursor.u64()? } else { 1 };
-    cursor.words((format & TIMES).count_ones().into())?;
-    cursor.words(members.checked_mul(1 + u64::from((format & ID_AND_LOST).count_ones()))?).map(drop)
+/// `struct read_format`: the counters of an event, or of each event in its group.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Counters<'r> {
+    words: Words<'r>,
+    /// How many words each has, and which of them is its id. The first is its value.
+    size: usize,
+    id_at: usize,
+}
+
+impl<'r> Counters<'r> {
+    fn parse(cursor: &mut Cursor<'r>, format: u64) -> Option<Self> {
+        const TIMES: u64 = 0b11;
+        const GROUP: u64 = 0b1000;
+        const ID_AND_LOST: u64 = 0b1_0100;
+        let (times, size) = ((format & TIMES).count_ones(), 1 + (format & ID_AND_LOST).count_ones());
+        if format & GROUP == 0 {
+            let words = cursor.words((size + times).into())?;
+            return Some(Self { words, size: words.0.len(), id_at: 1 + times as usize });
+        }
+        let members = cursor.u64()?;
+        cursor.words(times.into())?;
+        Some(Self { words: cursor.words(members.checked_mul(size.into())?)?, size: size as usize, id_at: 1 })
+    }
+
+    /// Each one's id and value.
+    pub(crate) fn iter(self) -> impl Iterator<Item = (u64, u64)> {
+        let each = self.words.0.chunks_exact(self.size.max(1)).map(Words);
+        each.filter_map(move |counter| Some((counter.get(self.id_at)?, counter.get(0)?)))
+    }
 }
 
 fn branches<'r>(cursor: &mut Cursor<'r>, branch_type: u64) -> Option<Words<'r>> {

@@ -93,7 +93,7 @@ pub fn run(args: &Args, store: &Store, recording: &Path, out: &mut impl Write) -
     drop(bar);
     written?;
 
-    let weights = if args.weight != Some(Weight::Samples) && total.periods_differ() {
+    let weights = if args.weight != Some(Weight::Samples) && total.periods_differ {
         Weights::Periods
     } else {
         Weights::Samples
@@ -108,7 +108,7 @@ pub fn run(args: &Args, store: &Store, recording: &Path, out: &mut impl Write) -
         }
     }
     out.flush()?;
-    summarise(&summary, is_summary && format != Format::Report);
+    summarise(&summary, matches!(format, Format::Folded | Format::Svg));
     if is_summary && weights == Weights::Periods {
         report::note(
             "the periods differ, so each sample weighs as much as its period; `--weight samples` counts them",
@@ -125,12 +125,14 @@ struct Batch {
     periods: Vec<u64>,
     folded: FxHashMap<Box<str>, Tally>,
     profile: Profile,
-    period_bounds: Option<(u64, u64)>,
+    /// A period of each event, and whether any event has had another.
+    first_periods: Vec<(String, u64)>,
+    periods_differ: bool,
 }
 
 impl Batch {
     fn add(&mut self, sample: &Sample<'_>, format: Format) {
-        self.widen((sample.period, sample.period));
+        self.note_period(sample.event, sample.period);
         match format {
             Format::Json => sample.write_json(&mut self.text),
             Format::Script => sample.write_script(&mut self.text),
@@ -143,17 +145,16 @@ impl Batch {
         }
     }
 
-    fn widen(&mut self, (least, most): (u64, u64)) {
-        self.period_bounds =
-            Some(self.period_bounds.map_or((least, most), |own| (own.0.min(least), own.1.max(most))));
-    }
-
-    fn periods_differ(&self) -> bool {
-        self.period_bounds.is_some_and(|(least, most)| least != most)
+    fn note_period(&mut self, event: &str, period: u64) {
+        match self.first_periods.iter().find(|first| first.0 == event) {
+            Some(first) => self.periods_differ |= first.1 != period,
+            None => self.first_periods.push((event.into(), period)),
+        }
     }
 
     fn merge(&mut self, other: Self) {
-        other.period_bounds.into_iter().for_each(|bounds| self.widen(bounds));
+        self.periods_differ |= other.periods_differ;
+        other.first_periods.iter().for_each(|(event, period)| self.note_period(event, *period));
         for (chain, period) in other.text.lines().zip(other.periods) {
             match self.folded.get_mut(chain) {
                 Some(tally) => tally.add(Tally::of(period)),

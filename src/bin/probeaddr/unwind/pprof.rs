@@ -1,5 +1,6 @@
 //! `--format pprof`: a gzipped `perftools.profiles.Profile`. The numbers are those of its fields in profile.proto.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use flate2::write::GzEncoder;
@@ -63,16 +64,14 @@ pub fn write(profile: &Profile, weights: Weights, out: &mut impl Write) -> io::R
         is_new.then(|| texts.add(STRING, text.as_bytes()));
         number
     };
-    for kind in ["samples", "events"] {
+    // Periods of different events cannot be added, so each event has a value of its own.
+    let events: BTreeSet<_> = profile.chains.keys().map(|chain| chain.event.as_str()).collect();
+    let kinds = if events.len() > 1 { Vec::from_iter(events.iter().copied()) } else { vec!["events"] };
+    for kind in ["samples"].iter().chain(&kinds) {
         body.add(SAMPLE_TYPE, &Message::of([(1, string(kind)), (2, string("count"))]).0);
     }
-    body.0.extend(
-        Message::of([(
-            DEFAULT_SAMPLE_TYPE,
-            string(if weights == Weights::Periods { "events" } else { "samples" }),
-        )])
-        .0,
-    );
+    let shown = if weights == Weights::Periods || events.len() > 1 { kinds[0] } else { "samples" };
+    body.0.extend(Message::of([(DEFAULT_SAMPLE_TYPE, string(shown))]).0);
     let (mut mappings, mut functions, mut locations) =
         (Table(FxHashMap::default()), Table(FxHashMap::default()), Table(FxHashMap::default()));
     let mut chains: Vec<_> = profile.chains.iter().collect();
@@ -112,8 +111,9 @@ pub fn write(profile: &Profile, weights: Weights, out: &mut impl Write) -> io::R
             }
             body.add(LOCATION, &location.0);
         }
-        let mut sample =
-            Message::of(ids.into_iter().chain([(2, tally.samples), (2, tally.periods.min(i64::MAX as u64))]));
+        let periods = tally.periods.min(i64::MAX as u64);
+        let values = events.iter().map(|&event| (2, if event == chain.event { periods } else { 0 }));
+        let mut sample = Message::of(ids.into_iter().chain([(2, tally.samples)]).chain(values));
         for (key, value) in [("event", &chain.event), ("comm", &chain.comm)] {
             sample.add(3, &Message::of([(1, string(key)), (2, string(value))]).0);
         }

@@ -1,84 +1,18 @@
 //! `--decode`: copies a log, and puts its source line under each code location.
 
-use std::collections::{BTreeSet, VecDeque};
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::fd::AsFd;
+mod log;
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
 use std::path::Path;
 
+use log::{Log, MAX_LINE, Piece};
 use probeaddr::decode::{Decoder, Location};
 use probeaddr::{Code, Store, Target, TargetOptions, printable};
-use rustix::event::{PollFd, PollFlags, Timespec};
 use serde_json::json;
 
 use crate::args::{Args, Format};
 use crate::{Failure, Outcome, Status, job, json, report};
-
-/// The kernel's lines are shorter than 1 KiB. Of a longer one than this, only the start is decoded.
-const MAX_LINE: u64 = 16 << 10;
-/// A report comes all at once, so after this long, no more of it is waited for.
-const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
-
-/// A line of the log, or a piece of a long one.
-struct Piece {
-    bytes: Vec<u8>,
-    /// Empty unless it starts its line.
-    text: String,
-}
-
-/// The log, with the lines that have been read ahead.
-struct Log {
-    input: BufReader<File>,
-    ahead: VecDeque<Piece>,
-    is_in_line: bool,
-    is_at_end: bool,
-    is_idle: bool,
-    has_long_line: bool,
-}
-
-impl Log {
-    fn open(path: &Path) -> io::Result<Self> {
-        let file = if path == Path::new("-") {
-            io::stdin().as_fd().try_clone_to_owned()?.into()
-        } else {
-            File::open(path)?
-        };
-        let input = BufReader::with_capacity(64 << 10, file);
-        Ok(Self {
-            input,
-            ahead: VecDeque::new(),
-            is_in_line: false,
-            is_at_end: false,
-            is_idle: false,
-            has_long_line: false,
-        })
-    }
-
-    fn is_ready(&self, patience: Timespec) -> bool {
-        let is_readable = || {
-            rustix::event::poll(&mut [PollFd::new(self.input.get_ref(), PollFlags::IN)], Some(&patience))
-                != Ok(0)
-        };
-        !self.input.buffer().is_empty() || is_readable()
-    }
-
-    fn next(&mut self) -> io::Result<Option<Piece>> {
-        while !self.is_at_end && self.ahead.len() <= Decoder::LOOKAHEAD {
-            self.is_idle = !self.ahead.is_empty()
-                && !self.is_ready(if self.is_idle { Timespec::default() } else { PATIENCE });
-            if self.is_idle {
-                break;
-            }
-            let mut bytes = Vec::new();
-            self.is_at_end = self.input.by_ref().take(MAX_LINE).read_until(b'\n', &mut bytes)? == 0;
-            let text = if self.is_in_line { String::new() } else { String::from_utf8_lossy(&bytes).into() };
-            self.has_long_line |= self.is_in_line && !self.is_at_end;
-            self.is_in_line = !bytes.ends_with(b"\n");
-            self.ahead.extend((!self.is_at_end).then_some(Piece { bytes, text }));
-        }
-        Ok(self.ahead.pop_front())
-    }
-}
 
 fn open_targets<'a>(args: &Args, store: &'a Store) -> Result<Vec<Target<'a>>, Failure> {
     let mut options = TargetOptions::default();
@@ -104,32 +38,32 @@ pub fn run(args: &Args, store: &Store, path: &Path, out: &mut impl Write) -> Out
     let unreadable = |error| Failure::from(format!("{}: cannot be read: {error}", path.display()));
     let (mut log, targets) = (Log::open(path).map_err(unreadable)?, open_targets(args, store)?);
     let (mut decoder, mut tally, mut waiting) = (Decoder::new(&targets), Tally::default(), Vec::new());
-    while let Some(Piece { bytes, text }) = log.next().map_err(unreadable)? {
-        if !text.is_empty() {
+    loop {
+        // A flush that fails is reported by the next write.
+        let piece = log.next(|| _ = out.flush()).map_err(unreadable)?;
+        if let Some(Piece { text, .. }) = piece.as_ref().filter(|piece| !piece.text.is_empty()) {
             tally.lines += 1;
-            waiting = decoder.decode(&text, log.ahead.iter().map(|piece| piece.text.as_str()));
+            waiting = decoder.decode(text, log.ahead());
         }
+        let last_newline: &[u8] = if waiting.is_empty() { b"" } else { b"\n" };
+        let bytes = piece.as_ref().map_or(last_newline, |piece| &piece.bytes);
         if format == Format::Text {
-            out.write_all(&bytes)?;
+            out.write_all(bytes)?;
         }
-        let is_ended = bytes.ends_with(b"\n");
-        if is_ended || (log.ahead.is_empty() && !log.is_idle) {
-            if format == Format::Text && !is_ended && !waiting.is_empty() {
-                writeln!(out)?;
-            }
+        if bytes.ends_with(b"\n") {
             for location in waiting.drain(..) {
                 tally.add(&location);
-                if format == Format::Json {
-                    write_json(out, tally.lines, &location)
-                } else {
-                    write_text(out, &location, !args.no_inlines)
-                }?;
+                match format {
+                    Format::Json => write_json(out, tally.lines, &location)?,
+                    _ => write_text(out, &location, !args.no_inlines)?,
+                }
             }
         }
-        if log.ahead.is_empty() {
-            out.flush()?;
+        if piece.is_none() {
+            break;
         }
     }
+    out.flush()?;
     if log.has_long_line {
         report::warning(&format!("only the first {} KiB of a line are decoded", MAX_LINE >> 10));
     }
