@@ -5,8 +5,7 @@ use std::io::Write;
 use std::ops::ControlFlow;
 use std::os::fd::AsRawFd;
 
-use probeaddr_arch::Width;
-
+use crate::arch::Width;
 use crate::formats::types::Types;
 use crate::probe::spec::ProbeSpec;
 use crate::{
@@ -94,7 +93,7 @@ fn kernel_constants(bytes: &[u8]) {
 }
 
 fn instructions(code: &[u8]) {
-    for arch in probeaddr_arch::ALL {
+    for arch in crate::arch::ALL {
         let scanned = arch.scan(code);
         assert_eq!(
             scanned

@@ -19,7 +19,12 @@
 //! [`tracefs`] installs definitions, [`trace`] follows their hits, and [`unwind`] turns a `perf.data` file into call chains. The
 //! library never prints and never exits.
 
+// The layers below `tracefs` and `unwind` have parts that only those two use.
+#![cfg_attr(not(all(feature = "tracefs", feature = "unwind")), allow(dead_code, unused_imports))]
+
 // Each layer imports only from those above it. Those of one paragraph never import each other.
+mod arch;
+
 mod base;
 
 mod lang;
@@ -35,19 +40,24 @@ mod kernel;
 mod target;
 
 mod probe;
+#[cfg(feature = "tracefs")]
 pub mod tracefs;
+#[cfg(feature = "unwind")]
 pub mod unwind;
 
+#[cfg(feature = "unwind")]
 pub mod decode;
+#[cfg(all(feature = "tracefs", feature = "unwind"))]
 pub mod trace;
 
-#[cfg(any(test, fuzzing))]
+#[cfg(all(any(test, fuzzing), feature = "unwind"))]
 pub mod fuzz;
 
 pub use base::address::{FileOffset, LinkAddress};
 pub use base::architecture::Architecture;
 pub use base::error::{Error, ErrorKind, Result};
 pub use base::finding::{Code, Finding, Severity};
+#[cfg(feature = "unwind")]
 #[doc(hidden)]
 pub use base::json;
 pub use base::remedy::Remedy;

@@ -1,6 +1,6 @@
 //! The table that describes an architecture.
 
-use crate::{FrameLayout, KernelTraits};
+use crate::arch::{FrameLayout, KernelTraits};
 
 /// A register, by its DWARF number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

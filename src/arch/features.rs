@@ -52,7 +52,7 @@ pub enum Feature {
     FtraceOutOfLine,
     /// The kernel has no TOC, so its functions have no local entry.
     PcRelative,
-    /// Every register is reloaded after an interrupt; see [`Hazard::ResultIsLost`](crate::Hazard).
+    /// Every register is reloaded after an interrupt; see [`Hazard::ResultIsLost`](crate::arch::Hazard).
     SanitizedRegisters,
     /// Indirect calls are checked by kCFI, or by FineIBT in its place.
     Kcfi,

@@ -1,6 +1,6 @@
 //! Stack frames, and the call chains that the kernel records from them.
 
-use crate::Register;
+use crate::arch::Register;
 
 /// How stack frames are laid out.
 #[derive(Clone, Copy, Debug)]

@@ -118,7 +118,7 @@ pub enum Hazard {
     Mistaken,
     /// A kernel that does not reload every register after an interrupt drops its result.
     ResultIsLost,
-    /// It is the prefixed NOP that only a kernel with [`UprobeNop10`](crate::Feature) takes.
+    /// It is the prefixed NOP that only a kernel with [`UprobeNop10`](crate::arch::Feature) takes.
     Nop10,
     /// It is a NOP that some kernels turn into a call, in a function that uses the red zone.
     CallInRedZone,

@@ -1,6 +1,6 @@
 //! What sets an architecture's Linux kernel apart.
 
-use crate::{CallingConvention, FeatureRule, OrcLayout};
+use crate::arch::{CallingConvention, FeatureRule, OrcLayout};
 
 /// A table of code that the kernel may replace at boot by instructions of other lengths.
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +21,7 @@ pub enum CurrentTask {
     /// A register points to a struct, a member of which points to the task.
     InStruct {
         /// The register.
-        register: crate::Register,
+        register: crate::arch::Register,
         /// The struct's name.
         name: &'static str,
         /// The member's name.

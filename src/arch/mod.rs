@@ -1,4 +1,4 @@
-//! Facts about the architectures that probeaddr supports. This crate does no I/O and holds no policy.
+//! Facts about the architectures that probeaddr supports. It does no I/O and holds no policy.
 
 mod disassemble;
 mod facts;

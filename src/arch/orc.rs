@@ -1,6 +1,6 @@
 //! What an entry of ORC, the kernel's own unwind table, says. Its layouts are in `x86/orc.rs`.
 
-use crate::{KernelVersion, Register};
+use crate::arch::{KernelVersion, Register};
 
 /// One version of `struct orc_entry`.
 #[derive(Debug)]

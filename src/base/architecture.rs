@@ -3,8 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use probeaddr_arch::Arch;
-
+use crate::arch::Arch;
 use crate::base::error::Error;
 use crate::base::text;
 
@@ -23,8 +22,8 @@ impl FromStr for Architecture {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let known = || text::list(probeaddr_arch::ALL.map(|arch| arch.facts().name), "or");
-        probeaddr_arch::by_name(name)
+        let known = || text::list(crate::arch::ALL.map(|arch| arch.facts().name), "or");
+        crate::arch::by_name(name)
             .map(Self)
             .ok_or_else(|| Error::input(format!("the architecture must be {}", known())))
     }

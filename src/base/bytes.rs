@@ -1,6 +1,6 @@
 //! Little-endian reads that cannot go out of bounds.
 
-use probeaddr_arch::Width;
+use crate::arch::Width;
 
 /// What gimli reads from.
 pub(crate) type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;

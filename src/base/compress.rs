@@ -2,8 +2,14 @@
 
 use std::io::{self, Read};
 
+use liblzma::bufread::XzDecoder;
+use liblzma::stream::Stream;
+
 use crate::base::bytes::u32_at;
 use crate::base::limits::DECOMPRESSED_SIZE;
+
+/// A kernel's dictionary takes at most 128 MiB.
+const XZ_MEMORY: u64 = 256 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Compression {
@@ -37,7 +43,9 @@ impl Compression {
         let expanded = match self {
             Self::Gzip => read_up_to(flate2::bufread::GzDecoder::new(bytes), limit),
             Self::Zlib => read_up_to(flate2::bufread::ZlibDecoder::new(bytes), limit),
-            Self::Xz => read_up_to(lzma_rust2::XzReader::new_mem_limit(bytes, false, 256 << 10), limit),
+            Self::Xz => Stream::new_stream_decoder(XZ_MEMORY, 0)
+                .map_err(io::Error::from)
+                .and_then(|stream| read_up_to(XzDecoder::new_stream(bytes, stream), limit)),
             Self::Zstd => {
                 zstd::Decoder::with_buffer(bytes).and_then(|zstd| read_up_to(zstd.single_frame(), limit))
             }

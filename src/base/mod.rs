@@ -8,6 +8,7 @@ pub(crate) mod compress;
 pub(crate) mod error;
 pub(crate) mod finding;
 pub(crate) mod glob;
+#[cfg(feature = "unwind")]
 pub mod json;
 pub(crate) mod limits;
 pub(crate) mod remedy;

@@ -135,7 +135,7 @@ pub(crate) fn count(number: usize, singular: &str, plural: &str) -> String {
 
 /// The clause that ends a refusal of another architecture.
 pub(crate) fn supported() -> String {
-    format!("probeaddr supports {}", list(probeaddr_arch::ALL.map(|arch| arch.facts().name), "and"))
+    format!("probeaddr supports {}", list(crate::arch::ALL.map(|arch| arch.facts().name), "and"))
 }
 
 #[cfg(test)]

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use probeaddr_arch::{Flow, Instruction, Register};
-
 use super::Location;
+use crate::arch::{Flow, Instruction, Register};
 use crate::base::address::LinkAddress;
 use crate::base::finding::{Code, Finding};
 use crate::base::text;

@@ -8,8 +8,8 @@ mod lookup;
 use std::collections::VecDeque;
 
 use builds::Builds;
-use probeaddr_arch::{Facts, Register};
 
+use crate::arch::{Facts, Register};
 use crate::base::finding::Finding;
 use crate::formats::oops::{self, Build, Place, Usage};
 pub use crate::probe::arguments::HeldVariable;

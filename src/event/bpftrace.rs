@@ -1,8 +1,7 @@
 //! Definitions as probes of a bpftrace program, each of which prints its fields.
 
-use probeaddr_arch::Facts;
-
 use super::{AttachPoint, Definition, Fetch, FetchType, Field, Kind, Notation};
+use crate::arch::Facts;
 use crate::base::finding::{Code, Finding};
 use crate::base::text::{is_identifier, printable};
 

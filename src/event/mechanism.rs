@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use probeaddr_arch::{CallingConvention, Facts, Hazard, Instruction};
+use crate::arch::{CallingConvention, Facts, Hazard, Instruction};
 
 /// How the kernel plants a probe. It is chosen once, when a binary is opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use probeaddr_arch::Width;
 use rustc_hash::FxHashMap;
 
+use crate::arch::Width;
 use crate::base::bytes::{slice_at, string_at, u32_at};
 use crate::formats::types::{Keyword, Member, MemberKind, Signature, Type, TypeId, Types};
 

@@ -5,8 +5,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use probeaddr_arch::{Facts, KernelVersion, Register};
-
+use crate::arch::{Facts, KernelVersion, Register};
 use crate::base::text::{is_identifier, is_identifier_char};
 
 /// `name+0x10/0x370 [module BUILD_ID]`, as `%pS` and `%pB` print it.
@@ -109,7 +108,7 @@ pub(crate) fn is_wrapped_start(text: &str) -> bool {
 /// `before` is what comes before a place in its line, and `after` what follows it.
 pub(crate) fn usage(before: &str, after: &str) -> Usage {
     let has_word = |word| before.rsplit([' ', '\t', '>', ']', ':']).take(8).any(|each| each == word);
-    if probeaddr_arch::ALL.iter().any(|arch| has_word(arch.facts().kernel.oops_label)) {
+    if crate::arch::ALL.iter().any(|arch| has_word(arch.facts().kernel.oops_label)) {
         return Usage::Fault;
     }
     // A kprobe's event has its own place in brackets, and a kretprobe's has its caller's.
@@ -273,7 +272,7 @@ mod tests {
 
     #[test]
     fn registers_are_read_by_name_or_by_row() {
-        let read = |arch, text: &str| registers(probeaddr_arch::by_name(arch).unwrap().facts(), text.lines());
+        let read = |arch, text: &str| registers(crate::arch::by_name(arch).unwrap().facts(), text.lines());
         let word = |value: u64| format!("{value:016x}");
         let x86 = format!(
             "RSP: 0018:{} EFLAGS: 00010246\nORIG_RAX: {} R08:\n> {} {}",

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use probeaddr_arch::Width;
-
+use crate::arch::Width;
 use crate::base::bytes::{u32_at, u64_at};
 
 const LENGTH_MASK: u32 = (1 << 30) - 1;

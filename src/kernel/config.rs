@@ -3,8 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use probeaddr_arch::{Facts, KernelVersion};
-
+use crate::arch::{Facts, KernelVersion};
 use crate::base::compress::Compression;
 use crate::base::store::read_regular;
 

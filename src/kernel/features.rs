@@ -1,7 +1,7 @@
 //! The features that kernels of every architecture show in the same way. The others are in `KernelTraits`.
 
-use probeaddr_arch::Sign::{Config, ConfigWithout, Function, Message, NotBefore, Readme, Since};
-use probeaddr_arch::{Facts, Feature, FeatureRule, KernelVersion as Version};
+use crate::arch::Sign::{Config, ConfigWithout, Function, Message, NotBefore, Readme, Since};
+use crate::arch::{Facts, Feature, FeatureRule, KernelVersion as Version};
 
 /// The kernels that the QEMU matrix spans.
 pub(crate) const OLDEST_TESTED: Version = Version(5, 10);

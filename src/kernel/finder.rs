@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use probeaddr_arch::{AlternativesTable, Instruction};
 use rustc_hash::FxHashMap;
 
+use crate::arch::{AlternativesTable, Instruction};
 use crate::base::address::LinkAddress;
 use crate::base::bytes::{i32_at, word_at};
 use crate::base::table::Table;
@@ -190,6 +190,6 @@ impl<'e, 'a> Found<'e, 'a> {
 
     fn is_whole_instructions(self, range: &Range<LinkAddress>) -> bool {
         let scanned = self.elf.arch.scan(self.elf.bytes_in(range).unwrap_or_default());
-        !scanned.is_empty() && scanned.iter().all(|each| each.content != probeaddr_arch::Content::Data)
+        !scanned.is_empty() && scanned.iter().all(|each| each.content != crate::arch::Content::Data)
     }
 }

@@ -13,8 +13,8 @@
 use std::ops::Range;
 
 use memchr::memmem;
-use probeaddr_arch::Width;
 
+use crate::arch::Width;
 use crate::base::address::LinkAddress;
 use crate::base::bytes::{i32_at, string_at, u16_at, u32_at, word_at};
 use crate::formats::elf::Elf;

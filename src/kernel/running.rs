@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use probeaddr_arch::Arch;
 use rustc_hash::FxHashMap;
 
+use crate::arch::Arch;
 use crate::base::address::LinkAddress;
 use crate::base::error::{Error, Result};
 use crate::base::store::{Store, read_regular};
@@ -49,7 +49,7 @@ impl<'a> Running<'a> {
     }
 
     pub(crate) fn arch(&self) -> Option<&'static dyn Arch> {
-        probeaddr_arch::by_name(&self.machine)
+        crate::arch::by_name(&self.machine)
     }
 
     /// The build id of the kernel, or of a loaded module.

@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use probeaddr_arch::{Content, Facts, Flow, Hazard, Instruction};
-
 use super::finder::{Finder, SiteLayout, Sites, TableLocation};
+use crate::arch::{Content, Facts, Flow, Hazard, Instruction};
 use crate::base::address::LinkAddress;
 use crate::base::table::Table;
 use crate::formats::elf::Elf;

@@ -22,8 +22,8 @@ pub(crate) fn lacks_dw_cc_nocall(producer: &str) -> bool {
 }
 
 /// Whether a static function without `DW_CC_nocall` has its parameters where the ABI says. On i386, `fastcc` moves them.
-pub(crate) fn marks_changed_signatures(producer: &str, width: probeaddr_arch::Width) -> bool {
-    width == probeaddr_arch::Width::Bits64 && version(producer) >= Some(FIRST_CLANG_WITH_DW_CC_NOCALL)
+pub(crate) fn marks_changed_signatures(producer: &str, width: crate::arch::Width) -> bool {
+    width == crate::arch::Width::Bits64 && version(producer) >= Some(FIRST_CLANG_WITH_DW_CC_NOCALL)
 }
 
 #[cfg(test)]

@@ -21,8 +21,8 @@ pub(crate) fn lacks_var_tracking(producer: &str) -> bool {
 
 /// IPA-SRA renames a function whose parameters or result it changes. On i386, though, GCC passes a
 /// static function's parameters in registers and leaves its name alone.
-pub(crate) fn renames_changed_signatures(width: probeaddr_arch::Width) -> bool {
-    width == probeaddr_arch::Width::Bits64
+pub(crate) fn renames_changed_signatures(width: crate::arch::Width) -> bool {
+    width == crate::arch::Width::Bits64
 }
 
 /// Whether IPA-SRA may have dropped the function's result.

@@ -4,8 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use probeaddr_arch::{Arch, Facts, KernelVersion};
-
+use crate::arch::{Arch, Facts, KernelVersion};
 use crate::base::address::LinkAddress;
 use crate::base::finding::{Code, Finding};
 use crate::base::table::Table;

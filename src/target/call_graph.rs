@@ -1,9 +1,9 @@
 //! What a function can reach through its calls.
 
-use probeaddr_arch::{Flow, Instruction};
 use rustc_hash::FxHashSet;
 
 use super::{Binary, Function};
+use crate::arch::{Flow, Instruction};
 use crate::base::address::LinkAddress;
 
 pub(crate) enum Reach<'n> {

@@ -2,12 +2,11 @@
 
 use std::cell::OnceCell;
 
-use petgraph::Direction;
-use petgraph::graph::{DiGraph, NodeIndex};
-use probeaddr_arch::{Content, Flow, Instruction};
 use rustc_hash::FxHashSet;
 
+use super::edges::Edges;
 use super::{Binary, Function};
+use crate::arch::{Content, Flow, Instruction};
 use crate::base::address::LinkAddress;
 use crate::lang::Piece;
 
@@ -16,14 +15,8 @@ pub(crate) struct FlowGraph {
     nodes: Vec<Node>,
     /// Each part's start, and the indexes of its nodes.
     parts: Vec<(LinkAddress, std::ops::Range<usize>)>,
+    /// With one from each `switch` to each place that only a table can lead to.
     edges: OnceCell<Edges>,
-}
-
-/// The edges, with one from each `switch` to each place that only a table can lead to.
-struct Edges {
-    graph: DiGraph<(), ()>,
-    /// For each node that is in a loop, the number of its strongly connected component.
-    loops: Vec<Option<usize>>,
 }
 
 struct Node {
@@ -98,41 +91,29 @@ impl FlowGraph {
     fn edges(&self) -> &Edges {
         self.edges.get_or_init(|| {
             // One more node stands for every table, which keeps the number of edges linear.
-            let (mut graph, table) = (DiGraph::new(), self.len());
-            (0..=table).for_each(|_| _ = graph.add_node(()));
+            let table = self.len();
             let from_node = |(index, node): (usize, &Node)| {
                 let to_table = (node.instruction.flow == Flow::Switch).then_some(table);
-                node.next.into_iter().chain([to_table]).flatten().map(move |next| (index as u32, next as u32))
+                node.next.into_iter().chain([to_table]).flatten().map(move |next| (index, next))
             };
-            graph.extend_with_edges(self.nodes.iter().enumerate().flat_map(from_node));
-            graph.extend_with_edges(
-                self.indirect_targets().into_iter().map(|case| (table as u32, case as u32)),
-            );
-            let mut loops = vec![None; table + 1];
-            for (number, members) in
-                petgraph::algo::kosaraju_scc(&graph).iter().enumerate().filter(|(_, all)| all.len() > 1)
-            {
-                members.iter().for_each(|member| loops[member.index()] = Some(number));
-            }
-            Edges { graph, loops }
+            let from_table = self.indirect_targets().into_iter().map(|case| (table, case));
+            Edges::new(table + 1, self.nodes.iter().enumerate().flat_map(from_node).chain(from_table))
         })
     }
 
-    fn neighbours(&self, index: usize, direction: Direction) -> Vec<usize> {
-        let around = |index| {
-            self.edges().graph.neighbors_directed(NodeIndex::new(index), direction).map(NodeIndex::index)
-        };
-        let through_table = around(index)
-            .flat_map(|next| if next == self.len() { around(next).collect() } else { vec![next] });
-        through_table.filter(|&next| self.instruction(next).content.is_code()).collect()
+    fn neighbours(&self, index: usize, around: &[Vec<usize>]) -> Vec<usize> {
+        let through_table = around[index]
+            .iter()
+            .flat_map(|next| if *next == self.len() { &around[*next] } else { std::slice::from_ref(next) });
+        through_table.rev().copied().filter(|&next| self.instruction(next).content.is_code()).collect()
     }
 
     pub(crate) fn predecessors(&self, index: usize) -> Vec<usize> {
-        self.neighbours(index, Direction::Incoming)
+        self.neighbours(index, &self.edges().incoming)
     }
 
     pub(crate) fn successors(&self, index: usize) -> Vec<usize> {
-        self.neighbours(index, Direction::Outgoing)
+        self.neighbours(index, &self.edges().outgoing)
     }
 
     /// Names the outermost loop that an instruction is in.

@@ -4,11 +4,10 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use probeaddr_arch::KernelVersion;
-
 use super::profile::KernelProfile;
 use super::{Binary, Role, Target, TargetOptions};
 use crate::Remedy;
+use crate::arch::KernelVersion;
 use crate::base::error::{Error, Result};
 use crate::base::store::Store;
 use crate::debuginfo::locate::Search;

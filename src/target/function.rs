@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use probeaddr_arch::LocalEntry;
-
 use super::Binary;
+use crate::arch::LocalEntry;
 use crate::base::address::LinkAddress;
 use crate::base::limits::FUNCTION_SIZE;
 use crate::debuginfo::dwarf::{DieRef, FunctionFacts};

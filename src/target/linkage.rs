@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use probeaddr_arch::{Reference, Relocation};
-
 use super::{Binary, Function};
+use crate::arch::{Reference, Relocation};
 use crate::base::address::LinkAddress;
 use crate::base::bytes::word_at;
 use crate::formats::symbols::SymbolKind;

@@ -2,6 +2,7 @@
 
 mod binary;
 mod call_graph;
+mod edges;
 mod flow_graph;
 mod for_kernel;
 mod function;
@@ -23,10 +24,10 @@ pub use for_kernel::ForKernel;
 pub(crate) use function::Function;
 pub use kernel_info::{FeatureInfo, KernelInfo, TableInfo, TableState};
 pub(crate) use open::Content;
-use probeaddr_arch::{EntryWindow, Feature, LocalEntry};
 pub(crate) use profile::KernelProfile;
 pub use profile::Support;
 
+use crate::arch::{EntryWindow, Feature, LocalEntry};
 use crate::base::error::{Error, Result};
 use crate::base::finding::Finding;
 use crate::base::store::Store;

@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use probeaddr_arch::Arch;
-
 use super::{Binary, Role};
+use crate::arch::Arch;
 use crate::base::compress::Compression;
 use crate::base::error::{Error, Result};
 use crate::base::store::Store;

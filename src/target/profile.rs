@@ -3,9 +3,8 @@
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
-use probeaddr_arch::{Facts, Feature, KernelVersion, LocalEntry, Sign, Width};
-
 use super::Binary;
+use crate::arch::{Facts, Feature, KernelVersion, LocalEntry, Sign, Width};
 use crate::base::bytes::string_at;
 use crate::debuginfo::locate;
 use crate::formats::elf::Elf;

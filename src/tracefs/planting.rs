@@ -1,10 +1,9 @@
 //! What a trace plants for its events: private copies of their definitions, with the fields that a reader needs,
 //! and an entry probe beside each return probe that must be paired.
 
-use probeaddr_arch::ReturnAddress;
-
 use super::hit::Hit;
 use super::reader::{Column, EntryLayout, Layout};
+use crate::arch::ReturnAddress;
 use crate::base::error::{Error, Result};
 use crate::base::glob::Glob;
 use crate::event::schema::{Schema, Slot};

@@ -6,13 +6,12 @@ use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use probeaddr_arch::KernelVersion;
-
 use super::instance::{self, knows_own_pid};
 use super::reader::{Item, Kallsyms, Reader, STARTER, ids_in};
 use super::stream::{Samplers, Scope, Stream, Wanted};
 use super::{Added, Hit, InstalledProbe, Tracefs, event_directory, failure, set};
 use crate::Remedy;
+use crate::arch::KernelVersion;
 use crate::base::architecture::Architecture;
 use crate::base::error::{Error, Result};
 use crate::event::EventName;

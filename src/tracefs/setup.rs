@@ -44,7 +44,7 @@ impl Tracefs {
         is_cancelled: impl Fn() -> bool,
     ) -> Result<Session> {
         let machine = rustix::system::uname().machine().to_string_lossy().into_owned();
-        let arch = probeaddr_arch::by_name(&machine).map(Architecture);
+        let arch = crate::arch::by_name(&machine).map(Architecture);
         let arch = arch.ok_or_else(|| {
             Error::input(format!("this machine is {machine}; {}", crate::base::text::supported()))
         })?;

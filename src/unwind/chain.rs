@@ -3,7 +3,6 @@
 use std::ops::Deref;
 
 use elsa::sync::FrozenMap;
-use probeaddr_arch::{Arch, ChainHead, ChainRepair, Facts, Width};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -13,6 +12,7 @@ use super::process::{Mappings, Version};
 use super::symbolize::{FileAddress, Frame, Located};
 use super::timeline::Pending;
 use super::{End, Options};
+use crate::arch::{Arch, ChainHead, ChainRepair, Facts, Width};
 use crate::base::address::RuntimeAddress;
 use crate::base::bytes::word_at;
 use crate::formats::cfi::{FrameAddress, Memory, Registers, Saved, Walker};
@@ -311,7 +311,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         let narrow = own
             .also_runs
             .iter()
-            .filter_map(|name| probeaddr_arch::by_name(name))
+            .filter_map(|name| crate::arch::by_name(name))
             .find(|arch| is_32_bit && arch.facts().width == Width::Bits32);
         narrow.map_or(own, <dyn Arch>::facts)
     }

@@ -2,8 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use probeaddr_arch::Arch;
-
+use crate::arch::Arch;
 use crate::formats::perfdata::BuildId;
 use crate::target::Binary;
 use crate::unwind::{End, PathBuf};

@@ -6,7 +6,6 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use probeaddr_arch::Arch;
 use procfs_core::FromRead;
 use procfs_core::process::{MMapPath, MemoryMaps};
 use rustc_hash::FxHashMap;
@@ -14,6 +13,7 @@ use rustc_hash::FxHashMap;
 use super::file::{File, FileId, KERNEL_PID, Kind, Machine};
 use super::{End, Options};
 use crate::Remedy;
+use crate::arch::Arch;
 use crate::base::address::{FileOffset, LinkAddress};
 use crate::base::error::{Error, Result};
 use crate::base::store::Store;
@@ -140,7 +140,7 @@ impl<'a> Files<'a> {
             let mask = header.attributes.iter().fold(0, |mask, attribute| mask | attribute.register_mask);
             let has_all =
                 |arch: &&dyn Arch| arch.facts().registers.iter().all(|info| mask >> info.perf_bit & 1 == 1);
-            probeaddr_arch::ALL.into_iter().find(has_all)
+            crate::arch::ALL.into_iter().find(has_all)
         };
         let by_file = || {
             self.files.iter().find_map(|(_, file)| match &file.kind {
@@ -151,7 +151,7 @@ impl<'a> Files<'a> {
             })
         };
         let arch = match &header.machine {
-            Some(name) => probeaddr_arch::by_name(name)
+            Some(name) => crate::arch::by_name(name)
                 .ok_or_else(|| Error::input(format!("was recorded on {name}; {}", text::supported()))),
             None => by_registers().or_else(by_file).ok_or_else(|| {
                 Error::input("does not say what machine it is from, and none of its files was found")

@@ -6,7 +6,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use probeaddr_arch::Arch;
 use procfs_core::FromRead;
 use procfs_core::process::{MMPermissions, MMapPath, MemoryMaps};
 
@@ -17,6 +16,7 @@ use super::process::Processes;
 use super::symbolize::Frame;
 use super::timeline::Pending;
 use super::{End, Options};
+use crate::arch::Arch;
 use crate::base::address::{FileOffset, RuntimeAddress};
 use crate::base::error::Result;
 use crate::base::store::Store;

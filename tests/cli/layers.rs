@@ -7,6 +7,7 @@ use regex::Regex;
 
 /// Each may import from the rows before it, and not from its own row.
 const LAYERS: &[&[&str]] = &[
+    &["arch"],
     &["base"],
     &["lang"],
     &["event"],

@@ -4,7 +4,7 @@
 //! the LR save slot of each frame on the back chain. They cannot know whether the function has made
 //! its frame or saved LR yet, so the second or the third entry may be stale. The unwind rule knows.
 
-use crate::{ChainHead, ChainRepair, LinkState};
+use crate::arch::{ChainHead, ChainRepair, LinkState};
 
 const LR: usize = 1;
 const FIRST_SAVED: usize = 2;

@@ -1,7 +1,7 @@
 //! The global and the local entry (GEP and LEP), and where the kernel takes a function to be entered.
 
 use super::words;
-use crate::{EntryWindow, Feature, LocalEntry};
+use crate::arch::{EntryWindow, Feature, LocalEntry};
 
 /// `PPC64_LOCAL_ENTRY_OFFSET`: the top three bits of `st_other`.
 pub(super) fn local_entry(st_other: u8) -> LocalEntry {

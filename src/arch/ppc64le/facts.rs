@@ -1,6 +1,8 @@
 //! The table for ppc64le.
 
-use crate::{BackChain, CallingConvention, Facts, FrameLayout, Register, RegisterInfo, ReturnAddress, Width};
+use crate::arch::{
+    BackChain, CallingConvention, Facts, FrameLayout, Register, RegisterInfo, ReturnAddress, Width,
+};
 
 const LINK: Register = Register(65);
 /// The column that the vdso's signal frames keep the interrupted address in.

@@ -1,7 +1,7 @@
 //! Prologues and epilogues, for the compilers whose CFI is ahead of the code or behind it.
 
 use super::{scan, words};
-use crate::{Flow, PrologueAhead};
+use crate::arch::{Flow, PrologueAhead};
 
 pub(super) fn frame_was_popped(before: &[u8]) -> bool {
     const ADDI_R1_R1: u32 = 0x3821;

@@ -1,7 +1,7 @@
 //! The instructions that kprobes and uprobes cannot step.
 
 use super::{extended, primary};
-use crate::Hazard;
+use crate::arch::Hazard;
 
 /// Kprobes and uprobes refuse the same instructions. Mirrors can_single_step() in asm/probes.h.
 pub(super) fn hazard(word: u32) -> Option<Hazard> {

@@ -1,8 +1,8 @@
 //! What sets the ppc64le kernel apart.
 
 use super::facts::CONVENTION;
-use crate::Sign::{Calls, Config, Function, NoLocalEntry, NotBefore, Since};
-use crate::{CurrentTask, Feature, FeatureRule, KernelTraits, KernelVersion as Version, Register};
+use crate::arch::Sign::{Calls, Config, Function, NoLocalEntry, NotBefore, Since};
+use crate::arch::{CurrentTask, Feature, FeatureRule, KernelTraits, KernelVersion as Version, Register};
 
 const FEATURES: &[FeatureRule] = &[
     (

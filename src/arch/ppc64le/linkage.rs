@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::words;
-use crate::{Reference, Relocation, Width};
+use crate::arch::{Reference, Relocation, Width};
 
 const ADDI: u32 = 14;
 const ADDIS: u32 = 15;

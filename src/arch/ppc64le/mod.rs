@@ -12,7 +12,7 @@ mod sdt;
 
 use capstone::prelude::*;
 
-use crate::{
+use crate::arch::{
     Arch, ChainHead, ChainRepair, Disassembler, EntryWindow, Facts, Feature, Instruction, LocalEntry,
     Operand, PrologueAhead, Reference, Relocation,
 };

@@ -2,8 +2,8 @@
 
 use super::hazards::{changes_non_volatile, hazard};
 use super::{extended, primary};
-use crate::instruction::mark_padding;
-use crate::{Content, Flow, Hazard, Instruction, Work};
+use crate::arch::instruction::mark_padding;
+use crate::arch::{Content, Flow, Hazard, Instruction, Work};
 
 const PREFIX: u32 = 1;
 /// `nop`, and the two forms that end a dispatch group.

@@ -1,6 +1,6 @@
 //! The operands of SDT markers.
 
-use crate::{Operand, Register, parse_integer};
+use crate::arch::{Operand, Register, parse_integer};
 
 /// A bare number is a register; `<sys/sdt.h>` puts an `i` before a constant.
 pub(super) fn sdt_operand<'a>(text: &'a str) -> Option<Operand<'a>> {

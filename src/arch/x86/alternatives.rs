@@ -1,6 +1,6 @@
 //! The tables of code that an x86 kernel replaces at boot.
 
-use crate::{AlternativesTable, Width};
+use crate::arch::{AlternativesTable, Width};
 
 /// `struct alt_instr`: 13 bytes with `padlen` before Linux 5.13, then 12, and 14 once the feature
 /// has flags, from 6.3. Stable kernels have backports of both changes.

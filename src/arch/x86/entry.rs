@@ -1,6 +1,6 @@
 //! Where the kernel takes a function to be entered: at its start, or past the endbr of IBT.
 
-use crate::EntryWindow;
+use crate::arch::EntryWindow;
 
 /// Mirrors arch_adjust_kprobe_addr(). An endbr that IBT seals or FineIBT poisons still counts.
 pub(super) fn entry_window(code: &[u8]) -> EntryWindow {

@@ -1,6 +1,6 @@
 //! The tables for x86-64 and i386.
 
-use crate::{CallingConvention, Facts, FrameLayout, Register, RegisterInfo, ReturnAddress, Width};
+use crate::arch::{CallingConvention, Facts, FrameLayout, Register, RegisterInfo, ReturnAddress, Width};
 
 const fn register(
     dwarf: u16,

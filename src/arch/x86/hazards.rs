@@ -3,7 +3,7 @@
 //! The kernel decides by the first opcode byte. For a VEX or EVEX instruction that is the byte
 //! after the prefix, so it treats the instruction like the legacy one with the same byte.
 
-use crate::{Hazard, Width};
+use crate::arch::{Hazard, Width};
 
 /// The parts of an instruction that the kernel looks at.
 pub(super) struct Encoding<'a> {

@@ -2,8 +2,8 @@
 
 use super::facts::CONVENTION_64;
 use super::{alternatives, orc};
-use crate::Sign::{Config, Function, NotBefore, Readme, Since};
-use crate::{
+use crate::arch::Sign::{Config, Function, NotBefore, Readme, Since};
+use crate::arch::{
     CallingConvention, CurrentTask, Feature, FeatureRule, KernelTraits, KernelVersion as Version, Register,
     Width,
 };

@@ -2,7 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, Instruction as Decoded, Mnemonic, OpKind, Register};
 
-use crate::{Reference, Relocation, Width};
+use crate::arch::{Reference, Relocation, Width};
 
 pub(super) fn references(code: &[u8], width: Width) -> Vec<Reference> {
     let reference = |decoded: Decoded| {

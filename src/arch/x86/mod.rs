@@ -12,7 +12,7 @@ mod sdt;
 
 use capstone::prelude::*;
 
-use crate::{
+use crate::arch::{
     Arch, Disassembler, EntryWindow, Facts, Feature, Instruction, Operand, Reference, Relocation, Width,
 };
 

@@ -3,7 +3,7 @@
 //! An entry is an s16 offset for the stack pointer, an s16 offset for the frame pointer, and 16 bits:
 //! the first offset's base in 0-3, the second's in 4-7, and the entry's type above them.
 
-use crate::{KernelVersion as Version, OrcEntry, OrcLayout, OrcValue, Register};
+use crate::arch::{KernelVersion as Version, OrcEntry, OrcLayout, OrcValue, Register};
 
 const AX: Register = Register(0);
 const DX: Register = Register(1);

@@ -5,8 +5,8 @@ use iced_x86::{
 };
 
 use super::hazards::Encoding;
-use crate::instruction::mark_padding;
-use crate::{Content, Flow, Hazard, Instruction, Width, Work};
+use crate::arch::instruction::mark_padding;
+use crate::arch::{Content, Flow, Hazard, Instruction, Width, Work};
 
 pub(super) fn scan(code: &[u8], width: Width) -> Vec<Instruction> {
     let mut decoder = Decoder::new(u32::from(width.bytes()) * 8, code, DecoderOptions::NONE);

@@ -1,6 +1,6 @@
 //! The operands of SDT markers, in AT&T syntax.
 
-use crate::{Facts, Operand, parse_integer};
+use crate::arch::{Facts, Operand, parse_integer};
 
 pub(super) fn sdt_operand<'a>(facts: &Facts, text: &'a str) -> Option<Operand<'a>> {
     let register = |name: &str| Some(facts.assembly_register(name.strip_prefix('%')?)?.register);
@@ -33,14 +33,14 @@ mod tests {
     #[test]
     fn operands_are_read_in_each_form() {
         for (text, expected) in [
-            ("%edi", Some(Operand::Register(crate::Register(5)))),
+            ("%edi", Some(Operand::Register(crate::arch::Register(5)))),
             ("$-0x10", Some(Operand::Constant(-16))),
-            ("-20(%rbp)", Some(Operand::Memory(crate::Register(6), -20))),
+            ("-20(%rbp)", Some(Operand::Memory(crate::arch::Register(6), -20))),
             ("8+table(%rip)", Some(Operand::Symbol("table", 8))),
             ("(%rax,%rdx,8)", None),
             ("%xmm0", None),
         ] {
-            assert_eq!(sdt_operand(&crate::x86::facts::X86_64, text), expected, "{text}");
+            assert_eq!(sdt_operand(&crate::arch::x86::facts::X86_64, text), expected, "{text}");
         }
     }
 }

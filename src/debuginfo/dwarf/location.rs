@@ -1,9 +1,9 @@
 //! Reduces a DWARF location to the little that a probe can compute: additions and loads.
 
 use gimli::Operation;
-use probeaddr_arch::Register;
 
 use super::units::Unit;
+use crate::arch::Register;
 use crate::base::bytes::Reader;
 use crate::event::MAX_DEREFERENCES;
 

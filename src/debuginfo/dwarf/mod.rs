@@ -31,12 +31,12 @@ pub(crate) use line_sites::LineSite;
 pub use line_table::SourceLine;
 pub(crate) use line_table::{LineRow, SourceFile, View};
 pub(crate) use location::{Base, COMPUTED, Location, Sum, THREAD_LOCAL};
-use probeaddr_arch::Width;
 use rustc_hash::FxHashMap;
 pub(crate) use scopes::SourceFrame;
 use units::{Unit, UnitId, UnitRange};
 pub(crate) use variables::{StatementChoice, Variable, VariableLocation};
 
+use crate::arch::Width;
 use crate::base::address::LinkAddress;
 use crate::base::bytes::{Reader, reader};
 use crate::base::store::Store;

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use object::LittleEndian;
 use object::elf::FileHeader32;
-use probeaddr_arch::Arch;
 use procfs_core::FromRead;
 use procfs_core::process::{MMapPath, MemoryMap, MemoryMaps};
 
 use super::{Locator, entries};
 use crate::Remedy;
+use crate::arch::Arch;
 use crate::base::error::Error;
 use crate::base::store::{open_regular, read_regular};
 
@@ -49,7 +49,7 @@ pub(crate) fn find_library(
             String::from_utf8_lossy(&listed).lines().filter(|line| line.starts_with('/')).map(PathBuf::from),
         );
     }
-    for each in probeaddr_arch::ALL {
+    for each in crate::arch::ALL {
         directories.extend(["/lib", "/usr/lib"].map(|parent| Path::new(parent).join(each.facts().multiarch)));
     }
     directories.extend(["/lib64", "/usr/lib64", "/lib", "/usr/lib"].map(PathBuf::from));

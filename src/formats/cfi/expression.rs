@@ -1,9 +1,9 @@
 //! The DWARF expressions of unwind rules.
 
 use gimli::{EvaluationResult, Location, Operation, Value};
-use probeaddr_arch::{Register, Width};
 
 use super::End;
+use crate::arch::{Register, Width};
 use crate::base::address::RuntimeAddress;
 use crate::base::bytes::{Reader, reader};
 

@@ -5,10 +5,10 @@ use std::sync::OnceLock;
 
 use gimli::{BaseAddresses, CfaRule, CieOrFde, Operation, RegisterRule, UnwindSection};
 use object::elf::PT_GNU_EH_FRAME;
-use probeaddr_arch::{Facts, Register};
 
 use super::expression::operations;
 use super::{Cfa, RuleSource, Saved, UnwindRule};
+use crate::arch::{Facts, Register};
 use crate::base::address::LinkAddress;
 use crate::base::bytes::{Reader, reader};
 use crate::formats::elf::Elf;

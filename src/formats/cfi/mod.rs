@@ -12,11 +12,11 @@ use std::sync::OnceLock;
 use elsa::sync::FrozenMap;
 use frames::FrameTable;
 pub(crate) use orc::OrcTable;
-use probeaddr_arch::Arch;
 pub(crate) use rule::{Cfa, RuleSource, Saved, UnwindRule};
 pub use walk::End;
 pub(crate) use walk::{FrameAddress, Memory, Registers, Walker};
 
+use crate::arch::Arch;
 use crate::base::address::LinkAddress;
 use crate::base::table::Table;
 use crate::formats::elf::Elf;

@@ -1,8 +1,7 @@
 //! ORC, the x86-64 kernel's own unwind table. It covers assembly too, and is in the boot image.
 
-use probeaddr_arch::{Facts, KernelVersion, OrcEntry, OrcLayout, OrcValue};
-
 use super::{Cfa, RuleSource, Saved, UnwindRule};
+use crate::arch::{Facts, KernelVersion, OrcEntry, OrcLayout, OrcValue};
 use crate::base::address::LinkAddress;
 use crate::base::bytes::i32_at;
 use crate::base::table::Table;

@@ -1,6 +1,6 @@
 //! What an unwind table says about one address.
 
-use probeaddr_arch::{Arch, Facts, LinkState, Register, ReturnAddress};
+use crate::arch::{Arch, Facts, LinkState, Register, ReturnAddress};
 
 /// The canonical frame address: the stack pointer that the caller had at the call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use probeaddr_arch::{Facts, Register, ReturnAddress};
-
 use super::expression::evaluate;
 use super::{Cfa, Saved, UnwindRule};
+use crate::arch::{Facts, Register, ReturnAddress};
 use crate::base::address::RuntimeAddress;
 
 /// Why a stack walk stopped.
@@ -317,7 +316,7 @@ mod tests {
 
     #[test]
     fn a_walk_follows_rules_until_the_stack_copy_ends() {
-        let facts = probeaddr_arch::by_name("x86_64").unwrap().facts();
+        let facts = crate::arch::by_name("x86_64").unwrap().facts();
         let mut registers = Registers::default();
         registers.set(facts.stack_pointer, Some(0));
         registers.set(facts.program_counter, Some(0x100));

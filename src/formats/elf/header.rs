@@ -5,10 +5,10 @@ use std::sync::OnceLock;
 
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, elf};
-use probeaddr_arch::Width;
-use probeaddr_arch::unsupported::machine_name;
 
 use super::{Elf, Section, Segment};
+use crate::arch::Width;
+use crate::arch::unsupported::machine_name;
 use crate::base::address::{FileOffset, LinkAddress};
 use crate::base::bytes::{slice_at, string_at, u16_at};
 use crate::base::store::Store;
@@ -48,7 +48,7 @@ impl<'a> Elf<'a> {
     ) -> Result<Self, String> {
         let header = H::parse(data).map_err(|_| damaged("its header is incomplete"))?;
         let machine = header.e_machine(LE).0;
-        let arch = probeaddr_arch::by_elf_header(machine, width, header.e_flags(LE).0)
+        let arch = crate::arch::by_elf_header(machine, width, header.e_flags(LE).0)
             .ok_or_else(|| format!("is for {}; {}", machine_name(machine), supported()))?;
         if header.e_type(LE) == elf::ET_CORE {
             return Err("is a core dump; name the program or kernel that it came from".into());

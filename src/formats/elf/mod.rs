@@ -12,9 +12,9 @@ use std::sync::OnceLock;
 pub(crate) use dynamic::Dynamic;
 pub(crate) use notes::build_id_in;
 use object::elf;
-use probeaddr_arch::{Arch, Width};
 pub(crate) use symbols::{ElfSymbol, Symtab};
 
+use crate::arch::{Arch, Width};
 use crate::base::address::{FileOffset, LinkAddress};
 use crate::base::bytes::{slice_at, u32_at, word_at};
 use crate::base::compress::Compression;

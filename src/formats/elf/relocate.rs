@@ -2,26 +2,30 @@
 //!
 //! A linked file is never relocated: a vmlinux can keep `.rela.debug_*` that are applied already.
 
-use object::read::elf::Rela;
+use object::read::elf::{Rel, Rela};
 use object::{LittleEndian as LE, Pod, elf, pod};
-use probeaddr_arch::{Relocation, Width};
 
 use super::{Elf, Section};
+use crate::arch::{Relocation, Width};
 use crate::base::bytes::{u32_at, word_at};
 
 /// One relocation. Without an addend, the relocated place holds it.
-struct Entry {
-    offset: u64,
-    symbol: u32,
-    kind: u32,
-    addend: Option<i64>,
+pub(super) struct Entry {
+    pub(super) offset: u64,
+    pub(super) symbol: u32,
+    pub(super) kind: u32,
+    pub(super) addend: Option<i64>,
 }
 
 fn all<T: Pod>(bytes: &[u8]) -> &[T] {
     pod::slice_from_all_bytes(bytes).unwrap_or_default()
 }
 
-fn with_addend<R: Rela<Endian = LE>>(rela: &R) -> Entry {
+pub(super) fn without_addend<R: Rel<Endian = LE>>(rel: &R) -> Entry {
+    Entry { offset: rel.r_offset(LE).into(), symbol: rel.r_sym(LE), kind: rel.r_type(LE).0, addend: None }
+}
+
+pub(super) fn with_addend<R: Rela<Endian = LE>>(rela: &R) -> Entry {
     Entry {
         offset: rela.r_offset(LE).into(),
         symbol: rela.r_sym(LE, false),
@@ -51,10 +55,9 @@ impl<'a> Elf<'a> {
             (Width::Bits64, elf::SHT_RELA) => {
                 all::<elf::Rela64<LE>>(table.stored).iter().map(with_addend).for_each(apply)
             }
-            (Width::Bits32, elf::SHT_REL) => all::<elf::Rel32<LE>>(table.stored)
-                .iter()
-                .map(|rel| Entry { addend: None, ..with_addend(&elf::Rela32::from(*rel)) })
-                .for_each(apply),
+            (Width::Bits32, elf::SHT_REL) => {
+                all::<elf::Rel32<LE>>(table.stored).iter().map(without_addend).for_each(apply)
+            }
             // The supported architectures use no other combination.
             _ => {}
         }

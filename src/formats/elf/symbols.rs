@@ -2,9 +2,9 @@
 
 use object::read::elf::Sym;
 use object::{LittleEndian as LE, Pod, elf, pod};
-use probeaddr_arch::Width;
 
 use super::{Elf, Section};
+use crate::arch::Width;
 use crate::base::address::LinkAddress;
 use crate::base::bytes::{string_at, u32_at};
 

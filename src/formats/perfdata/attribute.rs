@@ -1,8 +1,7 @@
 //! `perf_event_attr`: what an event counts, and which fields its samples have.
 
-use probeaddr_arch::Facts;
-
 use super::HEADER_SIZE;
+use crate::arch::Facts;
 use crate::base::bytes::{u16_at, u32_at, u64_at};
 
 /// The bits of `sample_type`.

@@ -1,10 +1,10 @@
 //! Turns ELF symbols into ours.
 
 use object::elf;
-use probeaddr_arch::Arch;
 
 use super::{Origin, Symbol, SymbolKind};
 use crate::LinkAddress;
+use crate::arch::Arch;
 use crate::base::store::Store;
 use crate::formats::elf::{Elf, ElfSymbol, Symtab};
 

@@ -1,8 +1,7 @@
 //! Symbol lists: `System.map`, `/proc/kallsyms` and the output of `nm`.
 
-use probeaddr_arch::Arch;
-
 use super::{Origin, Symbol, SymbolTable};
+use crate::arch::Arch;
 use crate::base::address::LinkAddress;
 use crate::base::limits::FUNCTION_SIZE;
 use crate::base::text::{content_lines, may_be_prompt, printable};
@@ -64,13 +63,13 @@ impl<'a> SymbolList<'a> {
     pub(crate) fn architecture(&self) -> Result<Option<&'static dyn Arch>, String> {
         let has = |name: &str| self.table.code().any(|symbol| symbol.name == name);
         if let Some((_, name)) =
-            probeaddr_arch::unsupported::KERNEL_SYMBOLS.iter().find(|(symbol, _)| has(symbol))
+            crate::arch::unsupported::KERNEL_SYMBOLS.iter().find(|(symbol, _)| has(symbol))
         {
             return Err(format!("is a symbol list of a {name} kernel; {}", crate::base::text::supported()));
         }
         let by_symbol =
             |arch: &&'static dyn Arch| arch.facts().kernel.identifying_symbols.iter().any(|name| has(name));
-        Ok(probeaddr_arch::ALL.into_iter().find(by_symbol))
+        Ok(crate::arch::ALL.into_iter().find(by_symbol))
     }
 
     /// The architecture whose kernels are usually at the list's addresses.
@@ -83,7 +82,7 @@ impl<'a> SymbolList<'a> {
             !self.addresses_are_hidden
                 && middle.is_some_and(|symbol| (first..=last).contains(&symbol.address.0))
         };
-        probeaddr_arch::ALL.into_iter().find(by_address)
+        crate::arch::ALL.into_iter().find(by_address)
     }
 }
 

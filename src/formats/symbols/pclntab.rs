@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use probeaddr_arch::Width;
-
 use super::{Symbol, SymbolKind};
+use crate::arch::Width;
 use crate::base::address::LinkAddress;
 use crate::base::bytes::{string_at, u32_at, word_at};
 use crate::formats::elf::Elf;

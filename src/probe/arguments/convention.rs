@@ -1,8 +1,7 @@
 //! Where the calling convention puts a parameter. It serves BTF, and DWARF that says nothing at entry.
 
-use probeaddr_arch::CallingConvention;
-
 use super::{Fetcher, Reason};
+use crate::arch::CallingConvention;
 use crate::debuginfo::dwarf::{Base, Location, Sum};
 use crate::formats::types::{Signature, Type, Types};
 

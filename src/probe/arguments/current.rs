@@ -1,9 +1,8 @@
 //! `current`, the kernel's pointer to the running task.
 
-use probeaddr_arch::{CurrentTask, Feature, Width};
-
 use super::access::Object;
 use super::{Fetcher, Reason};
+use crate::arch::{CurrentTask, Feature, Width};
 use crate::debuginfo::dwarf::{Base, Location, Sum};
 use crate::event::{Fetch, Mechanism};
 use crate::formats::types::{Keyword, TypeId, Types};

@@ -1,11 +1,10 @@
 //! What a return probe shows of the time when its call began.
 
-use probeaddr_arch::Feature;
-
 use super::Fetcher;
 use super::lookup::has_member;
 use super::naming::Named;
 use super::placement::Placed;
+use crate::arch::Feature;
 use crate::base::finding::Finding;
 use crate::event::{Destination, Fetch, Mechanism, Moment};
 use crate::probe::spec::{Access, Argument, Operand, Root};

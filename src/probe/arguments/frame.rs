@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use probeaddr_arch::Register;
-
 use super::{Fetcher, Reason};
+use crate::arch::Register;
 use crate::base::address::LinkAddress;
 use crate::debuginfo::dwarf::{Base, Location, StatementChoice, Sum, Variable, VariableLocation};
 use crate::formats::cfi::{Cfa, Saved, UnwindRule};

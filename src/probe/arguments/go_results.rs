@@ -2,11 +2,11 @@
 
 use std::slice::Iter;
 
-use probeaddr_arch::{Flow, Register};
 use rustc_hash::FxHashSet;
 
 use super::Fetcher;
 use super::placement::Placed;
+use crate::arch::{Flow, Register};
 use crate::base::limits::NESTING;
 use crate::debuginfo::dwarf::{Base, DieRef, Dwarf, Location, Sum};
 use crate::formats::types::{Type, TypeId, Types};

@@ -1,8 +1,7 @@
 //! The variables that registers hold at a site, for a dump of those registers.
 
-use probeaddr_arch::Register;
-
 use super::Fetcher;
+use crate::arch::Register;
 use crate::debuginfo::dwarf::{Base, Location, Sum};
 use crate::formats::types::Type;
 

@@ -1,8 +1,7 @@
 //! The kernel's limits on fetch arguments, from kernel/trace/trace_probe.h. Where the kernel is
 //! unknown, the tightest of any supported one holds.
 
-use probeaddr_arch::{Feature, Width};
-
+use crate::arch::{Feature, Width};
 use crate::base::finding::Code;
 use crate::event::{FetchType, Field, MAX_DEREFERENCES};
 use crate::target::KernelProfile;

@@ -1,9 +1,8 @@
 //! Writes a location in the kernel's language of fetches.
 
-use probeaddr_arch::{Feature, Relocation, Width};
-
 use super::{Fetcher, Reason};
 use crate::Remedy;
+use crate::arch::{Feature, Relocation, Width};
 use crate::base::address::{FileOffset, LinkAddress};
 use crate::base::finding::Finding;
 use crate::debuginfo::dwarf::{Base, COMPUTED, Location, Sum};

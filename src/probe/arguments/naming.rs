@@ -1,8 +1,7 @@
 //! Gives fields names that the kernel takes, and keeps them within its limits.
 
-use probeaddr_arch::{Feature, Width};
-
 use super::limits::{self, MAX_NAME};
+use crate::arch::{Feature, Width};
 use crate::base::finding::{Code, Finding};
 use crate::base::text::legal_name;
 use crate::event::{Fetch, Field};

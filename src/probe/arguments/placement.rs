@@ -151,7 +151,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             let slots = &elf.dynamic().slots;
             slots.iter().find(|slot| {
                 slot.symbol == name
-                    && slot.kind != Some(probeaddr_arch::Relocation::JumpSlot)
+                    && slot.kind != Some(crate::arch::Relocation::JumpSlot)
                     && slot.addend == 0
             })
         };

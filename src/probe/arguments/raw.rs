@@ -1,9 +1,8 @@
 //! The kernel's own fetch arguments, checked against what this kind of probe accepts.
 
-use probeaddr_arch::Feature;
-
 use super::{Fetcher, Reason};
 use crate::Remedy;
+use crate::arch::Feature;
 use crate::base::finding::{Code, Finding};
 use crate::base::text;
 use crate::debuginfo::dwarf::{Base, Location, Sum};

@@ -1,9 +1,8 @@
 //! The arguments of an SDT marker.
 
-use probeaddr_arch::Operand;
-
 use super::naming::Named;
 use super::{Fetcher, Reason};
+use crate::arch::Operand;
 use crate::base::finding::{Code, Finding};
 use crate::debuginfo::dwarf::{Base, Location, Sum};
 use crate::event::{FetchType, Field, Notation};

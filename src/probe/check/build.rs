@@ -11,7 +11,7 @@ pub(crate) fn check_build<'a>(target: &Target<'a>, site: &Site<'a>) -> Option<Fi
     let (running, binary) = (target.running.as_ref()?, &site.binary);
     let wrong = |why: String| Some(Finding::error(Code::WrongBuild, why));
     let (file, ours) = (binary.file_name(), binary.facts());
-    let runs_here = |host: &dyn probeaddr_arch::Arch| {
+    let runs_here = |host: &dyn crate::arch::Arch| {
         host.facts().name == ours.name
             || (binary.role == Role::Program && host.facts().also_runs.contains(&ours.name))
     };

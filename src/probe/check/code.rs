@@ -1,9 +1,8 @@
 //! Checks on the bytes at a site.
 
-use probeaddr_arch::{Content, Feature, Hazard, Instruction, Reference};
-
 use super::{ONLY_SYMBOLS, Subject, Verdict};
 use crate::Remedy;
+use crate::arch::{Content, Feature, Hazard, Instruction, Reference};
 use crate::base::address::LinkAddress;
 use crate::base::finding::{Code, Finding};
 use crate::event::Mechanism;

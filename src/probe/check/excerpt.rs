@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use probeaddr_arch::{Content, Instruction};
-
+use crate::arch::{Content, Instruction};
 use crate::base::address::LinkAddress;
 use crate::event::Mechanism;
 use crate::probe::resolve::Site;

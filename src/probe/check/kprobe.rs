@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use probeaddr_arch::Feature;
-
 use super::{ONLY_SYMBOLS, Subject, Verdict};
+use crate::arch::Feature;
 use crate::base::address::LinkAddress;
 use crate::base::finding::Code;
 use crate::base::table::Table;

@@ -12,9 +12,9 @@ use std::sync::Arc;
 pub(crate) use build::check_build;
 pub(crate) use excerpt::excerpt;
 pub use excerpt::{ExcerptLine, Mark};
-use probeaddr_arch::Instruction;
 
 use crate::Remedy;
+use crate::arch::Instruction;
 use crate::base::address::LinkAddress;
 use crate::base::finding::{Code, Finding};
 use crate::base::text;

@@ -1,8 +1,7 @@
 //! Checks on return probes, which replace the return address when the function is entered.
 
-use probeaddr_arch::{Flow, Instruction};
-
 use super::{Decoded, ONLY_SYMBOLS, Subject, Verdict};
+use crate::arch::{Flow, Instruction};
 use crate::base::address::LinkAddress;
 use crate::base::finding::Code;
 use crate::lang::{Piece, c_runtime, go, is_mangled, source_name};

@@ -297,9 +297,10 @@ impl<'a> Draft<'a> {
     /// Why the site is where it is.
     fn reason(&self, holder: Option<&str>) -> String {
         let (site, holder) = (&self.site, crate::lang::demangle(holder.unwrap_or("an unnamed function")));
-        let has_two_entries = site.function.as_ref().is_some_and(|function| {
-            site.binary.local_entry(function) != Some(probeaddr_arch::LocalEntry::None)
-        });
+        let has_two_entries = site
+            .function
+            .as_ref()
+            .is_some_and(|function| site.binary.local_entry(function) != Some(crate::arch::LocalEntry::None));
         let entry = match site.entry {
             Some(Entry::Local) => {
                 format!("the local entry of {holder}, from st_other, which every call reaches")

@@ -1,15 +1,14 @@
 //! The entry rule. It stands here and nowhere else.
 //!
 //! On ppc64 ELFv2 a bare function gets the local-entry offset from `st_other`. An explicit offset
-//! or a return probe does not. arch/src/ppc64le/entry.rs decodes `st_other`.
+//! or a return probe does not. arch/ppc64le/entry.rs decodes `st_other`.
 
 use std::fmt;
 use std::sync::Arc;
 
-use probeaddr_arch::{Feature, Hazard, LocalEntry};
-
 use super::{Resolver, Route, Site};
 use crate::Remedy;
+use crate::arch::{Feature, Hazard, LocalEntry};
 use crate::base::address::LinkAddress;
 use crate::base::finding::{Code, Finding};
 use crate::probe::spec::Trigger;

@@ -2,9 +2,8 @@
 
 use std::cell::OnceCell;
 
-use probeaddr_arch::{Content, Flow, Instruction};
-
 use super::{Resolver, Route, Site};
+use crate::arch::{Content, Flow, Instruction};
 use crate::base::finding::{Code, Finding};
 use crate::base::limits::NESTING;
 use crate::lang::{Piece, display_name};

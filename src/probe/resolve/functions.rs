@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use probeaddr_arch::Flow;
 use rustc_hash::FxHashSet;
 
 use super::exact::{Calls, folded_with};
 use super::{Resolver, Route, Site};
 use crate::Remedy;
+use crate::arch::Flow;
 use crate::base::finding::{Code, Finding};
 use crate::base::text;
 use crate::debuginfo::dwarf::{DieRef, Instance};

@@ -143,7 +143,7 @@ fn imported(binary: &Binary<'_>, name: &str) -> Option<String> {
 }
 
 fn system_call(binary: &Binary<'_>, name: &str) -> Option<String> {
-    let call = probeaddr_arch::ALL
+    let call = crate::arch::ALL
         .iter()
         .flat_map(|arch| arch.facts().kernel.syscall_prefixes)
         .find_map(|prefix| name.strip_prefix(prefix))

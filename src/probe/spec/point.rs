@@ -73,7 +73,7 @@ pub(super) fn parse<'a>(
         return Ok((Point::Named(Named::entry(name)), trigger, rest));
     }
     // An oops puts the code segment before the place.
-    let text = probeaddr_arch::ALL
+    let text = crate::arch::ALL
         .iter()
         .find_map(|arch| text.strip_prefix(arch.facts().kernel.oops_code_segment?))
         .unwrap_or(text);

@@ -97,9 +97,9 @@ impl Reader {
             return ControlFlow::Continue(());
         };
         for role in 0..self.roles.get(&id).map_or(0, Vec::len) {
-            match &self.roles[&id][role] {
-                &Role::Entries(index) => _ = self.enter(index, firing, thread, is_sampled.then_some(record)),
-                &Role::Hits(index) if self.layouts[index].is_sampled == is_sampled => {
+            match self.roles[&id][role] {
+                Role::Entries(index) => _ = self.enter(index, firing, thread, is_sampled.then_some(record)),
+                Role::Hits(index) if self.layouts[index].is_sampled == is_sampled => {
                     self.hit(index, firing, thread, is_sampled.then_some(&record.bytes[..]), each)?;
                 }
                 _ => {}

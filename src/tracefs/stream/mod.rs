@@ -17,11 +17,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use perf::Scope;
-use probeaddr_arch::Width;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::OFlags;
 pub(super) use samplers::{Samplers, Wanted};
 
+use crate::arch::Width;
 use crate::formats::perfdata::{Change, RawSample};
 use crate::formats::ring_buffer::Records;
 

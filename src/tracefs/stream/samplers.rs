@@ -4,11 +4,11 @@ use std::io;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use probeaddr_arch::Facts;
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::perf::{Buffer, Event, Scope};
+use crate::arch::Facts;
 use crate::formats::perfdata::{Attribute, AttributeBytes, RawSample, Sampled};
 
 /// The most bytes that wait in memory, for all CPUs together.

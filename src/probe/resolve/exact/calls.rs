@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use probeaddr_arch::Flow;
-
 use super::frontiers::Markers;
 use super::{Body, Cause, Starts};
+use crate::arch::Flow;
 use crate::base::address::LinkAddress;
 use crate::base::finding::{Code, Finding};
 use crate::base::text;

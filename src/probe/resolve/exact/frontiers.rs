@@ -4,10 +4,10 @@
 //! before a statement and is copied with it. So the markers run as the source's statements do, unless a
 //! pass has dropped or moved one. That shows in the order of the markers, and in their columns.
 
-use probeaddr_arch::{Flow, Work};
 use rustc_hash::FxHashSet;
 
 use super::{Body, Cause, Starts};
+use crate::arch::{Flow, Work};
 use crate::debuginfo::dwarf::LineRow;
 
 /// The markers of one function of the source, among a body's rows.

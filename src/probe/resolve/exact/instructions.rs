@@ -5,9 +5,8 @@
 
 use std::ops::Range;
 
-use probeaddr_arch::Work;
-
 use super::{Body, Cause, Instance, Starts};
+use crate::arch::Work;
 use crate::base::address::LinkAddress;
 use crate::debuginfo::dwarf::View;
 
@@ -35,7 +34,7 @@ impl Body {
             .flat_map(|(index, each)| {
                 each.node..self.rows.get(index + 1).map_or(self.graph.len(), |next| next.node)
             })
-            .filter(|&node| self.graph.instruction(node).content == probeaddr_arch::Content::Code)
+            .filter(|&node| self.graph.instruction(node).content == crate::arch::Content::Code)
             .collect()
     }
 

@@ -9,8 +9,8 @@ use std::cell::LazyCell;
 use std::ops::Range;
 
 pub(super) use calls::{Calls, folded_with};
-use probeaddr_arch::{Flow, Work};
 
+use crate::arch::{Flow, Work};
 use crate::base::address::LinkAddress;
 use crate::base::finding::{Code, Finding};
 use crate::debuginfo::dwarf::{LineRow, SourceFile, View};
