@@ -1,4 +1,4 @@
-//! Works out where a kprobe or a uprobe belongs on ppc64le and x86, and checks that it is safe there.
+//! Works out where a kprobe or a uprobe belongs on ppc64le, x86 and aarch64, and checks that it is safe there.
 //!
 //! Open a [`Target`], and [`plan`] some specs for it. Each site comes back as a [`Probe`], with
 //! either a [`Definition`] or the [`Finding`]s that refuse it:
@@ -16,8 +16,17 @@
 //! # Ok::<(), probeaddr::Error>(())
 //! ```
 //!
-//! [`tracefs`] installs definitions, [`trace`] follows their hits, and [`unwind`] turns a `perf.data` file into call chains. The
-//! library never prints and never exits.
+//! A tracer that attaches by itself, through `perf_event_open()` or BPF, starts at [`embed`]. The library never
+//! prints and never exits.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tracefs` | The module `tracefs`, which installs definitions |
+//! | `unwind` | `unwind`, which turns `perf.data` into call chains, and `decode`, for kernel logs |
+//! | both | `trace`, which follows hits with their stacks |
+//! | `cli` | The command |
+//!
+//! All are on by default.
 
 // The layers below `tracefs` and `unwind` have parts that only those two use.
 #![cfg_attr(not(all(feature = "tracefs", feature = "unwind")), allow(dead_code, unused_imports))]
@@ -47,6 +56,7 @@ pub mod unwind;
 
 #[cfg(feature = "unwind")]
 pub mod decode;
+pub mod embed;
 #[cfg(all(feature = "tracefs", feature = "unwind"))]
 pub mod trace;
 

@@ -30,6 +30,8 @@ pub enum Destination {
     Filtered,
     /// A [`script`](crate::script) for another machine.
     Script,
+    /// A tracer that attaches by itself; see [`embed`](crate::embed).
+    Attach,
 }
 
 /// An event that the kernel has already, such as a tracepoint, with the fields and the hits that a spec asks for.
@@ -93,7 +95,7 @@ impl Definition {
 
     /// Refuses a destination that would drop a part of the spec.
     fn require_whole(&self, destination: Destination) -> Result<(), Finding> {
-        use Destination::{Bootconfig, Bpftrace, Trace, Tracefs};
+        use Destination::{Attach, Bootconfig, Bpftrace, Trace, Tracefs};
         let refuse = |cause: String, remedy| Err(Finding::error(Code::BadSpec, cause).with(remedy));
         let mut fields = self.fields.iter().enumerate();
         match fields.find_map(|(index, field)| Some((field.name_at(index), field.needs_reader()?))) {
@@ -103,7 +105,9 @@ impl Definition {
                 "a filter cannot hold this condition, for its length or for a string in it".into(),
                 Remedy::Trace,
             ),
-            None if self.filter().is_some() && matches!(destination, Tracefs | Bpftrace | Bootconfig) => {
+            None if self.filter().is_some()
+                && matches!(destination, Tracefs | Bpftrace | Bootconfig | Attach) =>
+            {
                 refuse("this format has no place for the condition".into(), Remedy::CarryFilter)
             }
             None => Ok(()),
@@ -124,6 +128,7 @@ impl Definition {
     pub fn text(&self, destination: Destination) -> Result<String, Finding> {
         self.require_whole(destination)?;
         match destination {
+            Destination::Attach => Ok(self.to_string()),
             Destination::Bpftrace => bpftrace::probe(self),
             Destination::Bootconfig => bootconfig::line(self),
             Destination::Tracefs | Destination::Filtered | Destination::Script

@@ -39,6 +39,8 @@ pub(crate) struct Field {
     /// The fetch as the user spelt it, where it is theirs.
     pub(crate) spelling: Option<String>,
     pub(crate) ty: Option<FetchType>,
+    /// Its type in the source, for a tracer that attaches by itself.
+    pub(crate) type_name: Option<String>,
     /// Where the length is of a string that has no NUL at its end.
     pub(crate) length: Option<Fetch>,
     /// Which of an SDT marker's arguments it is, counted from 0.
@@ -62,6 +64,7 @@ impl Field {
             fetch,
             spelling: None,
             ty,
+            type_name: None,
             length: None,
             sdt_index: None,
             addend: 0,

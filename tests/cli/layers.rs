@@ -16,7 +16,7 @@ const LAYERS: &[&[&str]] = &[
     &["kernel"],
     &["target"],
     &["probe", "tracefs", "unwind"],
-    &["decode", "trace"],
+    &["decode", "embed", "trace"],
 ];
 
 fn sources(directory: &Path) -> Vec<PathBuf> {

@@ -6,6 +6,7 @@ mod support;
 mod bad_input;
 mod damage;
 mod documents;
+mod embed;
 mod entry_rule;
 mod for_kernel;
 mod formats;

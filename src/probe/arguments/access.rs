@@ -290,6 +290,7 @@ impl<'a> Fetcher<'_, 'a> {
         label: &str,
     ) -> Result<Field, Reason> {
         let mut object = object.clone().referred_to()?;
+        let type_name = (self.destination == Destination::Attach).then(|| object.type_name());
         let mut ty = match cast {
             Some(Cast::Type(ty)) => ty.clone(),
             Some(Cast::Notation(notation)) => object.natural_type(object.ty, Some(*notation))?,
@@ -358,7 +359,7 @@ impl<'a> Fetcher<'_, 'a> {
                 && self.mechanism.marks_user_reads()
                 && !matches!(ty, FetchType::Array(..));
         }
-        Ok(Field { addend, meaning: object.meaning(), ..Field::unnamed(fetch, Some(ty)) })
+        Ok(Field { addend, type_name, meaning: object.meaning(), ..Field::unnamed(fetch, Some(ty)) })
     }
 
     /// A value as what the kernel can fetch, and what a reader must add to that. An `&` is split for any

@@ -4,7 +4,7 @@ use super::access::Object;
 use super::{Fetcher, Reason};
 use crate::arch::{CurrentTask, Feature, Width};
 use crate::debuginfo::dwarf::{Base, Location, Sum};
-use crate::event::{Fetch, Mechanism};
+use crate::event::{Destination, Fetch, Mechanism};
 use crate::formats::types::{Keyword, TypeId, Types};
 
 impl<'s, 'a> Fetcher<'s, 'a> {
@@ -35,7 +35,9 @@ impl<'s, 'a> Fetcher<'s, 'a> {
     pub(super) fn fetch_current(&mut self) -> Result<Fetch, Reason> {
         const NEEDS: &str =
             "it needs Linux 7.3, or else the addresses of a 64-bit kernel's per-CPU variables";
-        if self.target.profile.has(Feature::CurrentFetch) == Some(true) {
+        if self.destination == Destination::Attach
+            || self.target.profile.has(Feature::CurrentFetch) == Some(true)
+        {
             return Ok(Fetch::Current);
         }
         let (facts, kernel) = (self.binary.facts(), self.target.profile.kernel.clone().ok_or(NEEDS)?);

@@ -49,7 +49,7 @@ impl Fetcher<'_, '_> {
         let of_entry = || fields.iter().filter(|named| named.field.moment == Moment::Entry);
         if of_entry().next().is_none()
             || self.mechanism != Mechanism::Kprobe
-            || self.destination == Destination::Bpftrace
+            || matches!(self.destination, Destination::Bpftrace | Destination::Attach)
             || !saves_them()
         {
             return;

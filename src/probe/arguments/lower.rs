@@ -6,7 +6,7 @@ use crate::arch::{Feature, Relocation, Width};
 use crate::base::address::{FileOffset, LinkAddress};
 use crate::base::finding::Finding;
 use crate::debuginfo::dwarf::{Base, COMPUTED, Location, Sum};
-use crate::event::{Fetch, Mechanism};
+use crate::event::{Destination, Fetch, Mechanism};
 use crate::formats::symbols::{Symbol, SymbolKind};
 use crate::target::{Binary, Role};
 
@@ -101,7 +101,9 @@ impl<'a> Fetcher<'_, 'a> {
     }
 
     pub(super) fn doubt_file_offset_fetch(&mut self) {
-        if self.target.profile.has(Feature::FileOffsetFetch) != Some(true) {
+        if self.destination != Destination::Attach
+            && self.target.profile.has(Feature::FileOffsetFetch) != Some(true)
+        {
             let doubt = "before Linux 7.2, a kernel that lacks a late stable fix reads the wrong memory for @+OFFSET; \
                          to be sure, fetch the variable by name at the entry or with %exit";
             self.findings.push(Finding::unverified(doubt));

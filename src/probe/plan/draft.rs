@@ -95,7 +95,7 @@ impl<'a> Draft<'a> {
             }
             _ => None,
         };
-        if options.destination != Destination::Trace {
+        if !matches!(options.destination, Destination::Trace | Destination::Attach) {
             findings.extend(fields.iter().enumerate().filter(|(_, field)| field.length.is_some()).map(|(index, field)| {
                 let name = field.name_at(index);
                 Finding::doubtful_value(format!("{name} has no NUL at its end, so the kernel shows what follows it too; cut it to its length, as --trace does"))

@@ -88,10 +88,19 @@ fn map_all<T: Send, State, R: Send>(
 }
 
 /// Resolves and checks each spec. They are one batch, whose event names do not clash.
-pub fn plan<'a>(target: &Target<'a>, specs: &[impl AsRef<str>], options: &Options) -> Vec<Outcome> {
+pub fn plan(target: &Target<'_>, specs: &[impl AsRef<str>], options: &Options) -> Vec<Outcome> {
     let resolver = options.resolver(target);
     let parsed: Vec<_> = specs.iter().map(|text| resolver.parse(text.as_ref())).collect();
-    prepare(target, &parsed, options);
+    plan_parsed(target, specs, &parsed, options)
+}
+
+pub(crate) fn plan_parsed<'a>(
+    target: &Target<'a>,
+    specs: &[impl AsRef<str>],
+    parsed: &[Result<ProbeSpec, Finding>],
+    options: &Options,
+) -> Vec<Outcome> {
+    prepare(target, parsed, options);
     let mut drafts = map_all(
         parsed.iter().collect(),
         || Checker::new(target),
