@@ -76,8 +76,8 @@ pub struct Facts {
     pub atomic_sequence: Option<&'static str>,
     /// Parts of the names of the compiler's helpers that use their own return address.
     pub return_address_readers: &'static [&'static str],
-    /// What bpftrace leaves off the start of a register's name in tracefs.
-    pub bpftrace_omits: &'static str,
+    /// The start of a register's name in tracefs, and what bpftrace has in its place.
+    pub bpftrace_renames: (&'static str, &'static str),
     /// The section that holds the stubs for lazy binding, where that is not the linkage table.
     pub lazy_binding_section: Option<&'static str>,
     /// The dynamic tag that points into those stubs, which finds them in a stripped file.
@@ -122,6 +122,11 @@ impl Facts {
         self.registers.iter().find(|info| info.register == register).map(|info| info.tracefs)
     }
 
+    /// A register's bit in perf's masks.
+    pub fn perf_bit(&self, register: Register) -> Option<u8> {
+        self.registers.iter().find(|info| info.register == register).map(|info| info.perf_bit)
+    }
+
     /// Whether tracefs accepts `%name`.
     pub fn is_tracefs_register(&self, name: &str) -> bool {
         self.registers.iter().any(|info| info.tracefs == name) || self.other_tracefs_registers.contains(&name)
@@ -140,7 +145,7 @@ pub enum Relocation {
     Absolute(Width),
     /// The distance from the relocated place to the symbol.
     Relative(Width),
-    /// That distance, in the masked bits of a 32-bit branch instruction.
+    /// That distance in words, in the masked bits of a 32-bit branch instruction.
     Branch {
         /// The bits of the instruction that hold the distance.
         mask: u32,

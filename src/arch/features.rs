@@ -60,6 +60,8 @@ pub enum Feature {
     OptimizedUprobes,
     /// That NOP is the one of 10 bytes, and the call steps over the red zone.
     UprobeNop10,
+    /// is_probed_address_atomic() takes a load-acquire for an exclusive load.
+    AcquireIsExclusive,
 }
 
 impl Feature {
@@ -85,6 +87,7 @@ impl Feature {
             Self::Kcfi => "kcfi",
             Self::OptimizedUprobes => "optimized-uprobes",
             Self::UprobeNop10 => "uprobe-nop10",
+            Self::AcquireIsExclusive => "acquire-is-exclusive",
         }
     }
 }

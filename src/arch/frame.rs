@@ -11,6 +11,34 @@ pub struct FrameLayout {
     pub back_chain: Option<BackChain>,
     /// Whether kernel code may keep values below the stack pointer, where a kprobe's trap leaves them.
     pub has_kernel_red_zone: bool,
+    /// How many low bits of a return address are the address. Pointer authentication (PAC) signs the rest.
+    pub unsigned_bits: u8,
+}
+
+impl FrameLayout {
+    /// A return address without its signature, as ptrauth_strip_kernel_insn_pac() and its twin make it.
+    pub fn without_signature(&self, address: u64) -> u64 {
+        const IN_KERNEL: u64 = 1 << 55;
+        let signature = u64::MAX.checked_shl(self.unsigned_bits.into()).unwrap_or(0);
+        if address & IN_KERNEL == 0 { address & !signature } else { address | signature }
+    }
+
+    /// The link register, where the chains that the kernel records go without it, and so may lack a caller.
+    pub fn unrecorded_link(&self) -> Option<Register> {
+        match (self.return_address, self.back_chain) {
+            (ReturnAddress::Link(register), None) => Some(register),
+            _ => None,
+        }
+    }
+}
+
+/// A frame that is being made or taken down, with the return address in the link register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PartialFrame {
+    /// How far the stack pointer is below the caller's.
+    pub size: i64,
+    /// Whether the return address is known to have been signed.
+    pub is_signed: bool,
 }
 
 /// Where a call leaves the return address.
@@ -51,7 +79,7 @@ pub enum LinkState {
     Other,
 }
 
-/// The start of a call chain that the kernel recorded along a [`BackChain`].
+/// The start of a call chain that the kernel recorded, whose second entry is the link register.
 #[derive(Clone, Copy, Debug)]
 pub struct ChainHead<'a> {
     /// The chain's entries.

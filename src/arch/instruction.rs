@@ -122,6 +122,14 @@ pub enum Hazard {
     Nop10,
     /// It is a NOP that some kernels turn into a call, in a function that uses the red zone.
     CallInRedZone,
+    /// It loads a constant from near itself.
+    Literal,
+    /// It is an exclusive load or store.
+    Exclusive,
+    /// It closely follows an exclusive load.
+    AfterExclusiveLoad,
+    /// It closely follows a load-acquire, which a kernel with [`AcquireIsExclusive`](crate::arch::Feature) takes for one.
+    AfterLoadAcquire,
 }
 
 impl Hazard {
@@ -131,6 +139,10 @@ impl Hazard {
             Self::Trap => "raises an exception",
             Self::SystemCall => "is a system call",
             Self::Privileged => "changes the processor's mode or does I/O",
+            Self::Literal => "loads a literal",
+            Self::Exclusive => "is an exclusive load or store",
+            Self::AfterExclusiveLoad => "follows an exclusive load within 32 instructions",
+            Self::AfterLoadAcquire => "follows a load-acquire within 32 instructions",
             Self::Locked => "has a lock prefix",
             Self::SegmentPrefix | Self::Nop10 => "has a segment prefix",
             Self::CallInRedZone => "is a 5-byte NOP in a function that uses the red zone",
@@ -211,5 +223,51 @@ pub(crate) fn mark_padding(scanned: &mut [Instruction], mut other_targets: Vec<i
             (each.content, each.flow) = (Content::Padding, Flow::Stop);
         }
         index = end + 1;
+    }
+}
+
+/// Marks what lies on a path from a load-and-reserve to a store-conditional. The paths are
+/// followed because a compiler may move part of the sequence out of line.
+pub(crate) fn mark_atomic_sequences(
+    scanned: &mut [Instruction],
+    words: &[u32],
+    is_load_and_reserve: fn(u32) -> bool,
+    is_store_conditional: fn(u32) -> bool,
+) {
+    const LONGEST_SEQUENCE: usize = 256;
+    let word_at = |scanned: &[Instruction], index: usize| {
+        let each = scanned[index];
+        if each.content.is_code() { words.get(each.offset as usize / 4).copied().unwrap_or(0) } else { 0 }
+    };
+    for load in 0..scanned.len() {
+        if !is_load_and_reserve(word_at(scanned, load)) {
+            continue;
+        }
+        let mut reached = vec![load];
+        let mut cursor = 0;
+        while cursor < LONGEST_SEQUENCE
+            && let Some(&index) = reached.get(cursor)
+        {
+            cursor += 1;
+            if is_store_conditional(word_at(scanned, index)) {
+                continue;
+            }
+            for next in Instruction::successors(scanned, index) {
+                if !reached.contains(&next) && !is_load_and_reserve(word_at(scanned, next)) {
+                    reached.push(next);
+                }
+            }
+        }
+        let (mut inside, mut rest): (Vec<_>, Vec<_>) =
+            reached.into_iter().partition(|&index| is_store_conditional(word_at(scanned, index)));
+        let leads_inside = |index: usize, inside: &[usize]| {
+            Instruction::successors(scanned, index).any(|next| next != load && inside.contains(&next))
+        };
+        while let Some(position) = rest.iter().rposition(|&index| leads_inside(index, &inside)) {
+            inside.push(rest.remove(position));
+        }
+        for index in inside.into_iter().chain([load]) {
+            scanned[index].in_atomic_sequence = true;
+        }
     }
 }

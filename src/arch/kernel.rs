@@ -2,7 +2,7 @@
 
 use crate::arch::{CallingConvention, FeatureRule, OrcLayout};
 
-/// A table of code that the kernel may replace at boot by instructions of other lengths.
+/// A table of code that the kernel may replace at boot.
 #[derive(Clone, Copy, Debug)]
 pub struct AlternativesTable {
     /// Its name in messages.
@@ -13,6 +13,31 @@ pub struct AlternativesTable {
     pub reader: &'static str,
     /// For each known layout, an entry's size and the position of the byte that gives the code's length.
     pub layouts: &'static [(usize, usize)],
+    /// Where all instructions have one length, a replacement matters only if it cannot be stepped. Then these are
+    /// the positions in an entry of the distance to the replacement, and of its length.
+    pub replacement: Option<(usize, usize)>,
+}
+
+/// The NOPs of `-fpatchable-function-entry`, on a kernel whose ftrace site takes no kprobe.
+#[derive(Clone, Copy, Debug)]
+pub struct PatchableEntry {
+    /// How many bytes of them some configurations put before the function. The table then lists those.
+    pub prefix: u8,
+    /// How far the ftrace site is from the first NOP inside the function.
+    pub site: u8,
+}
+
+/// A boot image that is a copy of the kernel's memory from `_text` on, with no ELF header.
+#[derive(Clone, Copy, Debug)]
+pub struct RawImage {
+    /// Where its magic number is, and that number.
+    pub magic: (usize, &'static [u8]),
+    /// `_text` is linked at a multiple of this, which is larger than any image.
+    pub alignment: u64,
+    /// The type of the relocations that it applies to itself at boot.
+    pub relative_relocation: u32,
+    /// The sections of its vmlinux: a name, and the symbols at the start and the end.
+    pub sections: &'static [(&'static str, &'static str, &'static str)],
 }
 
 /// How the kernel finds the running task.
@@ -48,6 +73,8 @@ pub struct KernelTraits {
     pub oops_code_segment: Option<&'static str>,
     /// The word before the faulting place in a dump of registers.
     pub oops_label: &'static str,
+    /// What comes before the link register's place, where that lies between the faulting place and the registers.
+    pub oops_link_label: Option<&'static str>,
     /// Where a dump has its general registers in rows, before that place: what a row's first number follows.
     /// Elsewhere each has its name, and comes after the place.
     pub oops_register_rows: Option<&'static str>,
@@ -70,6 +97,12 @@ pub struct KernelTraits {
     pub alternatives: &'static [AlternativesTable],
     /// How many bytes before and from a `.kcfi_traps` site belong to the check of an indirect call.
     pub kcfi_check: (u8, u8),
+    /// Its patchable entries.
+    pub patchable_entry: Option<PatchableEntry>,
+    /// Whether arch_prepare_kprobe() refuses an instruction that has an entry in the exception table.
+    pub refuses_exception_sites: bool,
+    /// Its boot image, if that holds no ELF file.
+    pub raw_image: Option<RawImage>,
     /// Its layouts of ORC, the newest first. Empty without ORC.
     pub orc_layouts: &'static [OrcLayout],
     /// The features that only this architecture's kernels have, or that they show in their own way.

@@ -14,9 +14,11 @@ mod x86;
 pub use disassemble::Disassembler;
 pub use facts::{CallingConvention, Facts, Register, RegisterInfo, Relocation, Width};
 pub use features::{Feature, FeatureRule, KernelVersion, Sign};
-pub use frame::{BackChain, ChainHead, ChainRepair, FrameLayout, LinkState, PrologueAhead, ReturnAddress};
+pub use frame::{
+    BackChain, ChainHead, ChainRepair, FrameLayout, LinkState, PartialFrame, PrologueAhead, ReturnAddress,
+};
 pub use instruction::{Content, Flow, Hazard, Instruction, Work};
-pub use kernel::{AlternativesTable, CurrentTask, KernelTraits};
+pub use kernel::{AlternativesTable, CurrentTask, KernelTraits, PatchableEntry, RawImage};
 pub use orc::{OrcEntry, OrcLayout, OrcValue};
 
 /// Every supported architecture.
@@ -76,6 +78,8 @@ pub enum Operand<'a> {
 pub enum Reference {
     /// This far from the start of the code.
     FromCode(i64),
+    /// The second number from the start of the 4 KiB page that holds the code at the first.
+    FromPage(u32, i64),
     /// This far from the base of the file's GOT or TOC; see [`Facts::got_base`].
     FromGot(i64),
     /// This very address.
@@ -147,13 +151,25 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
         PrologueAhead::default()
     }
 
+    /// The frame, where the code shows what a compiler's unwind table may lack. `before` is the code since the
+    /// table's rule took effect, and `has_no_frame` tells whether that is the rule of an entry.
+    fn partial_frame(&self, _before: &[u8], _after: &[u8], _has_no_frame: bool) -> Option<PartialFrame> {
+        None
+    }
+
+    /// If some code has the signal trampoline, and that has no unwind table: how far above the stack pointer the
+    /// interrupted registers are, in the order of their bits in perf.
+    fn signal_registers(&self, _around: &[u8]) -> Option<i64> {
+        None
+    }
+
     /// Whether the function will return through a copy of its return address that it made before
     /// `offset`. Unwind tables omit the copy that is made for the call of `_mcount`.
     fn return_address_was_copied(&self, _code: &[u8], _offset: u32) -> bool {
         false
     }
 
-    /// Which entries of a chain that was recorded along the back chain are not to be believed.
+    /// Which entries of a chain that was recorded on a machine with a link register are not to be believed.
     fn repair_call_chain(&self, _head: &ChainHead<'_>) -> ChainRepair {
         ChainRepair::default()
     }

@@ -48,7 +48,7 @@ impl<'t, 'a> Decoder<'t, 'a> {
     /// How many of the lines that follow one can bear on it.
     pub const LOOKAHEAD: usize = 64;
     /// How many lines a dump of registers may take, once a mail has wrapped it.
-    const DUMP: usize = 32;
+    const DUMP: usize = 40;
 
     /// The targets are a kernel, some of its modules, or both. A kernel finds its other modules itself.
     pub fn new(targets: &'t [Target<'a>]) -> Self {
@@ -103,9 +103,13 @@ impl<'t, 'a> Decoder<'t, 'a> {
     fn location(&self, line: &str, place: Place<'_>, next: &[&str]) -> Location {
         let (before, after) = self.context(line, &place, next.first().copied());
         let place = Place { module: oops::module_at(&after), ..place };
-        let usage = oops::usage(&before, &after);
+        let text = &line[place.span.clone()];
+        let usage = match oops::usage(&before, &after) {
+            Usage::Return if self.repeats_fault(text) => Usage::Instruction,
+            usage => usage,
+        };
         let mut location = Location {
-            text: line[place.span.clone()].into(),
+            text: text.into(),
             module: place.module.map(|module| module.name.into()),
             is_unreliable: oops::is_unreliable(&before, &after),
             ..Location::default()
@@ -118,12 +122,26 @@ impl<'t, 'a> Decoder<'t, 'a> {
         location
     }
 
+    /// On arm64, a call trace starts with the faulting place again.
+    fn repeats_fault(&self, text: &str) -> bool {
+        let is_fault = |line: &String| {
+            line.split_once(text).is_some_and(|(before, after)| oops::usage(before, after) == Usage::Fault)
+        };
+        self.history.back().is_some_and(|last| last.trim_end().ends_with("Call trace:"))
+            && self.history.iter().any(is_fault)
+    }
+
     /// The dump that goes with a faulting place. It ends at any other place, such as the user's.
     fn registers(&self, facts: &Facts, next: &[&str]) -> Vec<(Register, u64)> {
         let is_in_dump =
             |line: &&str| !line.contains(facts.kernel.oops_label) && oops::places(line).next().is_none();
         if facts.kernel.oops_register_rows.is_none() {
-            return oops::registers(facts, next.iter().copied().take_while(is_in_dump));
+            let is_link =
+                |line: &&str| facts.kernel.oops_link_label.is_some_and(|label| line.contains(label));
+            return oops::registers(
+                facts,
+                next.iter().copied().filter(|line| !is_link(line)).take_while(is_in_dump),
+            );
         }
         // The label is in the last line, if that was wrapped.
         let earlier = self

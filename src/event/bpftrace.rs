@@ -123,7 +123,8 @@ impl Writer<'_> {
     }
 
     fn register(&self, name: &str) -> String {
-        format!("reg(\"{}\")", name.strip_prefix(self.facts.bpftrace_omits).unwrap_or(name))
+        let (from, to) = self.facts.bpftrace_renames;
+        format!("reg(\"{}\")", name.strip_prefix(from).map_or(name.into(), |rest| format!("{to}{rest}")))
     }
 
     fn value(&self, fetch: &Fetch, bits: u8) -> Option<String> {

@@ -108,14 +108,19 @@ pub(crate) fn is_wrapped_start(text: &str) -> bool {
 /// `before` is what comes before a place in its line, and `after` what follows it.
 pub(crate) fn usage(before: &str, after: &str) -> Usage {
     let has_word = |word| before.rsplit([' ', '\t', '>', ']', ':']).take(8).any(|each| each == word);
-    if crate::arch::ALL.iter().any(|arch| has_word(arch.facts().kernel.oops_label)) {
+    if crate::arch::ALL
+        .iter()
+        .map(|arch| arch.facts().kernel.oops_label)
+        .any(|label| has_word(label) || before.trim_end().ends_with(label))
+    {
         return Usage::Fault;
     }
     // A kprobe's event has its own place in brackets, and a kretprobe's has its caller's.
     let is_probe =
         before.ends_with(": (") && after.split(')').next().is_some_and(|inside| !inside.contains("<-"));
     let is_trap = ["WARNING: ", "--- interrupt: ", "rIP: "].iter().any(|mark| before.contains(mark));
-    if is_probe || is_trap { Usage::Instruction } else { Usage::Return }
+    // arm64 marks the program counter of an interrupted frame.
+    if is_probe || is_trap || after.contains(" (P)") { Usage::Instruction } else { Usage::Return }
 }
 
 /// Whether the unwinder only found the address on the stack, where it may be left from an earlier call.
@@ -175,7 +180,9 @@ impl Build {
 /// The general registers in some lines of a dump. Where one comes twice, the first counts.
 pub(crate) fn registers<'l>(facts: &Facts, lines: impl Iterator<Item = &'l str>) -> Vec<(Register, u64)> {
     let (mut found, mut next) = (Vec::<(Register, u64)>::new(), None);
-    for word in lines.flat_map(str::split_whitespace) {
+    // arm64 pads a short name, as in `x8 :`.
+    let lines: Vec<_> = lines.map(|line| line.replace(" :", ":")).collect();
+    for word in lines.iter().flat_map(|line| line.split_whitespace()) {
         let digits = word.rsplit(':').next().unwrap_or(word);
         let value = u64::from_str_radix(digits, 16)
             .ok()

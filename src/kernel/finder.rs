@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::arch::{AlternativesTable, Instruction};
+use crate::arch::{AlternativesTable, Instruction, PatchableEntry};
 use crate::base::address::LinkAddress;
 use crate::base::bytes::{i32_at, word_at};
 use crate::base::table::Table;
@@ -96,6 +96,13 @@ impl<'e, 'a> Finder<'e, 'a> {
             let listed = sites.len();
             sites.retain(|site| site.0 != 0);
             if sites.len() <= listed / 2 {
+                sites.extend(
+                    found
+                        .elf
+                        .pointers_set_at_boot(&(found.start..found.start.plus(found.bytes.len() as u64))),
+                );
+            }
+            if sites.len() <= listed / 2 {
                 return Err("it is blank, as when the kernel fills it in at boot");
             }
             if found.bytes.len() % size != 0 || !sites.iter().all(|&site| self.leads_into_code(site)) {
@@ -127,6 +134,66 @@ impl<'e, 'a> Finder<'e, 'a> {
             let sites = found.entries(size, is_relative).map(|(site, _)| site);
             found.sorted_if_sensible(sites.collect(), layout.is_expected)
         })
+    }
+
+    /// Moves what the table of patchable entries lists to the ftrace sites, as ftrace_call_adjust() does. Also
+    /// returns the code that ftrace keeps for itself.
+    pub(super) fn adjust_ftrace_sites(
+        &self,
+        sites: &mut Sites,
+        entry: PatchableEntry,
+    ) -> Vec<Range<LinkAddress>> {
+        const SAMPLES: usize = 16;
+        let Some(elf) = self.elf else { return Vec::new() };
+        let sample = sites.iter().step_by(sites.len() / SAMPLES + 1);
+        let before_symbol =
+            sample.clone().filter(|at| self.symbols.at(at.plus(entry.prefix.into())).next().is_some());
+        let prefix = if 2 * before_symbol.count() > sample.len() { entry.prefix.into() } else { 0 };
+        let mut reserved = Vec::with_capacity(2 * sites.len());
+        for site in sites {
+            let start = site.plus(prefix);
+            reserved.push(*site..start);
+            let pad = elf.arch.landing_pad(elf.bytes_from(start).unwrap_or_default());
+            *site = start.plus(u64::from(pad) + u64::from(entry.site));
+            reserved.push(*site..site.plus(1));
+        }
+        reserved
+    }
+
+    /// For a table with [`AlternativesTable::replacement`]: each piece of code, and where its replacement is.
+    pub(super) fn replacements(
+        &self,
+        table: &AlternativesTable,
+        (distance_at, length_at): (usize, usize),
+    ) -> Table<Vec<(LinkAddress, Range<LinkAddress>)>> {
+        let place = TableLocation { sections: &[table.section], bounds: table.section, reader: table.reader };
+        self.find(&place).and_then(|found| {
+            let (size, is_relative) = self.layout(found, table.layouts.iter().map(|layout| layout.0))?;
+            let replacement = |((site, entry), at): ((LinkAddress, &[u8]), u64)| {
+                let start = found.start.plus(at).shifted(i32_at(entry, distance_at)?.into());
+                Some((site, start..start.plus((*entry.get(length_at)?).into())))
+            };
+            let entries = found.entries(size, is_relative).zip((distance_at as u64..).step_by(size));
+            let mut all: Vec<_> = entries.map(replacement).collect::<Option<_>>().ok_or(UNKNOWN_LAYOUT)?;
+            // The others are patched by a callback, to NOPs and moves.
+            all.retain(|(_, replacement)| !replacement.is_empty());
+            all.iter()
+                .all(|(_, replacement)| self.leads_into_code(replacement.start))
+                .then_some(all)
+                .ok_or(UNKNOWN_LAYOUT)
+        })
+    }
+
+    /// The instructions at `site` that a kprobe could not step once they are replaced.
+    pub(super) fn unsteppable(
+        &self,
+        site: LinkAddress,
+        replacement: &Range<LinkAddress>,
+    ) -> impl Iterator<Item = Range<LinkAddress>> {
+        let scanned =
+            self.elf.and_then(|elf| Some(elf.arch.scan(elf.bytes_in(replacement)?))).unwrap_or_default();
+        let refused = scanned.into_iter().filter(|each| each.kprobe_hazard.is_some());
+        refused.map(move |each| site.plus(each.offset.into())..site.plus(each.end().into()))
     }
 
     pub(super) fn alternatives(&self, table: &AlternativesTable) -> Table<Vec<Range<LinkAddress>>> {

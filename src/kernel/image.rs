@@ -1,30 +1,45 @@
 //! The containers that kernels come in, and what they say about themselves.
 
+use super::raw_image;
 use crate::base::bytes::{slice_at, string_at, u32_at};
 use crate::base::compress::Compression;
 use crate::formats::elf::Elf;
 
-pub(crate) fn is_boot_image(bytes: &[u8]) -> bool {
+fn is_bzimage(bytes: &[u8]) -> bool {
     const SIGNATURE: usize = 0x202;
     bytes.get(SIGNATURE..).is_some_and(|rest| rest.starts_with(b"HdrS"))
 }
 
-/// The ELF file inside an x86 bzImage.
+fn is_zboot(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"MZ\0\0zimg")
+}
+
+pub(crate) fn is_boot_image(bytes: &[u8]) -> bool {
+    is_bzimage(bytes) || is_zboot(bytes) || raw_image::identify(bytes).is_some()
+}
+
+/// What a boot image holds: an ELF file, or for EFI zboot, a raw image.
 pub(crate) fn unpack_boot_image(bytes: &[u8]) -> Result<Vec<u8>, String> {
+    if let Some((facts, layout)) = raw_image::identify(bytes) {
+        return raw_image::to_elf(facts, layout, bytes);
+    }
+    let of_zboot = || slice_at(bytes, u32_at(bytes, 8)?.into(), u32_at(bytes, 12)?.into());
+    let payload =
+        if is_zboot(bytes) { of_zboot() } else { payload_of_bzimage(bytes) }.ok_or("it is truncated")?;
+    let unknown = "its compression is not gzip, xz, zstd or lz4; use the kernel's vmlinux or System.map";
+    Compression::detect(payload).ok_or(unknown)?.expand(payload, None)
+}
+
+fn payload_of_bzimage(bytes: &[u8]) -> Option<&[u8]> {
     const SETUP_SECTORS: usize = 0x1f1;
     const PAYLOAD_OFFSET: usize = 0x248;
     const PAYLOAD_LENGTH: usize = 0x24c;
-    let payload = || {
-        let setup_size = (u64::from(*bytes.get(SETUP_SECTORS)?) + 1) * 512;
-        slice_at(
-            bytes,
-            setup_size + u64::from(u32_at(bytes, PAYLOAD_OFFSET)?),
-            u32_at(bytes, PAYLOAD_LENGTH)?.into(),
-        )
-    };
-    let payload = payload().ok_or("it is truncated")?;
-    let unknown = "its compression is not gzip, xz, zstd or lz4; use the kernel's vmlinux or System.map";
-    Compression::detect(payload).ok_or(unknown)?.expand(payload, None)
+    let setup_size = (u64::from(*bytes.get(SETUP_SECTORS)?) + 1) * 512;
+    slice_at(
+        bytes,
+        setup_size + u64::from(u32_at(bytes, PAYLOAD_OFFSET)?),
+        u32_at(bytes, PAYLOAD_LENGTH)?.into(),
+    )
 }
 
 /// The value of a key in a module's `.modinfo`.

@@ -5,6 +5,7 @@ mod features;
 mod finder;
 mod image;
 mod kallsyms;
+mod raw_image;
 mod running;
 mod tables;
 

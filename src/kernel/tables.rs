@@ -18,6 +18,13 @@ pub(crate) enum Patch {
     KcfiCheck,
     /// Code that may be replaced at boot by instructions of other lengths.
     Alternative,
+    /// An instruction that may be replaced at boot by one that cannot be stepped.
+    UnsteppableAlternative,
+    /// What is copied over such code, and never runs where it is.
+    Replacement,
+    /// An ftrace site that takes no kprobe, or the pointer to `ftrace_ops` before a function.
+    Ftrace,
+    ExceptionSite,
 }
 
 /// One table of such instructions.
@@ -96,6 +103,17 @@ const KCFI_TRAPS: SiteLayout = SiteLayout {
     is_expected: is_trap,
 };
 
+/// `struct exception_table_entry` has had a type and data since Linux 5.16.
+const EXCEPTION_SITES: SiteLayout = SiteLayout {
+    place: TableLocation {
+        sections: &["__ex_table"],
+        bounds: "__ex_table",
+        reader: "search_exception_tables",
+    },
+    entry_sizes: &[12, 8],
+    is_expected: |site| site.content == Content::Code,
+};
+
 fn is_nop(site: &Instruction) -> bool {
     site.content == Content::Nop
 }
@@ -115,12 +133,23 @@ impl KernelTables {
             blacklisted_ranges
                 .extend(elf.and_then(|elf| elf.section(name)).map(|section| (section.range(), name)));
         }
+        let mut ftrace_sites =
+            finder.addresses(&FTRACE_SITES, |site| is_nop(site) || site.flow == Flow::Call);
+        let mut patched = patch_tables(facts, &finder);
+        if let Some(entry) = facts.kernel.patchable_entry {
+            let ranges = match &mut ftrace_sites {
+                Table::Read(sites) => Table::Read(finder.adjust_ftrace_sites(sites, entry)),
+                Table::Absent => Table::Absent,
+                Table::Unreadable(why) => Table::Unreadable(why),
+            };
+            patched.push(PatchTable { name: "patchable-entries", patch: Patch::Ftrace, ranges });
+        }
         Self {
             text: finder.between("_stext", "_etext"),
             blacklisted_ranges,
             blacklist: finder.addresses(&BLACKLIST, |_| true),
-            ftrace_sites: finder.addresses(&FTRACE_SITES, |site| is_nop(site) || site.flow == Flow::Call),
-            patched: patch_tables(facts, &finder),
+            ftrace_sites,
+            patched,
         }
     }
 
@@ -158,10 +187,29 @@ fn patch_tables(facts: &Facts, finder: &Finder<'_, '_>) -> Vec<PatchTable> {
     if facts.kernel.kcfi_check != (0, 0) {
         tables.push(around("kcfi-traps", Patch::KcfiCheck, &KCFI_TRAPS, facts.kernel.kcfi_check));
     }
-    tables.extend(facts.kernel.alternatives.iter().map(|table| PatchTable {
-        name: table.name,
-        patch: Patch::Alternative,
-        ranges: finder.alternatives(table),
-    }));
+    if facts.kernel.refuses_exception_sites {
+        tables.push(around("exceptions", Patch::ExceptionSite, &EXCEPTION_SITES, (0, 1)));
+    }
+    for table in facts.kernel.alternatives {
+        let Some(positions) = table.replacement else {
+            tables.push(PatchTable {
+                name: table.name,
+                patch: Patch::Alternative,
+                ranges: finder.alternatives(table),
+            });
+            continue;
+        };
+        let sorted = |mut ranges: Vec<Range<LinkAddress>>| {
+            ranges.sort_by_key(|range| range.start);
+            Ok(ranges)
+        };
+        let all = finder.replacements(table, positions);
+        let ranges = all.clone().and_then(|all| {
+            sorted(all.iter().flat_map(|(site, code)| finder.unsteppable(*site, code)).collect())
+        });
+        tables.push(PatchTable { name: table.name, patch: Patch::UnsteppableAlternative, ranges });
+        let ranges = all.and_then(|all| sorted(all.into_iter().map(|(_, code)| code).collect()));
+        tables.push(PatchTable { name: "replacements", patch: Patch::Replacement, ranges });
+    }
     tables
 }

@@ -26,6 +26,9 @@ impl<'a> Binary<'a> {
             elf.section(section).or_else(|| elf.section(".got")).map(|table| table.address.plus(offset));
         let resolve = |reference| match reference {
             Reference::FromCode(distance) => Some(range.start.shifted(distance)),
+            Reference::FromPage(at, distance) => {
+                Some(LinkAddress(range.start.plus(at.into()).0 & !0xfff).shifted(distance))
+            }
             Reference::FromGot(distance) => Some(table?.shifted(distance)),
             Reference::Absolute(address) => (!elf.is_position_independent()).then_some(LinkAddress(address)),
         };
@@ -148,11 +151,17 @@ impl<'a> Binary<'a> {
         let (Role::Program, Some(elf)) = (self.role, &self.elf) else { return None };
         let section = elf.section_at(address).filter(|section| section.is_executable())?;
         let offset = address.since(section.address);
+        let by_pattern = || {
+            let back = offset.min(LOOK_BACK);
+            let base = address.shifted(-(back as i64));
+            let stub = self.arch.call_stub_around(elf.bytes_from(base)?, back as usize)?;
+            Some(base.plus(stub.start as u64)..base.plus(stub.end as u64))
+        };
         let range = match (self.symbols().containing(address), self.facts().plt_entry_size) {
             (_, Some(size)) if section.name.starts_with(".plt") || section.name == ".iplt" => {
                 let size = if section.entry_size == 8 { 8 } else { u64::from(size) };
                 let start = section.address.plus(offset - offset % size);
-                start..start.plus(size)
+                by_pattern().unwrap_or(start..start.plus(size))
             }
             (Some(symbol), _) if symbol.kind == SymbolKind::Stub => {
                 return Some(Stub {
@@ -169,10 +178,7 @@ impl<'a> Binary<'a> {
                 if let Some(binder) = binder.filter(|binder| binder.range.contains(&address)) {
                     return Some(Stub { target: None, start: binder.range.start });
                 }
-                let back = offset.min(LOOK_BACK);
-                let base = address.shifted(-(back as i64));
-                let stub = self.arch.call_stub_around(elf.bytes_from(base)?, back as usize)?;
-                base.plus(stub.start as u64)..base.plus(stub.end as u64)
+                by_pattern()?
             }
         };
         let name = |slot: LinkAddress| {

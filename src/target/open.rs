@@ -29,17 +29,20 @@ impl<'a> Content<'a> {
     pub(crate) fn read(store: &'a Store, path: &Path) -> Result<Self> {
         let problem = |why: String| Error::file(path, why);
         let stored = store.load(path)?;
-        let unpacked = match Compression::detect(stored) {
-            _ if kernel::is_boot_image(stored) => {
-                Some(store.expanded(stored, || kernel::unpack_boot_image(stored)))
-            }
-            compression => {
-                compression.map(|compression| store.expanded(stored, || compression.expand(stored, None)))
-            }
+        let unpack = |bytes: &'a [u8], compression: Option<Compression>| {
+            let unpacked = match compression {
+                _ if kernel::is_boot_image(bytes) => {
+                    store.expanded(bytes, || kernel::unpack_boot_image(bytes))
+                }
+                Some(compression) => store.expanded(bytes, || compression.expand(bytes, None)),
+                None => Ok(bytes),
+            };
+            unpacked.map_err(|why| problem(format!("cannot be unpacked: {why}")))
         };
-        let unpacked = unpacked.transpose().map_err(|why| problem(format!("cannot be unpacked: {why}")))?;
-        let was_packed = unpacked.is_some();
-        match unpacked.unwrap_or(stored) {
+        // A raw image may be inside another container.
+        let unpacked = unpack(unpack(stored, Compression::detect(stored))?, None)?;
+        let was_packed = unpacked.as_ptr() != stored.as_ptr();
+        match unpacked {
             [] => Err(problem("is empty; copy or build it again".into())),
             bytes if Elf::is_elf(bytes) => {
                 Ok(Self::Elf(Elf::parse(store, bytes).map_err(problem)?, was_packed))

@@ -12,11 +12,11 @@ use super::process::{Mappings, Version};
 use super::symbolize::{FileAddress, Frame, Located};
 use super::timeline::Pending;
 use super::{End, Options};
-use crate::arch::{Arch, ChainHead, ChainRepair, Facts, Width};
+use crate::arch::{Arch, ChainHead, ChainRepair, Facts, LinkState, ReturnAddress, Width};
 use crate::base::address::RuntimeAddress;
 use crate::base::bytes::word_at;
 use crate::formats::cfi::{FrameAddress, Memory, Registers, Saved, Walker};
-use crate::formats::perfdata::{Attribute, Context, RawSample, Words};
+use crate::formats::perfdata::{Context, RawSample, Words};
 
 pub(super) type Chain<'u> = Vec<Link<'u>>;
 
@@ -204,6 +204,8 @@ impl<'f, 'a> Unwinder<'f, 'a> {
             let announced = Context::announced_by(run[0]);
             let addresses = &run[usize::from(announced.is_some())..];
             context = announced.unwrap_or(context);
+            let with_link = self.with_link(cache, sample, pending, context, addresses);
+            let addresses = with_link.as_deref().unwrap_or(addresses);
             match context {
                 Context::User if exec_call.is_some() => {}
                 Context::User if sample.registers.is_some() || sample.lbr_stack.is_some() => {
@@ -262,7 +264,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
                 cache,
                 pending,
                 self.facts_of_thread(is_32_bit),
-                registers_of(attribute, words),
+                registers_of(attribute.register_mask, words),
                 sample.stack,
                 chain,
             ),
@@ -279,6 +281,37 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         if is_cut { End::Uretprobe } else { end }
     }
 
+    /// A run of a recorded chain with the link register as its second entry, where the kernel leaves that out.
+    /// It is zero if the sample lacks it, or if a return probe has replaced it.
+    fn with_link<'u>(
+        &'u self,
+        cache: &mut Cache<'u>,
+        sample: &RawSample<'_>,
+        pending: &Pending<'_>,
+        context: Context,
+        addresses: &[u64],
+    ) -> Option<Vec<u64>> {
+        let facts = self.machine.arch.facts();
+        let (bit, (first, rest)) =
+            (facts.perf_bit(facts.frame.unrecorded_link()?)?, addresses.split_first()?);
+        let (link, mappings) = match context {
+            Context::User => {
+                (registers_of(pending.attribute.register_mask, sample.user_registers)(bit), &pending.user)
+            }
+            Context::Kernel => (
+                registers_of(pending.attribute.interrupt_mask, sample.interrupt_registers)(bit),
+                &pending.kernel,
+            ),
+            Context::Foreign => return None,
+        };
+        let link = link.map(|link| facts.frame.without_signature(link)).filter(|&link| {
+            let place = FrameAddress::Returning(RuntimeAddress(link));
+            !self.is_kretprobe_trampoline(cache, mappings, place)
+                && mappings.find(place.instruction()).is_some()
+        });
+        Some([&[*first, link.unwrap_or(0)], rest].concat())
+    }
+
     /// The old program's call of exec, if the sample is from inside it. Its stack is gone by then.
     fn exec_call<'u>(
         &'u self,
@@ -289,8 +322,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         let old = pending.before_exec.as_ref()?;
         let in_register = |(words, is_32_bit)| {
             let facts = self.facts_of_thread(is_32_bit);
-            let counter = facts.registers.iter().find(|info| info.register == facts.program_counter)?;
-            registers_of(&pending.attribute, words)(counter.perf_bit)
+            registers_of(pending.attribute.register_mask, words)(facts.perf_bit(facts.program_counter)?)
         };
         let in_chain = || {
             sample
@@ -343,6 +375,7 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         addresses: &[u64],
     ) -> Option<Vec<u64>> {
         const ENTRY_CODE: u64 = 16;
+        self.machine.arch.facts().frame.back_chain?;
         let &[first, link, 0, ref rest @ ..] = addresses else { return None };
         let first_frame =
             self.locate(cache, mappings, FrameAddress::Interrupted(RuntimeAddress(first)), false);
@@ -372,8 +405,8 @@ impl<'f, 'a> Unwinder<'f, 'a> {
         };
         let mut repair = ChainRepair::default();
         let arch = self.machine.arch;
-        if let (Some(_), None, Some(first), Some(link)) =
-            (arch.facts().frame.back_chain, &restored, place(0), place(1))
+        if let (ReturnAddress::Link(_), None, Some(first), Some(link)) =
+            (arch.facts().frame.return_address, &restored, place(0), place(1))
         {
             let [first, link] = [first, link].map(|place| self.locate(cache, mappings, place, false));
             repair = arch.repair_call_chain(&ChainHead {
@@ -382,7 +415,12 @@ impl<'f, 'a> Unwinder<'f, 'a> {
                     .rule
                     .as_ref()
                     .ok()
-                    .map(|rule| (!rule.has_no_frame(arch.facts()), rule.link_state())),
+                    .map(|rule| (!rule.has_no_frame(arch.facts()), rule.link_state()))
+                    .or(first
+                        .frames
+                        .iter()
+                        .any(|frame| frame.offset == Some(0))
+                        .then_some((false, LinkState::InRegister))),
                 link_points_back: link.function.is_some() && link.function == first.function,
             });
         }
@@ -493,8 +531,7 @@ fn stops_short(chain: &Chain<'_>, facts: &Facts) -> bool {
 }
 
 /// A sample holds the registers of its mask in order, so a register's slot is a count of bits.
-fn registers_of<'r>(attribute: &Attribute, words: Words<'r>) -> impl Fn(u8) -> Option<u64> + use<'r> {
-    let mask = attribute.register_mask;
+fn registers_of(mask: u64, words: Words<'_>) -> impl Fn(u8) -> Option<u64> {
     move |bit| {
         if mask >> bit & 1 == 1 { words.get((mask & ((1 << bit) - 1)).count_ones() as usize) } else { None }
     }

@@ -2,7 +2,7 @@
 
 use super::hazards::{changes_non_volatile, hazard};
 use super::{extended, primary};
-use crate::arch::instruction::mark_padding;
+use crate::arch::instruction::{mark_atomic_sequences, mark_padding};
 use crate::arch::{Content, Flow, Hazard, Instruction, Work};
 
 const PREFIX: u32 = 1;
@@ -87,7 +87,7 @@ pub(super) fn scan(code: &[u8]) -> Vec<Instruction> {
         scanned.push(Instruction::new(words.len() * 4, code.len() % 4, Content::Data));
     }
     mark_padding(&mut scanned, table_targets, 4);
-    mark_atomic_sequences(&mut scanned, &words);
+    mark_atomic_sequences(&mut scanned, &words, is_load_and_reserve, is_store_conditional);
     scanned
 }
 
@@ -148,47 +148,6 @@ fn adds_table_entry(words: &[u32]) -> bool {
     recent
         .find(|&&word| destination(word) == destination(mtctr))
         .is_some_and(|&word| primary(word) == 31 && extended(word) == 266)
-}
-
-/// Marks what lies on a path from a load-and-reserve to a store-conditional. The paths are
-/// followed because a compiler may move part of the sequence out of line.
-fn mark_atomic_sequences(scanned: &mut [Instruction], words: &[u32]) {
-    const LONGEST_SEQUENCE: usize = 256;
-    let word_at = |scanned: &[Instruction], index: usize| {
-        let each = scanned[index];
-        if each.content.is_code() { words.get(each.offset as usize / 4).copied().unwrap_or(0) } else { 0 }
-    };
-    for load in 0..scanned.len() {
-        if !is_load_and_reserve(word_at(scanned, load)) {
-            continue;
-        }
-        let mut reached = vec![load];
-        let mut cursor = 0;
-        while cursor < LONGEST_SEQUENCE
-            && let Some(&index) = reached.get(cursor)
-        {
-            cursor += 1;
-            if is_store_conditional(word_at(scanned, index)) {
-                continue;
-            }
-            for next in Instruction::successors(scanned, index) {
-                if !reached.contains(&next) && !is_load_and_reserve(word_at(scanned, next)) {
-                    reached.push(next);
-                }
-            }
-        }
-        let (mut inside, mut rest): (Vec<_>, Vec<_>) =
-            reached.into_iter().partition(|&index| is_store_conditional(word_at(scanned, index)));
-        let leads_inside = |index: usize, inside: &[usize]| {
-            Instruction::successors(scanned, index).any(|next| next != load && inside.contains(&next))
-        };
-        while let Some(position) = rest.iter().rposition(|&index| leads_inside(index, &inside)) {
-            inside.push(rest.remove(position));
-        }
-        for index in inside.into_iter().chain([load]) {
-            scanned[index].in_atomic_sequence = true;
-        }
-    }
 }
 
 #[cfg(test)]

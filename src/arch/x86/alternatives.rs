@@ -9,11 +9,18 @@ const ALT_INSTR: AlternativesTable = AlternativesTable {
     section: ".altinstructions",
     reader: "apply_alternatives",
     layouts: &[(12, 10), (14, 12), (13, 10)],
+    replacement: None,
 };
 
 /// `struct paravirt_patch_site`, until Linux 6.8 made alternatives of them.
 const fn paravirt(layouts: &'static [(usize, usize)]) -> AlternativesTable {
-    AlternativesTable { name: "paravirt", section: ".parainstructions", reader: "apply_paravirt", layouts }
+    AlternativesTable {
+        name: "paravirt",
+        section: ".parainstructions",
+        reader: "apply_paravirt",
+        layouts,
+        replacement: None,
+    }
 }
 
 pub(super) const fn tables(width: Width) -> &'static [AlternativesTable] {

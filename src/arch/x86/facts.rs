@@ -11,8 +11,12 @@ const fn register(
     RegisterInfo { register: Register(dwarf), tracefs, perf_bit, assembly }
 }
 
-const FRAME: FrameLayout =
-    FrameLayout { return_address: ReturnAddress::Stack, back_chain: None, has_kernel_red_zone: false };
+const FRAME: FrameLayout = FrameLayout {
+    return_address: ReturnAddress::Stack,
+    back_chain: None,
+    has_kernel_red_zone: false,
+    unsigned_bits: 64,
+};
 
 pub(super) const CONVENTION_64: CallingConvention = CallingConvention {
     registers: &[Register(5), Register(4), Register(1), Register(2), Register(8), Register(9)],
@@ -29,7 +33,7 @@ pub(super) static X86_64: Facts = Facts {
     longest_instruction: 15,
     atomic_sequence: None,
     return_address_readers: &[".get_pc_thunk."],
-    bpftrace_omits: "",
+    bpftrace_renames: ("", ""),
     lazy_binding_section: None,
     lazy_binding_tag: None,
     also_runs: &["i386"],
@@ -89,7 +93,7 @@ pub(super) static I386: Facts = Facts {
     longest_instruction: 15,
     atomic_sequence: None,
     return_address_readers: &[".get_pc_thunk."],
-    bpftrace_omits: "",
+    bpftrace_renames: ("", ""),
     lazy_binding_section: None,
     lazy_binding_tag: None,
     also_runs: &[],

@@ -65,6 +65,7 @@ impl<'a> FrameTable<'a> {
         };
         let mut section = gimli::EhFrame::from(reader(bytes));
         section.set_address_size(size);
+        section.set_vendor(vendor(elf));
         let header = header.filter(|header| header.table().is_some());
         Some(Self {
             section: Section::Eh(section),
@@ -79,6 +80,7 @@ impl<'a> FrameTable<'a> {
             elf.section_data(".debug_frame").ok().filter(|bytes| !bytes.is_empty())?,
         ));
         section.set_address_size(elf.width().bytes());
+        section.set_vendor(vendor(elf));
         Some(Self {
             section: Section::Debug(section),
             bases: BaseAddresses::default(),
@@ -130,6 +132,11 @@ impl<'a> FrameTable<'a> {
             None
         })
     }
+}
+
+/// `DW_CFA_AARCH64_negate_ra_state` has the number of another vendor's instruction.
+fn vendor(elf: &Elf<'_>) -> gimli::Vendor {
+    if elf.arch.facts().frame.unsigned_bits < 64 { gimli::Vendor::AArch64 } else { gimli::Vendor::Default }
 }
 
 fn index<'a>(section: &impl UnwindSection<Reader<'a>>, bases: &BaseAddresses) -> Vec<(LinkAddress, usize)> {
@@ -205,6 +212,7 @@ fn convert<'a>(
             .map(|(register, rule)| Some((Register(register.0), saved(*register, rule)?)))
             .collect::<Option<_>>()?,
         is_signal_frame: entry.is_signal_trampoline(),
+        is_signed: row.register(gimli::AArch64::RA_SIGN_STATE) == Some(RegisterRule::Constant(1)),
         source,
     })
 }

@@ -92,11 +92,20 @@ impl<'a> UnwindTables<'a> {
         if self.orc.problem().is_some() {
             return None;
         }
-        let (rule, around) =
-            self.frames(debug_file).find_map(|table| table.rule_at(self.arch.facts(), address))?;
+        let Some((rule, around)) =
+            self.frames(debug_file).find_map(|table| table.rule_at(self.arch.facts(), address))
+        else {
+            let word = LinkAddress(address.0 & !3);
+            let at = self.arch.signal_registers(
+                code_in(&(word.shifted(-4)..word.plus(12)))
+                    .or_else(|| code_in(&(word.shifted(-4)..word.plus(4))))?,
+            )?;
+            return Some(UnwindRule::of_signal_frame(self.arch.facts(), at));
+        };
         let code = code_in(&around).unwrap_or_default();
         let (before, after) = code.split_at_checked(address.since(around.start) as usize).unwrap_or_default();
-        Some(rule.corrected_for_prologue(self.arch, after).corrected_for_epilogue(self.arch, before))
+        let rule = rule.corrected_for_prologue(self.arch, after).corrected_for_epilogue(self.arch, before);
+        Some(rule.corrected_for_partial_frame(self.arch, before, after))
     }
 
     /// The bounds of the function, or cold part, that holds an address.

@@ -48,6 +48,8 @@ pub(crate) struct UnwindRule<'a> {
     pub(crate) saved: Vec<(Register, Saved<'a>)>,
     /// Whether the caller was interrupted, so that its address is no return address.
     pub(crate) is_signal_frame: bool,
+    /// Whether pointer authentication has signed the return address.
+    pub(crate) is_signed: bool,
     pub(crate) source: RuleSource,
 }
 
@@ -70,8 +72,27 @@ impl UnwindRule<'_> {
             return_address,
             saved: Vec::new(),
             is_signal_frame: false,
+            is_signed: false,
             source: RuleSource::Convention,
         }
+    }
+
+    /// The rule in a signal trampoline. The interrupted registers are `at` bytes above the stack pointer.
+    pub(super) fn of_signal_frame(facts: &Facts, at: i64) -> Self {
+        let mut rule = Self { is_signal_frame: true, ..Self::at_entry(facts) };
+        for info in facts.registers {
+            let at = at + i64::from(info.perf_bit) * i64::from(facts.width.bytes());
+            match info.register {
+                register if register == facts.stack_pointer => {
+                    rule.cfa = Cfa::Stored { register, at, then: 0 }
+                }
+                register if register == facts.program_counter => {
+                    rule.return_address = Saved::At(facts.stack_pointer, at)
+                }
+                register => rule.saved.push((register, Saved::At(facts.stack_pointer, at))),
+            }
+        }
+        rule
     }
 
     /// Whether the stack pointer is where the call left it.
@@ -92,6 +113,7 @@ impl UnwindRule<'_> {
         self.has_no_frame(facts)
             && self.return_address == Self::at_entry(facts).return_address
             && !self.is_signal_frame
+            && !self.is_signed
     }
 
     /// Mends the rule of clang, which on ppc64le describes no epilogue. `before` is the code since the
@@ -123,6 +145,28 @@ impl UnwindRule<'_> {
         self
     }
 
+    /// Mends the rule of clang before 15, and of Go, which on aarch64 describe a prologue late and no epilogue.
+    pub(super) fn corrected_for_partial_frame(
+        mut self,
+        arch: &dyn Arch,
+        before: &[u8],
+        after: &[u8],
+    ) -> Self {
+        let facts = arch.facts();
+        let is_plain =
+            matches!((self.cfa, self.return_address), (Cfa::At(..), Saved::In(_) | Saved::AtCfa(_)));
+        if is_plain
+            && !self.is_signal_frame
+            && let Some(frame) = arch.partial_frame(before, after, self.has_no_frame(facts))
+        {
+            (self.cfa, self.return_address) =
+                (Cfa::At(facts.stack_pointer, frame.size), Self::at_entry(facts).return_address);
+            self.saved.retain(|(_, saved)| !matches!(*saved, Saved::AtCfa(at) if at < -frame.size));
+            self.is_signed |= frame.is_signed;
+        }
+        self
+    }
+
     /// The rule in words.
     pub(crate) fn describe(&self, facts: &Facts) -> String {
         let name = |register| {
@@ -148,12 +192,13 @@ impl UnwindRule<'_> {
                 "the return address comes from an expression".into()
             }
         };
+        let signed = if self.is_signed { ", and is signed" } else { "" };
         let source = match self.source {
             RuleSource::EhFrame => ".eh_frame",
             RuleSource::DebugFrame => ".debug_frame",
             RuleSource::Orc => "ORC",
             RuleSource::Convention => "the calling convention",
         };
-        format!("the caller's stack pointer (CFA) {cfa}; {return_address} (from {source})")
+        format!("the caller's stack pointer (CFA) {cfa}; {return_address}{signed} (from {source})")
     }
 }

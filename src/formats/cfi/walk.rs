@@ -284,6 +284,7 @@ impl<'m, M: Memory> Walker<'m, M> {
         } else {
             self.stalls + 1
         };
+        let address = self.facts.frame.without_signature(address);
         if address == 0 {
             return Err(End::Complete);
         }

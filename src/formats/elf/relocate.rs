@@ -2,11 +2,14 @@
 //!
 //! A linked file is never relocated: a vmlinux can keep `.rela.debug_*` that are applied already.
 
+use std::ops::Range;
+
 use object::read::elf::{Rel, Rela};
 use object::{LittleEndian as LE, Pod, elf, pod};
 
 use super::{Elf, Section};
 use crate::arch::{Relocation, Width};
+use crate::base::address::LinkAddress;
 use crate::base::bytes::{u32_at, word_at};
 
 /// One relocation. Without an addend, the relocated place holds it.
@@ -35,6 +38,17 @@ pub(super) fn with_addend<R: Rela<Endian = LE>>(rela: &R) -> Entry {
 }
 
 impl<'a> Elf<'a> {
+    /// The pointers in a range that a relocatable kernel fills in at boot.
+    pub(crate) fn pointers_set_at_boot(&self, range: &Range<LinkAddress>) -> Vec<LinkAddress> {
+        let table = self.section(".rela.dyn").filter(|_| self.width() == Width::Bits64);
+        let entries = all::<elf::Rela64<LE>>(table.map_or(&[], |table| table.stored)).iter().map(with_addend);
+        let inside = entries.filter(|entry| {
+            range.contains(&LinkAddress(entry.offset))
+                && self.arch.relocation(entry.kind) == Some(Relocation::LoadBias)
+        });
+        inside.filter_map(|entry| Some(LinkAddress(entry.addend? as u64))).collect()
+    }
+
     pub(super) fn relocated(&self, section: &Section<'a>, bytes: &'a [u8]) -> &'a [u8] {
         let applies = |table: &&Section<'a>| {
             self.is_relocatable
@@ -75,9 +89,10 @@ fn write(bytes: &mut [u8], entry: &Entry, kind: Relocation, symbol: u64, place: 
     let (value, width) = match kind {
         Relocation::Absolute(width) => (target, width),
         Relocation::Relative(width) => (distance, width),
-        Relocation::Branch { mask } => {
-            ((u32_at(bytes, at)? & !mask | distance as u32 & mask).into(), Width::Bits32)
-        }
+        Relocation::Branch { mask } => (
+            (u32_at(bytes, at)? & !mask | (distance as u32 >> 2) << mask.trailing_zeros() & mask).into(),
+            Width::Bits32,
+        ),
         Relocation::GlobalData | Relocation::JumpSlot | Relocation::LoadBias => return None,
     };
     let size = usize::from(width.bytes());

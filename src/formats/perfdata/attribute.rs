@@ -21,6 +21,9 @@ pub(super) mod field {
     pub const REGS_USER: u64 = 1 << 12;
     pub const STACK_USER: u64 = 1 << 13;
     pub const IDENTIFIER: u64 = 1 << 16;
+    /// WEIGHT, DATA_SRC, TRANSACTION and WEIGHT_STRUCT, which are the words between the stack and REGS_INTR.
+    pub const AFTER_STACK: u64 = 1 << 14 | 1 << 15 | 1 << 17 | 1 << 24;
+    pub const REGS_INTR: u64 = 1 << 18;
 }
 
 const BRANCH_CALL_STACK: u64 = 1 << 11;
@@ -39,6 +42,8 @@ pub(crate) struct Attribute {
     pub(super) branch_type: u64,
     /// Which user registers a sample holds.
     pub(crate) register_mask: u64,
+    /// Which registers it holds of the place where it was taken, which may be in the kernel.
+    pub(crate) interrupt_mask: u64,
     /// The most entries that the kernel puts in a call chain.
     pub(crate) max_chain: usize,
     /// Whether the user's part of a chain may come in a later record.
@@ -77,6 +82,7 @@ impl Attribute {
             has_trailer: word(40) >> 18 & 1 == 1,
             branch_type: word(72),
             register_mask: word(80),
+            interrupt_mask: word(96),
             max_chain: u16_at(bytes, 108).filter(|&max| max > 0).unwrap_or(DEFAULT_MAX_CHAIN).into(),
         })
     }
@@ -86,7 +92,7 @@ impl Attribute {
     }
 
     /// The size of those of some one-word fields that are present.
-    fn size_of(&self, fields: u64) -> usize {
+    pub(super) fn size_of(&self, fields: u64) -> usize {
         8 * (self.sample_type & fields).count_ones() as usize
     }
 
@@ -181,6 +187,9 @@ impl AttributeBytes {
             (words[0], words[1], words[3], words[5]) = (TRACEPOINT.into(), id.into(), fields, flags);
             words[10] = facts.registers.iter().fold(0, |mask, info| mask | 1 << info.perf_bit);
             words[11] = Self::STACK_COPY;
+            if let Some(link) = facts.frame.unrecorded_link().and_then(|link| facts.perf_bit(link)) {
+                (words[3], words[12]) = (fields | field::REGS_INTR, 1 << link);
+            }
         }
         words[0] |= 112 << 32;
         words[2] = 1;

@@ -124,6 +124,9 @@ pub(crate) struct RawSample<'r> {
     /// The user's registers, and whether the thread was a 32-bit one.
     pub(crate) registers: Option<(Words<'r>, bool)>,
     pub(crate) stack: &'r [u8],
+    /// The user's registers even where there is no stack, and those of the sample's own place.
+    pub(crate) user_registers: Words<'r>,
+    pub(crate) interrupt_registers: Words<'r>,
 }
 
 impl<'r> RawSample<'r> {
@@ -159,6 +162,8 @@ impl<'r> RawSample<'r> {
             lbr_stack: None,
             registers: None,
             stack: &[],
+            user_registers: Words::default(),
+            interrupt_registers: Words::default(),
         };
         if attribute.has(field::READ) {
             sample.counters = Counters::parse(&mut cursor, attribute.read_format)?;
@@ -177,6 +182,7 @@ impl<'r> RawSample<'r> {
             if attribute.has(field::REGS_USER) { cursor.u64().filter(|&abi| abi < 2 * ABI_SIMD)? } else { 0 }
         {
             let words = cursor.words(attribute.register_mask.count_ones().into())?;
+            sample.user_registers = words;
             sample.registers = attribute.has(field::STACK_USER).then_some((words, abi & ABI_32 != 0));
             // The vector registers and then the predicate registers, each set with its count and its size.
             if abi & ABI_SIMD != 0 {
@@ -192,6 +198,14 @@ impl<'r> RawSample<'r> {
         if let size @ 1.. = if attribute.has(field::STACK_USER) { cursor.u64()? } else { 0 } {
             let (copy, used) = (cursor.bytes(size)?, cursor.u64()?);
             sample.stack = &copy[..used.min(size) as usize];
+        }
+        if attribute.has(field::REGS_INTR) {
+            let mut registers = || {
+                cursor.bytes(attribute.size_of(field::AFTER_STACK) as u64)?;
+                cursor.u64().filter(|&abi| abi != 0)?;
+                cursor.words(attribute.interrupt_mask.count_ones().into())
+            };
+            sample.interrupt_registers = registers().unwrap_or_default();
         }
         Some(sample)
     }
@@ -209,14 +223,16 @@ impl<'r> RawSample<'r> {
         Some((sample.time, start..start + sample.event.len()))
     }
 
-    /// A copy of a record. A sample that ends with its stack loses the part that the kernel did not fill.
+    /// A copy of a record. A sample loses the part of its stack that the kernel did not fill.
     pub(crate) fn without_unused_stack(record: &'r [u8], attribute: &Attribute) -> Vec<u8> {
         let stack =
             Self::parse(record, attribute).filter(|_| kind(record) == SAMPLE).map(|sample| sample.stack);
         let Some(stack) = stack.filter(|stack| !stack.is_empty()) else { return record.into() };
         let (start, size) =
             (stack.as_ptr().addr() - record.as_ptr().addr(), (stack.len() as u64).to_le_bytes());
-        [&record[..start - size.len()], &size, stack, &size].concat()
+        let end = u64_at(record, start - size.len())
+            .map_or(record.len(), |copied| start + copied as usize + size.len());
+        [&record[..start - size.len()], &size, stack, &size, record.get(end..).unwrap_or_default()].concat()
     }
 }
 

@@ -121,6 +121,10 @@ fn kind(symbol: &ElfSymbol<'_>) -> Option<SymbolKind> {
     Some(match symbol.kind {
         _ if !symbol.is_defined || symbol.name_onwards().is_empty() => return None,
         _ if may_be_made_up && matches!(symbol.name_onwards(), [0, ..] | [b'.', b'L', ..]) => return None,
+        // Mapping symbols, which mark where code and data start.
+        _ if may_be_made_up && matches!(symbol.name_onwards(), [b'$', b'x' | b'd', 0 | b'.', ..]) => {
+            return None;
+        }
         elf::STT_FUNC if symbol.in_code => SymbolKind::Function,
         elf::STT_GNU_IFUNC if symbol.in_code => SymbolKind::Ifunc,
         elf::STT_NOTYPE if symbol.in_code => SymbolKind::Label,

@@ -50,7 +50,11 @@ impl<'a> Fetcher<'_, 'a> {
         if self.is_return {
             return Err("a return probe shows the caller already, in its location".into());
         }
-        match self.rule()?.return_address {
+        let rule = self.rule()?;
+        match rule.return_address {
+            _ if rule.is_signed => {
+                Err("pointer authentication (PAC) has signed it; fetch it at the function's entry".into())
+            }
             Saved::In(register) => Ok(Location::Value(Sum::new(Base::Register(register), 0))),
             Saved::AtCfa(offset) => Ok(Location::Memory(Sum::new(Base::Cfa, offset))),
             Saved::At(register, offset) => Ok(Location::Memory(Sum::new(Base::Register(register), offset))),

@@ -177,6 +177,9 @@ pub(super) fn check_single_step(subject: &Subject<'_, '_>) -> Option<Verdict> {
             }
             None => "before Linux 6.2 a uprobe on it corrupts the program",
         },
+        Hazard::AfterLoadAcquire if has(Feature::AcquireIsExclusive) == Some(false) => {
+            return Some(Verdict::Passed);
+        }
         Hazard::Nop10 if is_in_one_page => match has(Feature::UprobeNop10) {
             Some(true) => return Some(Verdict::Passed),
             _ => "before Linux 7.2 a uprobe on it would never fire",
@@ -191,6 +194,7 @@ pub(super) fn check_single_step(subject: &Subject<'_, '_>) -> Option<Verdict> {
                 "Linux 6.18 to 7.1 may turn a uprobe on a 5-byte NOP into a call, which overwrites this function's red zone; probe the next instruction",
             ));
         }
+        Hazard::Mistaken if mechanism == Mechanism::Kprobe => "a kprobe on it would harm the kernel",
         _ if mechanism == Mechanism::Kprobe => "the kernel cannot put a kprobe on it",
         Hazard::Mistaken | Hazard::DisturbsStepping | Hazard::SystemCall => {
             "a uprobe on it would fail or harm the program"

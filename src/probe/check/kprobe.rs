@@ -185,6 +185,20 @@ pub(super) fn check_patched_sites(subject: &Subject<'_, '_>) -> Option<Verdict> 
             Patch::KcfiCheck => {
                 "in the kCFI check of an indirect call, which the kernel decodes and FineIBT rewrites"
             }
+            Patch::UnsteppableAlternative => {
+                "an instruction that the kernel may replace at boot by one that takes no kprobe"
+            }
+            Patch::Ftrace => "patched by ftrace, and this kernel takes no kprobe there",
+            Patch::ExceptionSite => {
+                "in the exception table, so the kernel looks a fault there up by its address"
+            }
+            Patch::Replacement => {
+                let place = subject.place(subject.address);
+                return Verdict::refuse(
+                    Code::NotCode,
+                    format!("{place} is an alternative's replacement, which never runs there"),
+                );
+            }
             Patch::Alternative if start == subject.address => continue,
             Patch::Alternative => "inside code that the kernel may replace at boot by other instructions",
         };

@@ -133,7 +133,11 @@ fn is_untouched_since_call<'a>(
         each.flow == Flow::Next && !subject.binary.arch.prologue_ahead(bytes).makes_frame
     };
     let mut earlier = decoded.instructions.iter().take_while(|each| u64::from(each.offset) < offset);
-    site <= subject.target.entry_window(subject.binary, &decoded.function).last_possible.into()
+    let last = subject.target.entry_window(subject.binary, &decoded.function).last_possible;
+    let patchable = subject.binary.facts().kernel.patchable_entry;
+    let past_window =
+        patchable.map_or(0, |entry| subject.binary.arch.landing_pad(decoded.code) + u32::from(entry.site));
+    site <= (last + past_window).into()
         && earlier.all(|each| u64::from(each.offset) == site || keeps_state(each))
 }
 
