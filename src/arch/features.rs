@@ -113,6 +113,8 @@ pub enum Sign {
     Since(KernelVersion),
     /// No, before this version.
     NotBefore(KernelVersion),
+    /// Yes before this version, and no from it on.
+    Before(KernelVersion),
 }
 
 /// A feature and its signs, the best first. The version comes last, since distributions backport.

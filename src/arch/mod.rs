@@ -1,5 +1,6 @@
 //! Facts about the architectures that probeaddr supports. It does no I/O and holds no policy.
 
+mod aarch64;
 mod disassemble;
 mod facts;
 mod features;
@@ -22,7 +23,7 @@ pub use kernel::{AlternativesTable, CurrentTask, KernelTraits, PatchableEntry, R
 pub use orc::{OrcEntry, OrcLayout, OrcValue};
 
 /// Every supported architecture.
-pub static ALL: [&dyn Arch; 3] = [&ppc64le::Ppc64le, &x86::X86_64, &x86::I386];
+pub static ALL: [&dyn Arch; 4] = [&ppc64le::Ppc64le, &x86::X86_64, &x86::I386, &aarch64::Aarch64];
 
 /// Finds an architecture by its name or by a usual alias, such as `amd64` or `i686`.
 pub fn by_name(name: &str) -> Option<&'static dyn Arch> {
@@ -101,8 +102,8 @@ pub enum Reference {
 /// 7. `mod.rs`: this trait, by calls into those. A method with a default is needed only where its
 ///    documentation describes the machine or its compilers.
 ///
-/// What only one machine has gets a file of its own: x86's `orc.rs` and `alternatives.rs`, and ppc64le's
-/// `frame.rs` and `call_chain.rs`. Then add it to [`ALL`], and take it out of [`unsupported`].
+/// What only some machines have gets a file of its own: x86's `orc.rs` and `alternatives.rs`, and `frame.rs` and
+/// `call_chain.rs` where there is a link register. Then add it to [`ALL`], and take it out of [`unsupported`].
 pub trait Arch: Send + Sync + std::fmt::Debug {
     /// The facts that fit in a table.
     fn facts(&self) -> &'static Facts;

@@ -2,7 +2,6 @@
 
 /// Symbols that only the kernels of these architectures have, and the name of each.
 pub const KERNEL_SYMBOLS: &[(&str, &str)] = &[
-    ("__arm64_sys_read", "aarch64"),
     ("__s390x_sys_read", "s390x"),
     ("__riscv_sys_read", "RISC-V"),
     (".start_kernel", "big-endian ppc64"),
@@ -18,7 +17,7 @@ pub fn machine_name(machine: u16) -> String {
         22 => "s390x",
         40 => "32-bit Arm",
         62 => "x32",
-        183 => "aarch64",
+        183 => "aarch64 with 32-bit pointers or another byte order",
         243 => "RISC-V",
         247 => "BPF",
         258 => "LoongArch",

@@ -7,7 +7,7 @@ use crate::arch::Arch;
 use crate::base::error::Error;
 use crate::base::text;
 
-/// A supported architecture. It parses from, and prints as, `ppc64le`, `x86_64` or `i386`.
+/// A supported architecture. It parses from, and prints as, `ppc64le`, `x86_64`, `i386` or `aarch64`.
 #[derive(Clone, Copy)]
 pub struct Architecture(pub(crate) &'static dyn Arch);
 

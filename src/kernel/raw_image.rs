@@ -67,7 +67,7 @@ fn link_address(facts: &Facts, layout: RawImage, image: &[u8]) -> Option<LinkAdd
 fn relocate(layout: RawImage, base: LinkAddress, image: &[u8], copy: &mut [u8]) {
     for entry in image.windows(size_of::<Rela64<LE>>()).step_by(8) {
         let mut apply = || {
-            u64_at(entry, 8).filter(|&info| info == layout.relative_relocation.into())?;
+            u64_at(entry, 8).filter(|&info| info == u64::from(layout.relative_relocation))?;
             let at = usize::try_from(LinkAddress(u64_at(entry, 0)?).since(base)).ok()?;
             copy.get_mut(at..)?.get_mut(..8).map(|slot| slot.copy_from_slice(&entry[16..]))
         };

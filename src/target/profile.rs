@@ -129,6 +129,7 @@ impl<'a> KernelProfile<'a> {
             }
             Sign::Since(first) => (self.version()? >= first).then_some(true),
             Sign::NotBefore(first) => (self.version()? < first).then_some(false),
+            Sign::Before(first) => Some(self.version()? < first),
         }
     }
 
@@ -145,7 +146,8 @@ impl<'a> KernelProfile<'a> {
             Sign::Readme(text) => format!("{} {has} `{text}`", self.readme().map_or("", |readme| readme.1)),
             Sign::Config(options) => format!("{} {has} CONFIG_{}", config(), options.join(" or CONFIG_")),
             Sign::ConfigWithout(set, unset) => format!("CONFIG_{set} and CONFIG_{unset} in {}", config()),
-            Sign::Since(first) => format!("the version, which is {first} or later"),
+            Sign::Before(first) if has_it => format!("the version, which is before {first}"),
+            Sign::Since(first) | Sign::Before(first) => format!("the version, which is {first} or later"),
             Sign::NotBefore(first) => format!("the version, which is before {first}"),
         }
     }

@@ -22,7 +22,7 @@ fn a_bad_file_is_named_with_its_fault() {
         (scratch.root(), "is a directory"),
         (scratch.path("fifo"), "is a FIFO"),
         (scratch.path("loop"), "symbolic links"),
-        (scratch.write("arm", patched(18, 183)), "aarch64"),
+        (scratch.write("riscv", patched(18, 243)), "RISC-V"),
         (scratch.write("elfv1", patched(48, 1)), "ELFv1"),
         (scratch.write("big", patched(5, 2)), "big-endian"),
         (scratch.write("object", patched(16, 1)), "object file"),

@@ -140,7 +140,7 @@ fn a_list_that_cannot_be_trusted_is_refused() {
         &scratch.write("holed", PPC_LIST.replace("c000000000001200 t", "c00000?000001200 t")),
     ])
     .fails(2, &["line 5"]);
-    probeaddr(&["f", &scratch.write("arm", "ffff800080000000 T __arm64_sys_read\n")]).fails(2, &["aarch64"]);
+    probeaddr(&["f", &scratch.write("arm", "ffffffff80000000 T __riscv_sys_read\n")]).fails(2, &["RISC-V"]);
     probeaddr(&["--from", &scratch.write("empty", "# nothing\n"), X86]).fails(2, &["holds no spec"]);
 }
 

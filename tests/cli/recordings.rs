@@ -109,7 +109,7 @@ fn a_truncated_recording_gives_what_it_holds() {
 #[test]
 fn what_cannot_be_unwound_says_why() {
     unwind(&Recording::new("x86_64", 0), &[]).fails(2, &["no call chains", "--call-graph dwarf"]);
-    unwind(&Recording::new("aarch64", CALLCHAIN), &[]).fails(2, &["aarch64"]);
+    unwind(&Recording::new("s390x", CALLCHAIN), &[]).fails(2, &["s390x"]);
     probeaddr(&["--unwind", PPC]).fails(2, &["not a recording"]);
     let mut damaged = of("x86_64", CALLCHAIN, X86);
     damaged.sample(1, 1, BASE, &[99]);

@@ -33,6 +33,8 @@ impl Guest {
         let (program, machine, cpu, console) = match kernel.arch {
             Arch::Ppc64le => ("qemu-system-ppc64", pseries, "power9", "hvc0"),
             Arch::X86_64 => ("qemu-system-x86_64", "pc", "max", "ttyS0"),
+            // Its own algorithm for pointer authentication is much quicker to emulate than Arm's.
+            Arch::Aarch64 => ("qemu-system-aarch64", "virt", "max,pauth-impdef=on,sve=off", "ttyAMA0"),
             Arch::I386 => ("qemu-system-i386", "pc", "max", "ttyS0"),
         };
         let mut qemu = Command::new(program)

@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 use std::path::Path;
+use std::sync::OnceLock;
 
-use crate::support::text;
 use crate::support::toolchain::Arch;
+use crate::support::{PROBEADDR, in_checkout, run, text};
 
 const DIRECTORY: u32 = 0o040_755;
 const PROGRAM: u32 = 0o100_755;
@@ -53,7 +54,12 @@ impl Initramfs {
         this.write("/etc/passwd", "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n");
         let root = arch.userland();
         this.import(&root, "/bin/busybox");
-        for loader in ["/lib64/ld64.so.2", "/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux.so.2"] {
+        for loader in [
+            "/lib64/ld64.so.2",
+            "/lib64/ld-linux-x86-64.so.2",
+            "/lib/ld-linux.so.2",
+            "/lib/ld-linux-aarch64.so.1",
+        ] {
             this.import(&root, loader);
         }
         this.libraries(&root, |name| {
@@ -158,21 +164,25 @@ impl Initramfs {
         self.add_program(&self.arch.root("bpftrace"), "/usr/bin/bpftrace");
     }
 
-    pub fn add_probeaddr(&mut self) {
-        static CROSS_BUILT: std::sync::OnceLock<String> = std::sync::OnceLock::new();
-        let cross_build = || {
-            crate::support::run(crate::support::in_checkout("tests/cross-build"), &[])
-                .ok()
-                .stdout
-                .trim()
-                .into()
-        };
-        let program = if self.arch == Arch::Ppc64le {
-            CROSS_BUILT.get_or_init(cross_build)
+    /// The directory that has the command and the examples for this guest.
+    fn built(&self) -> String {
+        static CROSS_BUILT: [OnceLock<String>; 4] = [const { OnceLock::new() }; 4];
+        let cross_build =
+            || run(in_checkout("dist/static"), &[self.arch.name(), "dev"]).ok().stdout.trim().into();
+        let program = if self.arch == Arch::X86_64 {
+            PROBEADDR
         } else {
-            crate::support::PROBEADDR
+            CROSS_BUILT[self.arch as usize].get_or_init(cross_build)
         };
-        self.copy(program, "/bin/probeaddr");
+        text(Path::new(program).parent().unwrap())
+    }
+
+    pub fn add_probeaddr(&mut self) {
+        self.copy(&format!("{}/probeaddr", self.built()), "/bin/probeaddr");
+    }
+
+    pub fn add_example(&mut self, name: &str) {
+        self.copy(&format!("{}/examples/{name}", self.built()), &format!("/bin/{name}"));
     }
 
     pub fn finish(mut self) -> Vec<u8> {

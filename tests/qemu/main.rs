@@ -6,13 +6,14 @@ macro_rules! matrix {
         matrix!($test, where the tool runs: i386_6_1 I386_6_1);
     };
     ($test:ident, where the tool is oldest or newest) => {
-        matrix!($test: ppc64le_6_1 PPC64LE_6_1, ppc64le_7_2 PPC64LE_7_2, x86_64_5_10 X86_64_5_10, x86_64_7_3 X86_64_7_3);
+        matrix!($test: ppc64le_6_1 PPC64LE_6_1, ppc64le_7_2 PPC64LE_7_2, x86_64_5_10 X86_64_5_10, x86_64_7_3 X86_64_7_3,
+            aarch64_6_12 AARCH64_6_12);
     };
     ($test:ident, where the tool runs $(: $name:ident $kernel:ident)?) => {
         matrix!($test:
             ppc64le_6_1 PPC64LE_6_1, ppc64le_6_12 PPC64LE_6_12, ppc64le_7_2 PPC64LE_7_2,
-            x86_64_5_10 X86_64_5_10, x86_64_6_1 X86_64_6_1, x86_64_6_12 X86_64_6_12, x86_64_7_3 X86_64_7_3
-            $(, $name $kernel)?);
+            x86_64_5_10 X86_64_5_10, x86_64_6_1 X86_64_6_1, x86_64_6_12 X86_64_6_12, x86_64_7_3 X86_64_7_3,
+            aarch64_6_12 AARCH64_6_12 $(, $name $kernel)?);
     };
     ($test:ident: $($name:ident $kernel:ident),*) => {
         mod $test {
@@ -32,6 +33,7 @@ mod support;
 
 mod bpftrace;
 mod console;
+mod embed;
 mod firing;
 mod guest;
 mod initramfs;

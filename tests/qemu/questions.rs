@@ -157,7 +157,11 @@ matrix!(the_kernel_gives_its_known_answers, where the tool is oldest or newest);
 fn the_kernel_gives_its_known_answers(kernel: Kernel) {
     let guest = &mut guest_with_workload(kernel, &Scratch::new(), Initramfs::new(kernel.arch));
     let before = guest.sh(STATE).stdout;
-    let open = if kernel.arch == Arch::X86_64 { "__x64_sys_openat" } else { "sys_openat" };
+    let open = match kernel.arch {
+        Arch::X86_64 => "__x64_sys_openat",
+        Arch::Aarch64 => "__arm64_sys_openat",
+        _ => "sys_openat",
+    };
     // Debian's 6.1 for ppc64le has no BTF.
     let (typed, failed) = match kernel {
         PPC64LE_6_1 => (String::new(), "filename=+0($arg2):ustring r=$retval:s64".into()),

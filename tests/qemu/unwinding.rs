@@ -198,7 +198,7 @@ fn chains_agree_with_native_perf(kernel: Kernel) {
     }
 }
 
-matrix!(every_instruction_has_its_callers: ppc64le_6_12 PPC64LE_6_12, x86_64_6_12 X86_64_6_12, i386_6_1 I386_6_1);
+matrix!(every_instruction_has_its_callers: ppc64le_6_12 PPC64LE_6_12, x86_64_6_12 X86_64_6_12, i386_6_1 I386_6_1, aarch64_6_12 AARCH64_6_12);
 fn every_instruction_has_its_callers(kernel: Kernel) {
     let (root, arch) = (Scratch::new(), kernel.arch);
     arch.gcc(&root, "workload.c", "optimised", &["-fno-omit-frame-pointer"]);

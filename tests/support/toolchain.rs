@@ -9,6 +9,7 @@ pub enum Arch {
     Ppc64le,
     X86_64,
     I386,
+    Aarch64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,22 +36,22 @@ pub fn newest_compiler(name: &str) -> String {
 }
 
 impl Arch {
-    pub const ALL: [Self; 3] = [Self::Ppc64le, Self::X86_64, Self::I386];
+    pub const ALL: [Self; 4] = [Self::Ppc64le, Self::X86_64, Self::I386, Self::Aarch64];
 
-    fn pick(self, names: [&'static str; 3]) -> &'static str {
+    fn pick(self, names: [&'static str; 4]) -> &'static str {
         names[self as usize]
     }
 
     pub fn name(self) -> &'static str {
-        self.pick(["ppc64le", "x86_64", "i386"])
+        self.pick(["ppc64le", "x86_64", "i386", "aarch64"])
     }
 
     pub fn triple(self) -> &'static str {
-        self.pick(["powerpc64le-linux-gnu", "x86_64-linux-gnu", "i686-linux-gnu"])
+        self.pick(["powerpc64le-linux-gnu", "x86_64-linux-gnu", "i686-linux-gnu", "aarch64-linux-gnu"])
     }
 
     pub fn multiarch(self) -> &'static str {
-        self.pick(["powerpc64le-linux-gnu", "x86_64-linux-gnu", "i386-linux-gnu"])
+        self.pick(["powerpc64le-linux-gnu", "x86_64-linux-gnu", "i386-linux-gnu", "aarch64-linux-gnu"])
     }
 
     /// One of binutils' or GCC's programs.
@@ -60,7 +61,7 @@ impl Arch {
 
     /// One of the root directories that `tests/fetch` makes of Debian's packages.
     pub fn root(self, name: &str) -> String {
-        text(cached(&format!("{name}/{}", self.pick(["ppc64el", "amd64", "i386"]))))
+        text(cached(&format!("{name}/{}", self.pick(["ppc64el", "amd64", "i386", "arm64"]))))
     }
 
     /// The root with busybox, libraries, debug files and perf.
@@ -86,10 +87,12 @@ impl Arch {
             scratch.path(output),
             format!("--target={}", self.triple()),
         );
-        let (program, own_flags) = match compiler {
+        let (program, mut own_flags) = match compiler {
             Compiler::Gcc => (self.tool(if source.ends_with(".cpp") { "g++" } else { "gcc" }), vec![]),
             Compiler::Clang => ("clang".into(), vec![target.as_str(), "-Wno-unknown-attributes"]),
         };
+        // As Debian does from version 13.
+        own_flags.extend((self == Self::Aarch64).then_some("-mbranch-protection=standard"));
         // <sys/sdt.h> is the same for every architecture, but is installed for the host's only.
         let includes = ["-idirafter", "/usr/include/x86_64-linux-gnu"];
         run(program, &[&own_flags[..], &["-O2", "-g", "-o", &output, &source], &includes, flags].concat())
@@ -118,7 +121,7 @@ impl Arch {
     pub fn go(self, scratch: &Scratch, output: &str, flags: &[&str]) -> String {
         let (output, source) = (scratch.path(output), in_checkout("fixtures/gopher.go"));
         let (arch, cache) = (
-            format!("GOARCH={}", self.pick(["ppc64le", "amd64", "386"])),
+            format!("GOARCH={}", self.pick(["ppc64le", "amd64", "386", "arm64"])),
             format!("GOCACHE={}/go", env!("CARGO_TARGET_TMPDIR")),
         );
         run(
@@ -147,8 +150,18 @@ pub const X86_64_6_1: Kernel = Kernel { arch: Arch::X86_64, series: "6.1", cpus:
 pub const X86_64_6_12: Kernel = Kernel { arch: Arch::X86_64, series: "6.12", cpus: 1 };
 pub const X86_64_7_3: Kernel = Kernel { arch: Arch::X86_64, series: "7.3", cpus: 2 };
 pub const I386_6_1: Kernel = Kernel { arch: Arch::I386, series: "6.1", cpus: 1 };
-pub const KERNELS: [Kernel; 8] =
-    [PPC64LE_6_1, PPC64LE_6_12, PPC64LE_7_2, X86_64_5_10, X86_64_6_1, X86_64_6_12, X86_64_7_3, I386_6_1];
+pub const AARCH64_6_12: Kernel = Kernel { arch: Arch::Aarch64, series: "6.12", cpus: 1 };
+pub const KERNELS: [Kernel; 9] = [
+    PPC64LE_6_1,
+    PPC64LE_6_12,
+    PPC64LE_7_2,
+    X86_64_5_10,
+    X86_64_6_1,
+    X86_64_6_12,
+    X86_64_7_3,
+    I386_6_1,
+    AARCH64_6_12,
+];
 
 impl Kernel {
     /// The directory that its packages are unpacked in.

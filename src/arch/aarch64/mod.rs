@@ -1,0 +1,86 @@
+//! Little-endian 64-bit Arm, which the kernel calls arm64.
+
+mod call_chain;
+mod entry;
+mod facts;
+mod frame;
+mod hazards;
+mod kernel;
+mod linkage;
+mod scan;
+mod sdt;
+
+use std::ops::Range;
+
+use capstone::prelude::*;
+
+use crate::arch::{
+    Arch, ChainHead, ChainRepair, Disassembler, EntryWindow, Facts, Feature, Instruction, Operand,
+    PartialFrame, Reference, Relocation,
+};
+
+#[derive(Debug)]
+pub(crate) struct Aarch64;
+
+fn words(code: &[u8]) -> impl DoubleEndedIterator<Item = u32> + Clone {
+    code.as_chunks::<4>().0.iter().map(|word| u32::from_le_bytes(*word))
+}
+
+/// The signed field of an instruction that has `width` bits from bit `low` up.
+fn signed(word: u32, low: u32, width: u32) -> i32 {
+    (word << (32 - low - width)) as i32 >> (32 - width)
+}
+
+impl Arch for Aarch64 {
+    fn facts(&self) -> &'static Facts {
+        &facts::FACTS
+    }
+
+    fn scan(&self, code: &[u8]) -> Vec<Instruction> {
+        scan::scan(code)
+    }
+
+    fn entry_window(&self, _: &[u8], _: Option<u32>, _: &dyn Fn(Feature) -> Option<bool>) -> EntryWindow {
+        entry::WINDOW
+    }
+
+    fn landing_pad(&self, code: &[u8]) -> u32 {
+        entry::landing_pad(code)
+    }
+
+    fn partial_frame(&self, before: &[u8], after: &[u8], has_no_frame: bool) -> Option<PartialFrame> {
+        frame::partial_frame(before, after, has_no_frame)
+    }
+
+    fn signal_registers(&self, around: &[u8]) -> Option<i64> {
+        frame::signal_registers(around)
+    }
+
+    fn repair_call_chain(&self, head: &ChainHead<'_>) -> ChainRepair {
+        call_chain::repair(head)
+    }
+
+    fn references(&self, code: &[u8]) -> Vec<Reference> {
+        linkage::references(code)
+    }
+
+    fn call_stub_around(&self, code: &[u8], offset: usize) -> Option<Range<usize>> {
+        linkage::call_stub_around(code, offset)
+    }
+
+    fn stub_target<'a>(&self, symbol: &'a str) -> Option<&'a str> {
+        linkage::stub_target(symbol)
+    }
+
+    fn relocation(&self, r_type: u32) -> Option<Relocation> {
+        linkage::relocation(r_type)
+    }
+
+    fn sdt_operand<'a>(&self, text: &'a str) -> Option<Operand<'a>> {
+        sdt::sdt_operand(text)
+    }
+
+    fn disassembler(&self) -> Disassembler {
+        Disassembler::new(Capstone::new().arm64().mode(arch::arm64::ArchMode::Arm).build(), true)
+    }
+}
