@@ -11,6 +11,7 @@ pub(crate) mod glob;
 #[cfg(feature = "unwind")]
 pub mod json;
 pub(crate) mod limits;
+pub(crate) mod name_index;
 pub(crate) mod remedy;
 pub(crate) mod store;
 pub(crate) mod table;

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fs::{File, Metadata};
 use std::io::Read;
+use std::ops::Range;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -19,8 +20,9 @@ use crate::base::limits;
 /// Make one, and pass it to each function that opens a file. It holds no file descriptor.
 #[derive(Default)]
 pub struct Store {
-    /// Each with what tells whether its file has changed.
-    mappings: boxcar::Vec<(Mmap, Stamp)>,
+    mappings: boxcar::Vec<Mmap>,
+    /// Where each file or expansion is in memory, with what tells whether it has changed.
+    stamps: boxcar::Vec<(Range<usize>, Stamp)>,
     buffers: boxcar::Vec<Vec<u8>>,
     cache: Option<(Cache, Stamp)>,
 }
@@ -33,15 +35,19 @@ fn stamp(metadata: &Metadata) -> Stamp {
 }
 
 /// What is kept in the cache.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Derived {
     /// Decompressed data.
     Expansion,
     /// The DWARF units of each function's name.
     NameIndex,
-    /// Those in which a search has found one name, or one source file.
+    /// The units in which a search has found one name, its function's code, its definition, or a source file.
     UnitsOfName,
+    UnitsOfFunction,
+    UnitsOfDefinition,
     UnitsOfFile,
+    /// A symbol table, in order and with its index.
+    Symbols,
 }
 
 impl Store {
@@ -72,15 +78,10 @@ impl Store {
         words(&mut hasher, &[&program[..], &[kind as u64]].concat());
         for source in sources {
             words(&mut hasher, &[source.len() as u64]);
-            let mut files = self.mappings.iter().map(|(_, file)| file);
-            match files.find(|(mapping, _)| {
-                source.len() > MAX_HASHED && mapping.as_ptr_range().contains(&source.as_ptr())
-            }) {
-                Some((mapping, stamp)) => {
-                    words(
-                        &mut hasher,
-                        &[&stamp[..], &[(source.as_ptr().addr() - mapping.as_ptr().addr()) as u64]].concat(),
-                    );
+            let (at, mut files) = (source.as_ptr().addr(), self.stamps.iter().map(|(_, file)| file));
+            match files.find(|(range, _)| source.len() > MAX_HASHED && range.contains(&at)) {
+                Some((range, stamp)) => {
+                    words(&mut hasher, &[&stamp[..], &[(at - range.start) as u64]].concat());
                     source
                         .chunks(source.len() / SAMPLES)
                         .for_each(|chunk| hasher.write(&chunk[..chunk.len().min(4096)]));
@@ -91,12 +92,19 @@ impl Store {
         Some((cache, Key(hasher.finish_128())))
     }
 
+    fn stamped<'s>(&self, bytes: &'s [u8], stamp: Stamp) -> &'s [u8] {
+        self.stamps.push((bytes.as_ptr().addr()..bytes.as_ptr().addr() + bytes.len(), stamp));
+        bytes
+    }
+
+    fn entry(&self, cache: &Cache, key: Key) -> Option<&[u8]> {
+        let mapping = map(&cache.open(key)?).ok().filter(|entry| cache::is_sound(key, entry))?;
+        Some(&self.mappings[self.mappings.push(mapping)][cache::HEADER_SIZE..])
+    }
+
     /// What an earlier run has derived from the same sources.
     pub(crate) fn recall(&self, kind: Derived, sources: &[&[u8]]) -> Option<&[u8]> {
-        let (cache, key) = self.key(kind, sources)?;
-        let mapping = map(&cache.open(key)?).ok().filter(|entry| cache::is_sound(key, entry))?;
-        let stamp = [key.0 as u64, (key.0 >> 64) as u64, 0, 0, 0];
-        Some(&self.mappings[self.mappings.push((mapping, stamp))].0[cache::HEADER_SIZE..])
+        self.key(kind, sources).and_then(|(cache, key)| self.entry(cache, key))
     }
 
     pub(crate) fn remember(&self, kind: Derived, sources: &[&[u8]], content: impl FnOnce() -> Vec<u8>) {
@@ -110,16 +118,13 @@ impl Store {
         expand: impl FnOnce() -> Result<Vec<u8>, String>,
     ) -> Result<&[u8], String> {
         const LEAST_WORTH_KEEPING: usize = 32 << 10;
-        let is_worth_it = packed.len() >= LEAST_WORTH_KEEPING;
-        if let Some(known) = is_worth_it.then(|| self.recall(Derived::Expansion, &[packed])).flatten() {
-            return Ok(known);
-        }
-        let expanded = self.keep(expand()?);
-        is_worth_it
-            .then(|| self.key(Derived::Expansion, &[packed]))
-            .flatten()
-            .inspect(|(cache, key)| _ = cache.write(*key, expanded));
-        Ok(expanded)
+        let entry = (packed.len() >= LEAST_WORTH_KEEPING).then(|| self.key(Derived::Expansion, &[packed]));
+        let Some((cache, key)) = entry.flatten() else { return Ok(self.keep(expand()?)) };
+        let expanded = match self.entry(cache, key) {
+            Some(known) => known,
+            None => self.keep(expand().inspect(|expanded| _ = cache.write(key, expanded))?),
+        };
+        Ok(self.stamped(expanded, [key.0 as u64, (key.0 >> 64) as u64, 0, 0, 0]))
     }
 
     pub(crate) fn keep(&self, bytes: Vec<u8>) -> &[u8] {
@@ -154,7 +159,7 @@ impl Store {
         // Files in /proc and /sys cannot be mapped, and many claim to be empty.
         match (map(&file), file.metadata()) {
             (Ok(mapping), Ok(metadata)) if size > 0 => {
-                Ok(&self.mappings[self.mappings.push((mapping, stamp(&metadata)))].0)
+                Ok(self.stamped(&self.mappings[self.mappings.push(mapping)], stamp(&metadata)))
             }
             _ => Ok(self.keep(read_limited(file, path)?)),
         }

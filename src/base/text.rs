@@ -87,8 +87,13 @@ pub(crate) fn is_identifier(text: &str) -> bool {
 pub(crate) fn near_misses<'a>(wanted: &str, candidates: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     let tolerance = (wanted.len() / 3).clamp(1, 3);
     let wanted = wanted.to_ascii_lowercase();
+    let letters =
+        |text: &str| text.chars().fold(0u64, |set, c| set ^ 1 << (c.to_ascii_lowercase() as u32 % 64));
+    let own = letters(&wanted);
     let mut scored: Vec<_> = candidates
         .filter(|candidate| candidate.len().abs_diff(wanted.len()) <= tolerance && candidate.len() <= 256)
+        // One edit drops at most one letter, and brings in at most one.
+        .filter(|candidate| (letters(candidate) ^ own).count_ones() as usize <= 2 * tolerance)
         .map(|candidate| (strsim::osa_distance(&wanted, &candidate.to_ascii_lowercase()), candidate))
         .filter(|&(distance, _)| distance <= tolerance)
         .collect();

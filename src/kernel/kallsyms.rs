@@ -18,7 +18,7 @@ use crate::arch::Width;
 use crate::base::address::LinkAddress;
 use crate::base::bytes::{i32_at, string_at, u16_at, u32_at, word_at};
 use crate::formats::elf::Elf;
-use crate::formats::symbols::{Symbol, SymbolKind};
+use crate::formats::symbols::SymbolTable;
 
 /// Each marker gives the position of every 256th name.
 const NAMES_PER_MARKER: usize = 256;
@@ -34,24 +34,19 @@ pub(crate) struct Surroundings<'s> {
     pub(crate) code: &'s [Range<LinkAddress>],
 }
 
-pub(crate) fn embedded_symbols<'a>(elf: &Elf<'a>) -> Option<Vec<Symbol<'a>>> {
+pub(crate) fn embedded_symbols<'a>(elf: &Elf<'a>) -> Option<SymbolTable<'a>> {
+    SymbolTable::from_kallsyms(elf, || find_kallsyms(elf))
+}
+
+pub(crate) fn find_kallsyms(elf: &Elf<'_>) -> Option<(String, Vec<LinkAddress>)> {
     let code = elf.code_ranges();
     let holders: Vec<_> = match elf.section(".rodata") {
         Some(section) => vec![section.address],
         None => elf.loads().map(|segment| segment.address).collect(),
     };
-    let (names, addresses) = holders.into_iter().find_map(|start| {
+    holders.into_iter().find_map(|start| {
         decode_kallsyms(elf.bytes_from(start)?, &Surroundings { width: elf.width(), start, code: &code })
-    })?;
-    let symbols = elf.store.keep_text(names).split('\n').zip(addresses).filter_map(|(entry, address)| {
-        let mut symbol = Symbol::from_letter(entry.get(1..)?, address, *entry.as_bytes().first()?);
-        // Data in the init sections is listed as text on some architectures.
-        if symbol.is_code() && elf.code_range_at(address).is_none() {
-            symbol.kind = SymbolKind::Data;
-        }
-        Some(symbol)
-    });
-    Some(symbols.collect())
+    })
 }
 
 /// The names, each after its type letter and on a line of its own, and their addresses.

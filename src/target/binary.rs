@@ -128,9 +128,7 @@ impl<'a> Binary<'a> {
                 SymbolTable::new(exported.all().chain(self.go().iter().flat_map(|go| &go.functions)).copied())
             }
             (Role::Program, full) => SymbolTable::from_elf(full, self.elf.as_ref()),
-            (Role::Kernel, None) => {
-                SymbolTable::new(self.elf.as_ref().and_then(kernel::embedded_symbols).unwrap_or_default())
-            }
+            (Role::Kernel, None) => self.elf.as_ref().and_then(kernel::embedded_symbols).unwrap_or_default(),
             (_, full) => SymbolTable::from_elf(full, None),
         })
     }
@@ -138,12 +136,12 @@ impl<'a> Binary<'a> {
     /// How many symbols the kernel's own table has. A symbol list stands for that table.
     pub(crate) fn kallsyms(&self) -> Table<usize> {
         match (self.role, &self.elf) {
-            (Role::Kernel, Some(elf)) => match kernel::embedded_symbols(elf) {
-                Some(symbols) => Table::Read(symbols.len()),
+            (Role::Kernel, Some(elf)) => match kernel::find_kallsyms(elf) {
+                Some((_, addresses)) => Table::Read(addresses.len()),
                 None if self.symbols().address_of("kallsyms_lookup").is_none() => Table::Absent,
                 None => Table::Unreadable("it is damaged, or has a layout that this version does not know"),
             },
-            (_, None) => Table::Read(self.symbols().all().count()),
+            (_, None) => Table::Read(self.symbols().len()),
             _ => Table::Absent,
         }
     }

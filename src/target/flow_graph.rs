@@ -17,6 +17,8 @@ pub(crate) struct FlowGraph {
     parts: Vec<(LinkAddress, std::ops::Range<usize>)>,
     /// With one from each `switch` to each place that only a table can lead to.
     edges: OnceCell<Edges>,
+    /// The index after each basic block.
+    block_ends: OnceCell<Vec<usize>>,
 }
 
 struct Node {
@@ -51,7 +53,12 @@ impl<'a> Binary<'a> {
     }
 
     pub(crate) fn graph(&self, parts: &[Function<'a>]) -> FlowGraph {
-        let mut graph = FlowGraph { nodes: Vec::new(), parts: Vec::new(), edges: OnceCell::new() };
+        let mut graph = FlowGraph {
+            nodes: Vec::new(),
+            parts: Vec::new(),
+            edges: OnceCell::new(),
+            block_ends: OnceCell::new(),
+        };
         for part in parts {
             let (first, scanned) =
                 (graph.nodes.len(), self.arch.scan(self.code_of(part).unwrap_or_default()));
@@ -128,8 +135,10 @@ impl FlowGraph {
                 && self.successors(from) == [from + 1]
                 && self.predecessors(from + 1) == [from]
         };
-        let start = (0..index).rev().find(|&from| !runs_on(from)).map_or(0, |last| last + 1);
-        start..(index..self.len()).find(|&from| !runs_on(from)).map_or(self.len(), |last| last + 1)
+        let ends =
+            self.block_ends.get_or_init(|| (1..=self.len()).filter(|&end| !runs_on(end - 1)).collect());
+        let (earlier, later) = ends.split_at(ends.partition_point(|&end| end <= index));
+        earlier.last().copied().unwrap_or(0)..later.first().copied().unwrap_or(self.len())
     }
 
     /// Whether control can get from one instruction to another, without passing one that `stops`.

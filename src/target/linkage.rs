@@ -54,6 +54,10 @@ impl<'a> Binary<'a> {
         let in_code = |range: &Range<LinkAddress>| {
             self.arch.may_refer_to(elf.bytes_in(range).unwrap_or_default(), range.start.0, target.0)
         };
+        // Most functions have a caller in their own file.
+        let near = elf
+            .code_range_at(target)
+            .map(|code| code.start.max(target.shifted(-0x10000))..code.end.min(target.plus(0x10000)));
         // The table of ftrace sites is in the init data, and holds the addresses of functions too.
         let pointers = |name| {
             memchr::memmem::find_iter(
@@ -74,7 +78,7 @@ impl<'a> Binary<'a> {
         };
         symbol.is_global
             && self.symbols().at(target).count() == 1
-            && !elf.code_ranges().iter().any(in_code)
+            && !near.iter().chain(&elf.code_ranges()).any(in_code)
             && [".rodata", ".data", ".init.data"].map(pointers).iter().sum::<usize>()
                 <= usize::from(is_ftrace_site)
             && !exports.split(|&byte| byte == 0).any(|name| name.ends_with(symbol.name.as_bytes()))

@@ -1,18 +1,17 @@
 //! Finds functions and their inlined copies by name.
 
-use std::hash::BuildHasher;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use rayon::slice::ParallelSliceMut;
-use rustc_hash::FxBuildHasher;
 
 use super::die::Die;
 use super::scopes::{FunctionEntry, function_entries};
-use super::units::{Unit, UnitSection};
+use super::units::{Unit, UnitId, UnitSection};
 use super::{DieRef, Dwarf, SourceLine};
 use crate::base::address::LinkAddress;
 use crate::base::limits::NESTING;
+use crate::base::name_index::hash;
+use crate::base::store::Derived;
 use crate::lang::{NameQuery, demangle, is_mangled, last_component, source_name};
 
 /// The code of a function, or one inlined copy of it.
@@ -28,10 +27,6 @@ pub(crate) struct Instance<'a> {
     name_hash: u32,
 }
 
-fn hash(name: &str) -> u32 {
-    FxBuildHasher.hash_one(name) as u32
-}
-
 fn without_arguments(name: &str) -> &str {
     if name.starts_with("operator") { name.split(" <").next() } else { name.split('<').next() }
         .unwrap_or(name)
@@ -42,17 +37,11 @@ impl<'a> Dwarf<'a> {
     /// outside the lock, since a worker thread that waited for it could be waiting for itself.
     pub(crate) fn index_all_names(&self) -> &[Instance<'a>] {
         if self.all_instances.get().is_none() {
-            let is_split = AtomicBool::new(false);
-            let mut all = self.visit_units(self.unit_ids(UnitSection::Main), |unit| {
-                is_split.fetch_or(unit.skeleton.is_some(), Ordering::Relaxed);
-                self.instances_in(unit, None)
-            });
+            let mut all =
+                self.visit_units(self.unit_ids(UnitSection::Main), |unit| self.instances_in(unit, None));
             all.shrink_to_fit();
             all.par_sort_unstable_by_key(|each| each.name_hash);
-            // The cache would not see a `.dwo` file come or change.
-            if !is_split.into_inner() && self.missing_split_file().is_none() {
-                self.save_name_index(all.iter().map(|each| (each.name_hash, each.die.unit)));
-            }
+            self.save_name_index(all.iter().map(|each| (each.name_hash, each.die.unit)));
             self.all_instances.get_or_init(|| all);
         }
         self.all_instances.get().map_or(&[], Vec::as_slice)
@@ -74,11 +63,9 @@ impl<'a> Dwarf<'a> {
         let query = NameQuery::new(&demangled);
         let name = last_component(&demangled);
         let last = NameQuery::new(&name);
-        let units = (!last.is_glob() && self.all_instances.get().is_none())
-            .then(|| self.indexed_units(hash(&name)).or_else(|| self.units_naming(&name)))
-            .flatten();
-        let mut found = match units {
-            Some(units) => self.visit_units(&units, |unit| self.instances_in(unit, Some(&name))),
+        let is_searched = !last.is_glob() && self.all_instances.get().is_none();
+        let mut found = match is_searched.then(|| self.instances_named(&name)).flatten() {
+            Some(found) => found,
             None => {
                 let all = self.index_all_names();
                 let same_hash = all.partition_point(|each| each.name_hash < hash(&name))
@@ -98,6 +85,23 @@ impl<'a> Dwarf<'a> {
         });
         found.sort_by_key(|instance| instance.die);
         found
+    }
+
+    /// Nothing, where only a scan of all units can tell.
+    fn instances_named(&self, name: &str) -> Option<Vec<Instance<'a>>> {
+        let among = |units: Vec<UnitId>| self.visit_units(&units, |unit| self.instances_in(unit, Some(name)));
+        // Far more units declare a function than have code of it, so only those are remembered.
+        let mut found = None;
+        let search = || {
+            let mut units: Vec<_> =
+                found.insert(among(self.search_name(name)?)).iter().map(|each| each.die.unit).collect();
+            units.dedup();
+            Some(units)
+        };
+        let units = self
+            .indexed_units(name)
+            .or_else(|| self.searched_once(Derived::UnitsOfFunction, name, search))?;
+        Some(found.unwrap_or_else(|| among(units)))
     }
 
     pub(crate) fn instance(&self, function: DieRef) -> Option<Instance<'a>> {
@@ -191,9 +195,12 @@ impl<'a> Dwarf<'a> {
             !(die.has(gimli::DW_AT_declaration) || is_assembly || is_from_header)
                 && (!is_mangled(symbol) || die.linkage_name().is_none_or(|name| name == symbol))
         };
-        !self
-            .find_top_level(&[gimli::DW_TAG_subprogram], &last_component(&demangle(symbol)), is_it)
-            .is_empty()
+        let search = || {
+            let found =
+                self.find_top_level(&[gimli::DW_TAG_subprogram], &last_component(&demangle(symbol)), is_it);
+            Some(found.iter().map(|die| die.unit).collect())
+        };
+        self.searched_once(Derived::UnitsOfDefinition, symbol, search).is_some_and(|units| !units.is_empty())
     }
 
     /// Whether an entry describes the function of a symbol.

@@ -21,6 +21,7 @@ mod variables;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use die::DieRef;
@@ -39,7 +40,8 @@ pub(crate) use variables::{StatementChoice, Variable, VariableLocation};
 use crate::arch::Width;
 use crate::base::address::LinkAddress;
 use crate::base::bytes::{Reader, reader};
-use crate::base::store::Store;
+use crate::base::name_index::NameIndex;
+use crate::base::store::{Derived, Store};
 use crate::debuginfo::locate::{DebugFile, Locator};
 use crate::formats::elf::Elf;
 
@@ -68,7 +70,10 @@ pub(crate) struct Dwarf<'a> {
     all_instances: OnceLock<Vec<Instance<'a>>>,
     /// The whole of the debug file and of its supplement, by which the cache knows this DWARF.
     files: Vec<&'a [u8]>,
-    name_index: OnceLock<Option<&'a [name_index::IndexEntry]>>,
+    name_index: OnceLock<Option<NameIndex<'a>>>,
+    searched: FrozenMap<(Derived, String), Vec<UnitId>>,
+    /// Whether a split unit has been met.
+    is_split: AtomicBool,
 }
 
 impl<'a> Dwarf<'a> {
@@ -110,6 +115,8 @@ impl<'a> Dwarf<'a> {
             all_instances: OnceLock::new(),
             files,
             name_index: OnceLock::new(),
+            searched: FrozenMap::new(),
+            is_split: AtomicBool::new(false),
         })
     }
 

@@ -1,48 +1,41 @@
-//! What earlier runs have learnt of which units hold a function or a source file.
+//! What earlier questions, in this run or another, have learnt of which units hold a name.
+
+use std::sync::atomic::Ordering;
 
 use super::units::{UnitId, UnitSection};
 use super::{Dwarf, bytes_of};
+use crate::base::name_index::NameIndex;
 use crate::base::store::Derived;
 
 /// Below this size of `.debug_info`, a search is as quick as the cache.
 const LEAST_WORTH_KEEPING: usize = 1 << 20;
 
-/// A name's hash and a unit's offset, big-endian so that the bytes sort as the numbers do.
-pub(super) type IndexEntry = [u8; 8];
-
-fn unit_at(offset: [u8; 4]) -> UnitId {
-    UnitId { section: UnitSection::Main, offset: u32::from_be_bytes(offset) }
+fn unit_at(offset: u32) -> UnitId {
+    UnitId { section: UnitSection::Main, offset }
 }
 
 impl<'a> Dwarf<'a> {
+    /// The cache would not see a `.dwo` file come or change.
     fn is_worth_caching(&self) -> bool {
         bytes_of(&self.sections.debug_info).len() >= LEAST_WORTH_KEEPING
+            && !self.is_split.load(Ordering::Relaxed)
+            && self.missing_split_file().is_none()
     }
 
-    /// The index that the first scan of all units has left.
-    pub(super) fn name_index(&self) -> Option<&'a [IndexEntry]> {
-        let recall = || Some(self.store.recall(Derived::NameIndex, &self.files)?.as_chunks().0);
-        *self.name_index.get_or_init(|| self.is_worth_caching().then(recall)?)
+    /// The units of each function's name, as the first scan of all units has left them.
+    pub(super) fn name_index(&self) -> Option<&NameIndex<'a>> {
+        let recall = || self.store.recall(Derived::NameIndex, &self.files).map(NameIndex::from_bytes);
+        self.name_index.get_or_init(|| self.is_worth_caching().then(recall)?).as_ref()
     }
 
-    /// The units that have a function whose name has this hash.
-    pub(super) fn indexed_units(&self, hash: u32) -> Option<Vec<UnitId>> {
-        let (index, hash) = (self.name_index()?, hash.to_be_bytes());
-        let same = index[index.partition_point(|entry| entry[..4] < hash[..])..]
-            .iter()
-            .take_while(|entry| entry.starts_with(&hash));
-        Some(same.filter_map(|entry| Some(unit_at(*entry.last_chunk()?))).collect())
+    pub(super) fn indexed_units(&self, name: &str) -> Option<Vec<UnitId>> {
+        Some(self.name_index()?.get(name).map(unit_at).collect())
     }
 
-    pub(super) fn save_name_index(&self, names: impl Iterator<Item = (u32, UnitId)>) {
+    pub(super) fn save_name_index(&self, hashes: impl Iterator<Item = (u32, UnitId)>) {
         if self.is_worth_caching() && self.name_index().is_none() {
-            self.store.remember(Derived::NameIndex, &self.files, || {
-                let mut entries: Vec<_> =
-                    names.map(|(hash, unit)| u64::from(hash) << 32 | u64::from(unit.offset)).collect();
-                entries.sort_unstable();
-                entries.dedup();
-                entries.into_iter().flat_map(u64::to_be_bytes).collect()
-            });
+            let index = || NameIndex::new(hashes.map(|(hash, unit)| (hash, unit.offset))).as_bytes().into();
+            self.store.remember(Derived::NameIndex, &self.files, index);
         }
     }
 
@@ -53,14 +46,22 @@ impl<'a> Dwarf<'a> {
         name: &str,
         search: impl FnOnce() -> Option<Vec<UnitId>>,
     ) -> Option<Vec<UnitId>> {
-        if !self.is_worth_caching() {
-            return search();
+        let (question, sources) = ((kind, name.to_owned()), [&self.files[..], &[name.as_bytes()]].concat());
+        if let Some(known) = self.searched.get(&question) {
+            return Some(known.into());
         }
-        let sources = [&self.files[..], &[name.as_bytes()]].concat();
-        if let Some(known) = self.store.recall(kind, &sources) {
-            return Some(known.as_chunks().0.iter().copied().map(unit_at).collect());
-        }
-        let offsets = |units: &[UnitId]| units.iter().flat_map(|unit| unit.offset.to_be_bytes()).collect();
-        search().inspect(|units| self.store.remember(kind, &sources, || offsets(units)))
+        let recall = || {
+            let known = self.is_worth_caching().then(|| self.store.recall(kind, &sources))??;
+            Some(known.as_chunks().0.iter().map(|offset| unit_at(u32::from_le_bytes(*offset))).collect())
+        };
+        let remember = |units: &Vec<UnitId>| {
+            if units.iter().all(|unit| unit.section == UnitSection::Main) && self.is_worth_caching() {
+                self.store.remember(kind, &sources, || {
+                    units.iter().flat_map(|unit| unit.offset.to_le_bytes()).collect()
+                });
+            }
+        };
+        let units = recall().or_else(|| search().inspect(remember))?;
+        Some(self.searched.insert(question, units).into())
     }
 }

@@ -48,7 +48,7 @@ impl<'a> Dwarf<'a> {
         self.searched_once(Derived::UnitsOfName, name, || self.search_name(name))
     }
 
-    fn search_name(&self, name: &str) -> Option<Vec<UnitId>> {
+    pub(super) fn search_name(&self, name: &str) -> Option<Vec<UnitId>> {
         if name.len() < 3 || self.names_are_indirect() {
             return None;
         }

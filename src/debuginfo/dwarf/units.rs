@@ -1,6 +1,7 @@
 //! Finds compilation units, and parses each at most once.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use gimli::{AttributeValue, DebugInfoOffset, UnitType};
@@ -106,7 +107,12 @@ impl<'a> Dwarf<'a> {
 
     fn parse_unit(&self, id: UnitId) -> Option<Unit<'a>> {
         let sections = self.sections_of(id.section)?;
-        Some(self.with_split_part(Unit::new(id, sections.clone(), sections.unit(self.header(id)?).ok()?)))
+        let unit =
+            self.with_split_part(Unit::new(id, sections.clone(), sections.unit(self.header(id)?).ok()?));
+        if unit.skeleton.is_some() {
+            self.is_split.store(true, Ordering::Relaxed);
+        }
+        Some(unit)
     }
 
     pub(super) fn unit(&self, id: UnitId) -> Option<&Unit<'a>> {

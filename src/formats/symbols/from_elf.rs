@@ -2,20 +2,11 @@
 
 use object::elf;
 
+use super::keys::{Key, Keys, PackedKey};
 use super::{Origin, Symbol, SymbolKind};
-use crate::LinkAddress;
 use crate::arch::Arch;
 use crate::base::store::Store;
 use crate::formats::elf::{Elf, ElfSymbol, Symtab};
-
-/// The little that is read of every symbol.
-#[derive(Clone, Copy)]
-pub(super) struct Key {
-    pub(super) address: LinkAddress,
-    /// Where the symbol is in `.symtab`, and where its name is in the string table.
-    pub(super) index: u32,
-    pub(super) name: u32,
-}
 
 pub(super) fn exported<'e, 'a>(elf: &'e Elf<'a>) -> impl Iterator<Item = Symbol<'a>> + use<'e, 'a> {
     elf.dynamic().symbols.iter().filter_map(|each| {
@@ -28,46 +19,40 @@ pub(super) fn exported<'e, 'a>(elf: &'e Elf<'a>) -> impl Iterator<Item = Symbol<
 
 /// A `.symtab`, from which symbols are made when they are needed.
 pub(super) struct LazySymtab<'a> {
-    store: &'a Store,
+    pub(super) store: &'a Store,
     arch: &'static dyn Arch,
     symtab: Symtab<'a>,
-    /// The indexes of the symbols that name source files. Each file's local symbols follow it.
-    files: Vec<u32>,
-    /// The indexes of the global symbols that have no size.
-    pub(super) linker_symbols: Vec<u32>,
 }
 
 impl<'a> LazySymtab<'a> {
-    /// Also returns the keys of the code symbols, and of the others.
-    pub(super) fn read(elf: &Elf<'a>) -> (Self, Vec<Key>, Vec<Key>) {
-        let mut listed = Self {
-            store: elf.store,
-            arch: elf.arch,
-            symtab: elf.symtab(),
-            files: Vec::new(),
-            linker_symbols: Vec::new(),
-        };
-        let (mut code, mut data) =
-            (Vec::with_capacity(listed.symtab.len()), Vec::with_capacity(listed.symtab.len()));
-        for index in 1..listed.symtab.len() as u32 {
-            let Some(symbol) = listed.symtab.get(index as usize) else { continue };
-            let key = Key {
-                address: symbol.address,
-                index,
-                name: (listed.strings().len() - symbol.name_onwards().len()) as u32,
-            };
+    pub(super) fn new(elf: &Elf<'a>) -> Self {
+        Self { store: elf.store, arch: elf.arch, symtab: elf.symtab() }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.symtab.len()
+    }
+
+    /// Those of code are not yet in order.
+    pub(super) fn keys(&self) -> Keys<'static> {
+        let (mut code, mut data) = (Vec::with_capacity(self.len()), Vec::with_capacity(self.len()));
+        let (mut linker, mut files) = (Vec::new(), Vec::new());
+        for index in 1..self.len() as u32 {
+            let Some(symbol) = self.symtab.get(index as usize) else { continue };
+            let name = (self.strings().len() - symbol.name_onwards().len()) as u32;
+            let key = Key { address: symbol.address, index, name }.packed();
             match kind(&symbol) {
                 Some(kind) => {
                     if kind < SymbolKind::Data { &mut code } else { &mut data }.push(key);
                     if symbol.size == 0 && symbol.binding != elf::STB_LOCAL {
-                        listed.linker_symbols.push(index);
+                        linker.push(key);
                     }
                 }
-                None if symbol.kind == elf::STT_FILE => listed.files.push(index),
+                None if symbol.kind == elf::STT_FILE => files.push(key),
                 None => {}
             }
         }
-        (listed, code, data)
+        Keys { code: code.into(), data: data.into(), linker: linker.into(), files: files.into() }
     }
 
     pub(super) fn strings(&self) -> &'a [u8] {
@@ -81,10 +66,11 @@ impl<'a> LazySymtab<'a> {
             && u32::try_from(self.strings().len()).is_ok()
     }
 
-    pub(super) fn symbol(&self, index: u32) -> Symbol<'a> {
+    pub(super) fn symbol(&self, index: u32, files: &[PackedKey]) -> Symbol<'a> {
         let file = || {
-            let file = self.files[..self.files.partition_point(|&file| file < index)].last()?;
-            Some(self.store.text(self.symtab.get(*file as usize)?.name())).filter(|name| !name.is_empty())
+            let file = files[..files.partition_point(|file| Key::of(file).index < index)].last()?;
+            Some(self.store.text(self.symtab.get(Key::of(file).index as usize)?.name()))
+                .filter(|name| !name.is_empty())
         };
         let symbol = self.symtab.get(index as usize).and_then(|symbol| {
             let origin =

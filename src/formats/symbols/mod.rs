@@ -1,9 +1,11 @@
 //! Symbol tables, wherever they come from: ELF, a symbol list, a kernel image or a Go program.
 
 mod from_elf;
+mod keys;
 mod list;
 mod pclntab;
 mod sdt;
+mod source;
 mod table;
 
 pub(crate) use list::SymbolList;

@@ -9,9 +9,8 @@ use crate::base::finding::{Code, Finding};
 use crate::base::text;
 use crate::debuginfo::locate;
 use crate::formats::elf::Elf;
-use crate::formats::symbols::SymbolKind;
 use crate::kernel::Running;
-use crate::lang::{NameQuery, Piece, display_name, last_component, without_parameters};
+use crate::lang::{NameQuery, last_component, without_parameters};
 use crate::probe::spec::{Named, Position};
 use crate::target::{Binary, Role};
 
@@ -52,12 +51,12 @@ pub(super) fn explain(binary: &Binary<'_>, named: &Named, may_read_dwarf: bool) 
     if let Some(hint) = hint {
         return not_found(&hint);
     }
-    let names = function_names(binary);
+    let names = binary.symbols().function_names();
     let path = without_parameters(name);
     if path != name && names.iter().any(|each| each == path) {
         return not_found("no overload has those parameters").with(Remedy::ListFunctions(Some(path.into())));
     }
-    match (similar(&names, name), binary.role) {
+    match (similar(names, name), binary.role) {
         (Some(hint), _) => not_found(&hint),
         _ if !binary.has_all_symbols() => not_found(&format!(
             "it is stripped, and no debug file was found ({}); install one, or give an address",
@@ -154,18 +153,10 @@ fn system_call(binary: &Binary<'_>, name: &str) -> Option<String> {
     Some(format!("that system call is entered at {wrapper}"))
 }
 
-fn function_names<'a>(binary: &Binary<'a>) -> Vec<Cow<'a, str>> {
-    let functions = binary
-        .symbols()
-        .code()
-        .filter(|symbol| symbol.kind != SymbolKind::Stub && symbol.piece() == Piece::Whole);
-    functions.map(|symbol| display_name(symbol.name)).collect()
-}
-
 fn similar(names: &[Cow<'_, str>], name: &str) -> Option<String> {
     let path = without_parameters(name);
     let is_qualified_form = |full: &&str| {
-        full.contains("::") && last_component(full) == last_component(name)
+        full.contains(':') && last_component(full) == last_component(name)
             || full.strip_suffix(name).is_some_and(|rest| rest.ends_with('.'))
     };
     let ends_so = |full: &&str| full.strip_suffix(path).is_some_and(|rest| rest.ends_with("::"));

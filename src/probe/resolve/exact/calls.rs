@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use rustc_hash::FxHashSet;
+
 use super::frontiers::Markers;
 use super::{Body, Cause, Starts};
 use crate::arch::Flow;
@@ -72,7 +74,8 @@ impl<'b, 'a> Calls<'b, 'a> {
         let markers = self.markers();
         let mut entries: Vec<_> = copies.iter().map(|copy| (copy.entry, copy.die)).collect();
         let mut marked = markers.of_line(self.declared.number);
-        let is_named = |index: usize| entries.iter().any(|entry| entry.0 == markers.row(index).address);
+        let named: FxHashSet<_> = entries.iter().map(|entry| entry.0).collect();
+        let is_named = |index: usize| named.contains(&markers.row(index).address);
         let column =
             marked.iter().filter(|&&index| is_named(index)).map(|&index| markers.row(index).column).min();
         // The entry of a `.part` that was inlined again has such a marker too, and follows the function's own test.
@@ -167,22 +170,23 @@ impl<'b, 'a> Calls<'b, 'a> {
         self.recursion(&(0..self.body.graph.len()).collect::<Vec<_>>(), &[])
     }
 
-    /// Whether the function's first statement can run again without any of `entries` being passed.
+    /// Whether the function's first statement can run again without passing any of `entries`, which are in order.
     fn recursion(&self, nodes: &[usize], entries: &[LinkAddress]) -> Option<Cause> {
         let (graph, first_line) = (&self.body.graph, self.declared.number);
         let is_marked = self.body.optimiser == Some(Compiler::Gcc);
+        let inside: FxHashSet<_> = nodes.iter().collect();
         let in_body = self.body.rows.iter().filter(|each| {
             (each.row.is_statement || !is_marked)
                 && (each.node != 0 || (is_marked && each.row.line > Some(first_line)))
                 && each.row.line >= Some(first_line)
-                && nodes.contains(&each.node)
+                && inside.contains(&each.node)
         });
         // The first column is that of an opening brace.
         let in_body = in_body
             .filter(|each| each.row.column > 1 && (each.row.line > Some(first_line) || entries.is_empty()));
         let first =
             in_body.clone().map(|each| (each.row.line, if is_marked { each.row.column } else { 0 })).min()?;
-        let is_entry = |node| entries.contains(&graph.address(node));
+        let is_entry = |node| entries.binary_search(&graph.address(node)).is_ok();
         let mut copies =
             in_body.filter(|each| each.row.line == first.0 && (!is_marked || each.row.column == first.1));
         let repeats = copies.any(|each| {

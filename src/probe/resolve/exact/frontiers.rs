@@ -7,7 +7,7 @@
 use rustc_hash::FxHashSet;
 
 use super::{Body, Cause, Starts};
-use crate::arch::{Flow, Work};
+use crate::arch::Flow;
 use crate::debuginfo::dwarf::LineRow;
 
 /// The markers of one function of the source, among a body's rows.
@@ -35,9 +35,7 @@ impl Markers<'_> {
     }
 
     pub(super) fn of_line(&self, line: u32) -> Vec<usize> {
-        (0..self.body.rows.len())
-            .filter(|&index| self.is_marker(index) && self.row(index).line == Some(line))
-            .collect()
+        self.body.rows_of_line(line).filter(|&index| self.is_marker(index)).collect()
     }
 
     pub(super) fn neighbours(&self, index: usize, is_forward: bool) -> Vec<Neighbour> {
@@ -106,10 +104,7 @@ impl Markers<'_> {
             return Some(Cause::SharedAddress);
         }
         // The rounds of a short vector loop are laid out in a row, and may be folded into constants.
-        if starts.len() > 3
-            && self.body.does(0..self.body.graph.len(), Work::Vector)
-            && self.follow_each_other(starts)
-        {
+        if starts.len() > 3 && !self.body.vectors.is_empty() && self.follow_each_other(starts) {
             return Some(Cause::Vectorised);
         }
         starts.iter().find_map(|&index| self.doubt_about(index, starts.len()))
@@ -164,12 +159,8 @@ impl Markers<'_> {
         let (body, own, node) = (self.body, self.row(index), self.body.rows[index].node);
         let is_in_loop = body.graph.loop_of(node).is_some();
         let block = body.graph.block_of(node);
-        if body.does(
-            block
-                .clone()
-                .filter(|&node| is_in_loop || body.row_of(node).is_some_and(|row| row.line == own.line)),
-            Work::Vector,
-        ) {
+        let is_own = |node: usize| body.row_of(node).is_some_and(|row| row.line == own.line);
+        if body.vectors_in(&block).iter().any(|&node| is_in_loop || is_own(node)) {
             return Some(Cause::Vectorised);
         }
         if own.line == Some(self.first_line) {
@@ -192,11 +183,9 @@ impl Markers<'_> {
         {
             return Some(Cause::Merged);
         }
-        let has_effect = block
-            .clone()
-            .any(|node| body.row_of(node).is_some_and(|row| row.line == own.line) && body.has_effect(node));
+        let has_effect = || block.clone().any(|node| body.has_effect(node) && is_own(node));
         let is_unconditional = governors.iter().any(|other| !other.has_branch);
-        (is_unconditional && !has_effect && body.does(block, Work::Select)).then_some(Cause::IfConverted)
+        (is_unconditional && body.has_select(&block) && !has_effect()).then_some(Cause::IfConverted)
     }
 }
 

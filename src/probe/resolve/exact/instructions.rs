@@ -26,10 +26,9 @@ impl Body {
     fn nodes_of_line(&self, line: u32, instance: &Instance) -> Vec<usize> {
         let is_inside = |address| instance.ranges.iter().any(|range| range.contains(&address));
         let of_line = self
-            .rows
-            .iter()
-            .enumerate()
-            .filter(|(_, each)| each.row.line == Some(line) && is_inside(each.row.address));
+            .rows_of_line(line)
+            .map(|index| (index, &self.rows[index]))
+            .filter(|(_, each)| is_inside(each.row.address));
         of_line
             .flat_map(|(index, each)| {
                 each.node..self.rows.get(index + 1).map_or(self.graph.len(), |next| next.node)
@@ -47,7 +46,7 @@ impl Body {
             let (block, start) = (self.graph.block_of(start), self.past_selects(start));
             *address = self.graph.address(start);
             let is_anchored = self.nodes_of_line(line, instance).iter().any(|&node| self.is_anchor(node));
-            doubt = doubt.or((!is_anchored && self.does(block, Work::Select)).then_some(Cause::IfConverted));
+            doubt = doubt.or((!is_anchored && self.has_select(&block)).then_some(Cause::IfConverted));
         }
         Starts { places, doubt }
     }
@@ -97,11 +96,12 @@ impl Body {
         starts: &[usize],
     ) -> Option<Cause> {
         let graph = &self.graph;
-        let in_loops = blocks
-            .iter()
-            .filter(|(block, _)| graph.loop_of(block.start).is_some())
-            .flat_map(|(block, _)| block.clone());
-        if self.does(nodes.iter().copied().chain(in_loops), Work::Vector) {
+        let is_vector_loop = |(block, _): &(Range<usize>, _)| {
+            graph.loop_of(block.start).is_some() && !self.vectors_in(block).is_empty()
+        };
+        if nodes.iter().any(|&node| graph.instruction(node).work == Work::Vector)
+            || blocks.iter().any(is_vector_loop)
+        {
             return Some(Cause::Vectorised);
         }
         let effects: Vec<_> = nodes.iter().copied().filter(|&node| self.has_effect(node)).collect();
@@ -133,7 +133,7 @@ impl Body {
         if starts.iter().all(is_anchored) {
             return None;
         }
-        if self.does(blocks.iter().flat_map(|(block, _)| block.clone()), Work::Select) {
+        if blocks.iter().any(|(block, _)| self.has_select(block)) {
             return Some(Cause::IfConverted);
         }
         if blocks.len() > starts.len() {

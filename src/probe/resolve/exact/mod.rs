@@ -86,6 +86,11 @@ pub(super) struct Body {
     graph: FlowGraph,
     /// In the order of the nodes.
     rows: Vec<Row>,
+    /// The indexes of the rows, in the order of their lines.
+    by_line: Vec<usize>,
+    /// The nodes that work on vectors, and those that select.
+    vectors: Vec<usize>,
+    selects: Vec<usize>,
     /// Nothing for unoptimised code, in which each line is where the source has it.
     optimiser: Option<Compiler>,
     /// The nodes that call `memset` or its like, where the source does not.
@@ -99,12 +104,26 @@ impl Body {
         let (dwarf, parts) = (binary.dwarf().ok()?, binary.parts_of(function));
         let graph = binary.graph(&parts);
         let rows = parts.iter().flat_map(|part| dwarf.rows_in(&part.range, file));
-        let rows = rows.filter_map(|row| Some(Row { node: graph.index_at(row.address)?, row })).collect();
+        let rows: Vec<_> =
+            rows.filter_map(|row| Some(Row { node: graph.index_at(row.address)?, row })).collect();
+        let mut by_line: Vec<_> = (0..rows.len()).collect();
+        by_line.sort_by_key(|&index| rows[index].row.line);
+        let [vectors, selects] = [Work::Vector, Work::Select]
+            .map(|work| (0..graph.len()).filter(|&node| graph.instruction(node).work == work).collect());
         let entry = parts.first()?.range.start;
         let facts = dwarf.functions_at(entry).first().and_then(|&real| binary.function_facts(real, entry));
         let optimiser =
             facts.filter(|facts| facts.is_optimised || facts.may_be_optimised).map(|facts| facts.compiler);
-        let mut body = Self { graph, rows, optimiser, loop_idioms: Vec::new(), part_calls: Vec::new() };
+        let mut body = Self {
+            graph,
+            rows,
+            by_line,
+            vectors,
+            selects,
+            optimiser,
+            loop_idioms: Vec::new(),
+            part_calls: Vec::new(),
+        };
         if optimiser == Some(Compiler::Llvm) {
             body.loop_idioms = body.find_loop_idioms(binary, file);
         }
@@ -185,8 +204,18 @@ impl Body {
         Some(&self.rows[self.rows_at(node).end.checked_sub(1)?].row)
     }
 
-    fn does(&self, mut nodes: impl Iterator<Item = usize>, work: Work) -> bool {
-        nodes.any(|node| self.graph.instruction(node).work == work)
+    fn rows_of_line(&self, line: u32) -> impl Iterator<Item = usize> {
+        let line_of = |index: usize| self.rows[index].row.line;
+        let later = &self.by_line[self.by_line.partition_point(|&index| line_of(index) < Some(line))..];
+        later.iter().copied().take_while(move |&index| line_of(index) == Some(line))
+    }
+
+    fn vectors_in(&self, nodes: &Range<usize>) -> &[usize] {
+        within(&self.vectors, nodes)
+    }
+
+    fn has_select(&self, nodes: &Range<usize>) -> bool {
+        !within(&self.selects, nodes).is_empty()
     }
 
     /// Whether an instruction does what cannot be done speculatively, or left out.
@@ -197,6 +226,11 @@ impl Body {
                 && self.graph.successors(node).is_empty();
         instruction.work == Work::Store || instruction.flow == Flow::Call || is_tail_call
     }
+}
+
+fn within<'n>(sorted: &'n [usize], nodes: &Range<usize>) -> &'n [usize] {
+    &sorted
+        [sorted.partition_point(|&node| node < nodes.start)..sorted.partition_point(|&node| node < nodes.end)]
 }
 
 /// One line's share of one instance of a function.
