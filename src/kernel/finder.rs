@@ -95,7 +95,7 @@ impl<'e, 'a> Finder<'e, 'a> {
             let mut sites: Sites = found.entries(size, false).map(|(site, _)| site).collect();
             let listed = sites.len();
             sites.retain(|site| site.0 != 0);
-            if sites.len() <= listed / 2 {
+            if sites.is_empty() {
                 sites.extend(
                     found
                         .elf

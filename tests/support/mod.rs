@@ -153,6 +153,14 @@ impl Scratch {
         Self(tempfile::Builder::new().prefix("probeaddr-").tempdir().unwrap())
     }
 
+    /// One that only its owner can write, as a cache's must be.
+    pub fn private() -> Self {
+        let scratch = Self::new();
+        std::fs::set_permissions(scratch.root(), std::os::unix::fs::PermissionsExt::from_mode(0o700))
+            .unwrap();
+        scratch
+    }
+
     /// Leaves the files to be looked at, if `PROBEADDR_KEEP` is set.
     pub fn keep_if_asked(mut self) {
         self.0.disable_cleanup(std::env::var_os("PROBEADDR_KEEP").is_some());

@@ -1,16 +1,7 @@
 //! The cache never changes an answer.
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
-
 use crate::support::toolchain::{Arch, X86_64_6_12};
 use crate::support::{Run, Scratch, command, run, run_with_input};
-
-fn private_directory() -> Scratch {
-    let home = Scratch::new();
-    std::fs::set_permissions(home.root(), Permissions::from_mode(0o700)).unwrap();
-    home
-}
 
 fn with_cache(home: &Scratch, arguments: &[&str]) -> (i32, String, String) {
     let Run { status, stdout, stderr } =
@@ -40,7 +31,7 @@ fn answers_are_the_same_with_no_cache_a_cold_a_warm_and_a_damaged_one() {
         &["--sysroot", &root, "malloc bytes", "libc"],
     ];
     for arguments in cases {
-        let home = private_directory();
+        let home = Scratch::private();
         let expected = with_cache(&home, &[arguments, &["--no-cache"]].concat());
         assert!(entries(&home).is_empty() && !expected.1.is_empty(), "{expected:?}");
         std::thread::scope(|scope| {
@@ -65,13 +56,13 @@ fn answers_are_the_same_with_no_cache_a_cold_a_warm_and_a_damaged_one() {
 #[test]
 #[ignore = "needs what tests/run installs"]
 fn a_file_that_changes_under_its_name_and_time_gets_a_new_answer() {
-    let (home, path) = (private_directory(), "image");
+    let (home, path) = (Scratch::private(), "image");
     for kernel in [X86_64_6_12, crate::support::toolchain::X86_64_6_1] {
         let image = home.copy(&kernel.boot_image(), path);
         run("touch", &["-d", "2020-01-01", &image]).ok();
         assert!(with_cache(&home, &["--kernel-info", &image]).1.contains(&kernel.release()));
     }
-    let unwritable = private_directory();
+    let unwritable = Scratch::private();
     unwritable.write("probeaddr", "a file in the directory's place");
     assert_eq!(with_cache(&unwritable, &["vfs_read", &home.path(path)]).0, 0);
 }

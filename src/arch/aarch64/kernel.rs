@@ -27,6 +27,7 @@ const IMAGE: RawImage = RawImage {
         (".rodata", "_etext", "__start___param"),
         (".notes", "__start_notes", "__stop_notes"),
         (".BTF", "__start_BTF", "__stop_BTF"),
+        (".rodata.text", "__stop_notes", "__init_begin"),
         (".init.text", "_sinittext", "_einittext"),
         (".exit.text", "__exittext_begin", "__exittext_end"),
         (".altinstructions", "__alt_instructions", "__alt_instructions_end"),

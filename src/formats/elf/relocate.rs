@@ -46,7 +46,9 @@ impl<'a> Elf<'a> {
             range.contains(&LinkAddress(entry.offset))
                 && self.arch.relocation(entry.kind) == Some(Relocation::LoadBias)
         });
-        inside.filter_map(|entry| Some(LinkAddress(entry.addend? as u64))).collect()
+        inside
+            .filter_map(|entry| Some(LinkAddress(entry.addend.filter(|&addend| addend != 0)? as u64)))
+            .collect()
     }
 
     pub(super) fn relocated(&self, section: &Section<'a>, bytes: &'a [u8]) -> &'a [u8] {

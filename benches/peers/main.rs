@@ -1,0 +1,39 @@
+//! Measures probeaddr beside the tools that people use today. `benches/run` gets the inputs and runs this.
+
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/qemu/guest.rs"]
+mod guest;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/qemu/initramfs.rs"]
+mod initramfs;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+mod growth;
+mod logs;
+mod lookups;
+mod measure;
+mod recordings;
+mod tracing;
+
+/// Where `benches/run` has put an input.
+fn input(name: &str) -> String {
+    format!("{}/{name}", std::env::var("PROBEADDR_CACHE").expect("use benches/run"))
+}
+
+fn main() {
+    let groups: [(&str, fn()); 5] = [
+        ("lookups", lookups::run),
+        ("recordings", recordings::run),
+        ("logs", logs::run),
+        ("growth", growth::run),
+        ("tracing", tracing::run),
+    ];
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    for (name, run) in groups {
+        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
+            println!("\n{name}\n");
+            run();
+        }
+    }
+}
