@@ -146,6 +146,13 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
+    /// Whether a reader must test the hits that the filter has passed. For a string that has faulted, the
+    /// kernel tests the next one in the record.
+    pub(crate) fn needs_reader(&self, fields: &[Field]) -> bool {
+        let may_fault = |test: &&Test| matches!(test.subject, Subject::Field(index) if fields.get(index).is_some_and(|field| field.is_text() && !field.is_existing()));
+        self.is_partial || self.condition.iter().flat_map(Condition::leaves).any(|test| may_fault(&test))
+    }
+
     pub(crate) fn new(condition: Condition<Test>, fields: &[Field]) -> Self {
         let parts =
             if let Condition::All(parts) = &condition { parts } else { std::slice::from_ref(&condition) };
@@ -177,6 +184,8 @@ fn predicate(test: &Test, fields: &[Field]) -> Option<String> {
             field => field.name_at(index),
         },
         Subject::Comm => generic("comm"),
+        // filter_pred_cpu() has no case for `&`, and says no.
+        Subject::Cpu if test.operator == Operator::HasBits => return None,
         Subject::Cpu => generic("cpu"),
         Subject::Pid => "common_pid".into(),
     };
@@ -196,11 +205,11 @@ fn quoted(text: &str) -> Option<String> {
 }
 
 /// The same glob, spelt so that filter_parse_regex() takes no short cut. It reads a first `!` as a negation
-/// and a first digit as an index, and it compares `*END` with the end of a `char[16]`, not of the string in it.
+/// and a first digit as an index, and for `*END` and `*PART*` it looks at all of a `char[16]`, past the string's end.
 fn plain_glob(glob: &str) -> String {
     match glob.chars().next() {
         Some('!' | '0'..='9') => format!("\\{glob}"),
-        Some('*') if !glob.ends_with('*') => format!("*{glob}"),
+        Some('*') => format!("*{glob}"),
         _ => glob.into(),
     }
 }

@@ -82,7 +82,7 @@ pub fn script<'d>(definitions: impl IntoIterator<Item = &'d Definition>) -> Stri
             {
                 _ = writeln!(
                     hidden,
-                    "      *': {name}: ('*) line=${{line%% {}=*}} is_hiding=1 ;;",
+                    "      *': {name}: ('*) hidden={} is_hiding='' ;;",
                     field.name_at(index)
                 );
             }
@@ -95,7 +95,7 @@ pub fn script<'d>(definitions: impl IntoIterator<Item = &'d Definition>) -> Stri
         "# PROBES" => defines.join("\n") + "\n",
         "# FILTERS" => filters.clone(),
         "# HIDDEN FIELDS" => hidden.clone(),
-        "show=cat" if !hidden.is_empty() => "show=without_hidden_fields\n".into(),
+        "show=\"cat\"" if !hidden.is_empty() => "show=without_hidden_fields\n".into(),
         _ => format!("{line}\n"),
     };
     TEMPLATE.lines().map(section).collect()

@@ -25,10 +25,14 @@ for tracefs in /sys/kernel/tracing /sys/kernel/debug/tracing ''; do
   [ -d "$tracefs/instances" ] && break
 done
 [ -n "$tracefs" ] || fail 3 'tracefs is out of reach; as root, run: mount -t tracefs nodev /sys/kernel/tracing'
+case $#:$(readlink /proc/self/ns/pid) in
+  0:* | *: | *:'pid:[4026531836]') ;;
+  *) fail 3 'tracefs cannot follow a command from inside a PID namespace; run on the host, or without a command' ;;
+esac
 group=probeaddr_$$ buffer=$tracefs/instances/probeaddr-$$ defined='' cat='' reader='' command=''
 
 clean_up() {
-  trap '' HUP INT QUIT PIPE TERM
+  trap '' HUP INT QUIT PIPE TERM USR1 USR2 ALRM XCPU XFSZ
   [ -z "$command" ] || kill "$command" 2>/dev/null
   if [ -n "$reader" ]; then
     echo 0 >"$buffer/tracing_on"
@@ -57,19 +61,20 @@ filter() {
 
 # Takes off the fields that only a condition needs. One may be a string of several lines.
 without_hidden_fields() {
-  is_hiding=''
+  hidden='' is_hiding=''
   while IFS= read -r line; do
     case $line in
       # HIDDEN FIELDS
-      *': '*': ('* | CPU:*LOST*) is_hiding='' ;;
-      *) [ -z "$is_hiding" ] || continue ;;
+      *': '*': ('* | CPU:*LOST*) hidden='' is_hiding='' ;;
     esac
+    [ -z "$is_hiding" ] || continue
+    case $line in *" $hidden="*) [ -z "$hidden" ] || line=${line% "$hidden"=*} is_hiding=1 ;; esac
     printf '%s\n' "$line"
   done
 }
 
 signal=''
-trap 'signal=1' HUP INT QUIT PIPE TERM
+trap 'signal=1' HUP INT QUIT PIPE TERM USR1 USR2 ALRM XCPU XFSZ
 mkdir "$buffer" || fail 3 'cannot make a trace buffer; run as root'
 trap clean_up EXIT
 echo 0 >"$buffer/tracing_on"

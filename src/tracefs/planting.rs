@@ -179,7 +179,7 @@ impl Planted {
                 .selection
                 .condition
                 .as_ref()
-                .filter(|_| self.selection.is_partial)
+                .filter(|_| self.selection.needs_reader(&self.fields))
                 .and_then(|all| all.try_map(&mut with_glob).ok()),
             is_kernel: self.is_kernel,
             is_sampled: has_stacks && entry.is_none(),

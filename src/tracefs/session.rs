@@ -34,6 +34,7 @@ pub struct Session {
     pub(super) sampled: Vec<(u16, Option<String>)>,
     pub(super) follows_mappings: bool,
     pub(super) follows_threads: bool,
+    pub(super) missed_before: u64,
 }
 
 /// What a [`Session`] saw.
@@ -83,16 +84,11 @@ impl Session {
         else {
             return Ok(());
         };
-        let own = format!("common_pid != {}", std::process::id());
-        let filter = |filter: &Option<String>| match (filter, scopes) {
-            (Some(filter), [Scope::Everything]) if knows_own_pid() => Some(format!("{own} && ({filter})")),
-            (None, [Scope::Everything]) if knows_own_pid() => Some(own.clone()),
-            _ => filter.clone(),
-        };
         let wanted: Vec<_> =
-            self.sampled.iter().map(|(id, own)| Wanted { id: *id, filter: filter(own) }).collect();
-        let opened =
-            Samplers::open(self.arch.0.facts(), &wanted, scopes, &instance::cpus_of(buffer), waits_for_exec);
+            self.sampled.iter().map(|(id, filter)| Wanted { id: *id, filter: filter.clone() }).collect();
+        let (facts, cpus) = (self.arch.0.facts(), instance::cpus_of(buffer));
+        let skips_own = matches!(scopes, [Scope::Everything]) && knows_own_pid();
+        let opened = Samplers::open(facts, &wanted, scopes, &cpus, waits_for_exec, skips_own);
         match opened.and_then(|samplers| {
             if waits_for_exec { Ok(samplers) } else { samplers.track_mappings().map(|()| samplers) }
         }) {
@@ -112,15 +108,17 @@ impl Session {
 
     /// The first half of a start. With a process, only its threads are traced.
     pub(crate) fn prepare_start(&mut self, process: Option<u32>) -> Result<()> {
+        self.missed_before = self.missed();
         let listed = |threads: &[u32]| threads.iter().map(u32::to_string).collect::<Vec<_>>().join(" ");
         let Some(process) = process else {
-            if knows_own_pid() {
-                _ = self.set("set_event_notrace_pid", &listed(&ids_in("/proc/self/task")));
-            }
             if self.follows_threads {
                 ids_in("/proc").into_iter().for_each(|process| self.reader.threads.add_process(process));
             }
-            return self.open_samplers(&[Scope::Everything], false);
+            self.open_samplers(&[Scope::Everything], false)?;
+            if knows_own_pid() {
+                _ = self.set("set_event_notrace_pid", &listed(&ids_in("/proc/self/task")));
+            }
+            return Ok(());
         };
         require_own_pid("a process")?;
         let threads = || ids_in(format!("/proc/{process}/task"));
@@ -144,7 +142,7 @@ impl Session {
     /// Runs a command, and traces only it and its children, from its exec on.
     pub fn spawn(&mut self, command: &mut Command) -> Result<Child> {
         require_own_pid("a command")?;
-        self.reader.has_command = true;
+        (self.reader.has_command, self.missed_before) = (true, self.missed());
         // The filter is inherited at the fork, so a thread that is on it loses none of the command's hits.
         let start = || {
             let thread = rustix::thread::gettid().as_raw_nonzero().get() as u32;
@@ -210,12 +208,18 @@ impl Session {
         Ok(hits)
     }
 
+    /// The misses of the probes that are traced. One that was there already has some from before.
+    fn missed(&self) -> u64 {
+        let is_traced =
+            |event| self.recorded.contains(event) || self.added.new.iter().any(|(ours, _)| ours == event);
+        let probes = self.tracefs.read_probes().unwrap_or_default();
+        misses(&probes.iter().filter(|probe| is_traced(&probe.event)).collect::<Vec<_>>())
+    }
+
     /// Removes the buffer and the probes that this session added.
     pub fn finish(mut self) -> Result<Totals> {
         _ = self.stop();
-        let is_ours = |event| self.added.new.iter().any(|(ours, _)| ours == event);
-        let probes = self.tracefs.read_probes().unwrap_or_default();
-        let missed = misses(&probes.iter().filter(|probe| is_ours(&probe.event)).collect::<Vec<_>>());
+        let missed = self.missed().saturating_sub(self.missed_before);
         let overrun = self.buffer.as_deref().map_or(0, instance::lost_in)
             + self.stream.as_mut().map_or(0, Stream::lost_samples);
         let Reader { hits, unpaired, .. } = self.reader;

@@ -56,6 +56,7 @@ impl Tracefs {
             added: Added::default(),
             buffer: Some(buffer.clone()),
             side_buffer: None,
+            missed_before: 0,
             stream: None,
             reader: Reader::default(),
             recorded: Vec::new(),

@@ -237,6 +237,13 @@ fn traces_keep_out_of_each_others_way(kernel: Kernel) {
         let one = "probeaddr --trace tick /q --count-by comm -- /q ticks 20";
         assert_eq!(guest.sh(&format!("{one} & {one} && wait $!")).ok().lines(), ["20  tick: comm=\"q\""; 2]);
     }
+    guest
+        .sh("probeaddr --trace 'sched:sched_switch prev_pid' 'sched:sched_switch next_pid' -- true")
+        .fails(1, &["name this one"]);
+    let sleepers =
+        guest.sh("probeaddr --trace hrtimer_nanosleep --count-by comm,stack --duration 2").ok().stdout;
+    assert!(!sleepers.contains("probeaddr"), "{sleepers}");
+    assert_eq!(trace(guest, "'tick low=n:u8 if n > 300 || $cpu & 3 || $cpu == 0' /q -- /q ticks 5").len(), 5);
     let start = "rm -f /tmp/said; probeaddr --trace tick /q 2>/tmp/said & until grep -qs tracing /tmp/said; do usleep 50000; done";
     let meddled = guest.sh(&format!(
         "{start}; probeaddr --add tick /q; probeaddr --del '*'; probeaddr --del \"probeaddr_$!:*\"; probeaddr --add 'tick n if n > 6' /q; /q ticks 2; kill -USR1 $!; wait $!"

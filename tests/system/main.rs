@@ -10,5 +10,6 @@ mod hardening;
 mod kernel_dwarf;
 mod kernel_tables;
 mod kernels;
+mod packages;
 mod pitfalls;
 mod programs;

@@ -104,7 +104,7 @@ pub struct Args {
     /// Read specs from a file, one a line; - is standard input
     #[arg(long, value_name = "LIST", hide_short_help = true)]
     pub from: Option<PathBuf>,
-    /// The architecture of a symbol list that does not show it: ppc64le, x86_64 or i386
+    /// The architecture of a symbol list that does not show it: ppc64le, x86_64, i386 or aarch64
     #[arg(long, hide_short_help = true)]
     pub arch: Option<Architecture>,
     /// The kernel that will run the probes, where the target does not show it

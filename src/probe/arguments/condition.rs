@@ -53,7 +53,14 @@ impl Fetcher<'_, '_> {
         };
         let is_same = |(_, asked): &(Named, Option<&Argument>)| {
             asked.is_some_and(|asked| {
-                asked.operand == wanted.operand && (wanted.cast.is_none() || asked.cast == wanted.cast)
+                // In `low=n:u8 if n == 1`, the condition means all of n.
+                let is_other_view = asked.name.is_some()
+                    && matches!(
+                        asked.cast,
+                        Some(Cast::Type(FetchType::Integer(..) | FetchType::Bitfield { .. }))
+                    );
+                asked.operand == wanted.operand
+                    && (asked.cast == wanted.cast || (wanted.cast.is_none() && !is_other_view))
             })
         };
         let known = fields.len();

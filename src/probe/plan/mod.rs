@@ -147,7 +147,30 @@ pub(crate) fn plan_parsed<'a>(
             }
         }
     };
-    map_all(specs.iter().map(AsRef::as_ref).zip(drafts).collect(), || (), outcome)
+    let mut outcomes = map_all(specs.iter().map(AsRef::as_ref).zip(drafts).collect(), || (), outcome);
+    refuse_shared_names(&mut outcomes);
+    outcomes
+}
+
+/// Hits are told apart by their event's name, and nothing numbers that of an existing event.
+fn refuse_shared_names(outcomes: &mut [Outcome]) {
+    if outcomes.iter().all(|outcome| outcome.existing.is_none()) {
+        return;
+    }
+    let mut taken: Vec<_> =
+        outcomes.iter().flat_map(Outcome::definitions).map(|each| each.event.clone()).collect();
+    for outcome in outcomes {
+        if let Some(ExistingEvent { shown_as, .. }) =
+            outcome.existing.take_if(|each| taken.contains(&each.shown_as))
+        {
+            let message = format!(
+                "another spec's hits are shown as {shown_as} too; name this one, as in `other={}`",
+                outcome.spec
+            );
+            outcome.failure = Some(Finding::error(Code::BadSpec, message));
+        }
+        taken.extend(outcome.existing.iter().map(|each| each.shown_as.clone()));
+    }
 }
 
 /// `GROUP:EVENT` reads as `MODULE:FUNCTION`. It is an event only where it is no such function.

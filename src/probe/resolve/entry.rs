@@ -1,7 +1,7 @@
 //! The entry rule. It stands here and nowhere else.
 //!
 //! On ppc64 ELFv2 a bare function gets the local-entry offset from `st_other`. An explicit offset
-//! or a return probe does not. arch/ppc64le/entry.rs decodes `st_other`.
+//! or a return probe does not. src/arch/ppc64le/entry.rs decodes `st_other`.
 
 use std::fmt;
 use std::sync::Arc;

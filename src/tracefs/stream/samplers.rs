@@ -1,7 +1,7 @@
 //! The perf events of one trace, with a thread that keeps their buffers empty while frames are looked up.
 
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, PoisonError, Weak, mpsc};
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -38,6 +38,7 @@ impl Samplers {
         scopes: &[Scope],
         cpus: &[u32],
         waits_for_exec: bool,
+        skips_own_threads: bool,
     ) -> io::Result<Self> {
         let bytes =
             |what| AttributeBytes::new(facts, what, matches!(scopes, [Scope::Thread(_), ..]), waits_for_exec);
@@ -53,6 +54,8 @@ impl Samplers {
         }
         let (mut buffers, mut samplers, mut trackers) =
             (Vec::<(u32, _)>::new(), Vec::new(), Vec::<Event>::new());
+        let (helper, to_helper) = start_helper()?;
+        let own = format!("common_pid != {} && common_pid != {helper}", std::process::id());
         for &cpu in cpus {
             let owner = trackers.len();
             for &scope in scopes {
@@ -74,14 +77,18 @@ impl Samplers {
                 for Wanted { id, filter } in wanted {
                     let Some(sampler) = open(Sampled::Tracepoint(*id))? else { continue };
                     sampler.set_output(&trackers[owner])?;
-                    filter.as_ref().map(|filter| sampler.set_filter(filter)).transpose()?;
+                    match (filter, skips_own_threads) {
+                        (Some(filter), true) => sampler.set_filter(&format!("{own} && ({filter})"))?,
+                        (Some(filter), false) => sampler.set_filter(filter)?,
+                        (None, true) => sampler.set_filter(&own)?,
+                        (None, false) => {}
+                    }
                     samplers.push(sampler);
                 }
             }
         }
         let opened = Self { attribute, buffers: Arc::new(buffers), samplers, trackers };
-        let (buffers, attribute) = (Arc::downgrade(&opened.buffers), opened.attribute.clone());
-        std::thread::Builder::new().spawn(move || keep_empty(&buffers, &attribute))?;
+        _ = to_helper.send((Arc::downgrade(&opened.buffers), opened.attribute.clone()));
         Ok(opened)
     }
 
@@ -121,7 +128,20 @@ fn fill_backlog(buffer: &mut Buffer, buffers: usize, attribute: &Attribute) -> b
     })
 }
 
-fn keep_empty(buffers: &Weak<Vec<(u32, Mutex<Buffer>)>>, attribute: &Attribute) {
+type Buffers = Weak<Vec<(u32, Mutex<Buffer>)>>;
+type HelperJob = (Buffers, Arc<Attribute>);
+
+/// Starts the thread that keeps the buffers empty, before there are any, so that the filters can name it.
+fn start_helper() -> io::Result<(i32, mpsc::Sender<HelperJob>)> {
+    let ((to_helper, job), (to_starter, id)) = (mpsc::channel::<HelperJob>(), mpsc::channel());
+    std::thread::Builder::new().spawn(move || {
+        _ = to_starter.send(rustix::thread::gettid().as_raw_nonzero().get());
+        job.recv().inspect(|(buffers, attribute)| keep_empty(buffers, attribute)).ok()
+    })?;
+    Ok((id.recv().map_err(io::Error::other)?, to_helper))
+}
+
+fn keep_empty(buffers: &Buffers, attribute: &Attribute) {
     while let Some(buffers) = buffers.upgrade() {
         for (_, buffer) in buffers.iter() {
             fill_backlog(

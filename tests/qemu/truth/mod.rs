@@ -1,13 +1,14 @@
 //! Counts and values in optimised code, against what the source says they are.
 //!
-//! `PROBEADDR_SEEDS=FIRST..END` picks other seeds, and `PROBEADDR_FULL` takes twenty.
+//! `PROBEADDR_SEEDS=FIRST..END` picks other seeds, and `PROBEADDR_FULL` takes twenty. `PROBEADDR_PERF` judges
+//! `perf probe` too, on x86-64.
 
 mod generate;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use generate::{Language, Program, generate};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::guest::Guest;
 use crate::initramfs::Initramfs;
@@ -138,6 +139,26 @@ struct Tallies {
     values: Tally,
 }
 
+/// What `perf probe` makes of some specs, as records like ours. It gives no warnings.
+fn by_perf(guest: &mut Guest, path: &str, specs: &[String]) -> Vec<Value> {
+    let of_spec = |spec: &String| {
+        let printed = run("perf", &["probe", "-x", path, "-D", spec]).stdout;
+        let record = |line: &str| json!({ "spec": spec, "ok": true, "definition": line, "findings": [] });
+        printed.lines().map(record).collect::<Vec<_>>()
+    };
+    let mut found: Vec<_> = specs.iter().flat_map(of_spec).collect();
+    // A line that the kernel rejects counts as refused.
+    let attempt = |site: &Value| {
+        format!("echo '{}' >>$T/uprobe_events; echo $?\n", site["definition"].as_str().unwrap())
+    };
+    let statuses: String = found
+        .chunks(100)
+        .map(|some| guest.sh(&some.iter().map(attempt).collect::<String>()).stdout)
+        .collect();
+    found.iter_mut().zip(statuses.lines()).for_each(|(site, status)| site["ok"] = (status == "0").into());
+    found
+}
+
 /// Probes one program, with an event for each point's count and one for each of its values.
 fn compare(
     guest: &mut Guest,
@@ -145,7 +166,7 @@ fn compare(
     name: &str,
     program: &Program,
     truth: &Truth,
-    tallies: &mut Tallies,
+    tallies: &mut [Tallies],
 ) {
     let mut cases = Vec::new();
     for (index, point) in program.points.iter().enumerate() {
@@ -155,14 +176,27 @@ fn compare(
         );
     }
     let group = path.rsplit('/').nth(1).unwrap();
-    let specs: Vec<_> =
-        cases.iter().enumerate().map(|(number, case)| format!("{group}:c{number}x={}", case.2)).collect();
-    let found = records(path, &[], &specs);
+    // Our events start with `c`, and perf's with `q`.
+    let specs = ["c", "q"].map(|letter| {
+        cases
+            .iter()
+            .enumerate()
+            .map(|(number, case)| format!("{group}:{letter}{number}x={}", case.2))
+            .collect::<Vec<_>>()
+    });
+    let mut found = records(path, &[], &specs[0]);
     let lines: Vec<_> =
         found.iter().filter_map(|site| site["definition"].as_str().map(String::from)).collect();
+    if tallies.len() > 1 {
+        found.extend(by_perf(guest, path, &specs[1]));
+    }
     let hits = guest.traced_for_good(&lines, path);
-    for (number, (index, value, spec)) in cases.iter().enumerate() {
-        let sites: Vec<&Value> = found.iter().filter(|site| site["spec"] == specs[number]).collect();
+    for (tool, (number, (index, value, spec))) in
+        (0..tallies.len()).flat_map(|tool| std::iter::repeat(tool).zip(cases.iter().enumerate()))
+    {
+        let (asked, tallies) = (&specs[tool][number], &mut tallies[tool]);
+        let event = asked.split([':', '=']).nth(1).unwrap();
+        let sites: Vec<&Value> = found.iter().filter(|site| site["spec"] == *asked).collect();
         let has = |wanted: &[&str]| {
             let mut probed = sites.iter().filter(|site| site["ok"] == true);
             probed.any(|site| codes(site).iter().any(|code| wanted.contains(code)))
@@ -171,7 +205,7 @@ fn compare(
         let is_inexact = has(&["inexact", "loop-entry"]) || sites.iter().any(|site| site["ok"] == false);
         let mut seen: Vec<_> = hits
             .iter()
-            .filter(|hit| hit.event.starts_with(&format!("c{number}x")))
+            .filter(|hit| hit.event.starts_with(event))
             .map(|hit| hit.fields.replace("v=", ""))
             .collect();
         let truth = truth.get(index).map_or(&[][..], Vec::as_slice);
@@ -229,7 +263,10 @@ fn seeds() -> std::ops::Range<u64> {
 
 matrix!(nothing_is_wrong_in_silence: ppc64le_6_12 PPC64LE_6_12, x86_64_6_12 X86_64_6_12);
 fn nothing_is_wrong_in_silence(kernel: Kernel) {
-    let mut tallies = Tallies::default();
+    let mut tallies = vec![Tallies::default()];
+    tallies.extend(
+        (kernel.arch == Arch::X86_64 && std::env::var_os("PROBEADDR_PERF").is_some()).then(Tallies::default),
+    );
     for seed in seeds() {
         let (scratch, mut files, mut built) = (Scratch::new(), Initramfs::new(kernel.arch), Vec::new());
         for (number, Build(language, command)) in builds(kernel.arch, seed).into_iter().enumerate() {
@@ -253,8 +290,17 @@ fn nothing_is_wrong_in_silence(kernel: Kernel) {
         }
         scratch.keep_if_asked();
     }
-    println!("{kernel:?}: {tallies:#?}");
-    let Tallies { functions, lines, values } = &tallies;
+    println!("{kernel:?}: {:#?}", tallies[0]);
+    for (Tallies { functions, lines, values }, tool) in tallies.iter().zip(["probeaddr", "perf probe"]) {
+        for (what, tally) in [("functions", functions), ("lines", lines), ("values", values)] {
+            let Tally { right, right_but_warned, wrong_and_warned, refused, wrong_in_silence } = tally;
+            let (arch, silent) = (kernel.arch.name(), wrong_in_silence.len());
+            println!(
+                "| {arch} | {tool} | {what} | {right} | {right_but_warned} | {wrong_and_warned} | {silent} | {refused} |"
+            );
+        }
+    }
+    let Tallies { functions, lines, values } = &tallies[0];
     assert!(functions.wrong_in_silence.is_empty() && functions.probed() > 50);
     for tally in [lines, values] {
         assert!(tally.wrong_in_silence.len() * 100 < tally.probed());
