@@ -54,6 +54,8 @@ pub enum CurrentTask {
     },
     /// A per-CPU variable with one of these names starts with the pointer.
     PerCpu(&'static [&'static str]),
+    /// It is in a system register, which only `$current` can read.
+    InSystemRegister,
 }
 
 /// What sets this architecture's Linux kernel apart.

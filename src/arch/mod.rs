@@ -93,7 +93,7 @@ pub enum Reference {
 ///
 /// Make a folder with the files that the others have, in this order:
 ///
-/// 1. `facts.rs`: the [`Facts`], with registers, the calling convention and the frame layout.
+/// 1. `facts.rs` and `convention.rs`: the [`Facts`], with registers, the frame layout and the calling convention.
 /// 2. `scan.rs`: [`scan`](Self::scan), which finds instruction boundaries, control flow and data.
 /// 3. `hazards.rs`: what kprobes and uprobes cannot step, from the kernel's own decoder.
 /// 4. `entry.rs`: [`entry_window`](Self::entry_window), and any local entry or landing pad.

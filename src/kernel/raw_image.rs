@@ -40,11 +40,8 @@ pub(super) fn to_elf(facts: &Facts, layout: RawImage, image: &[u8]) -> Result<Ve
         symbols.filter(|(name, _)| name.starts_with('_') && is_bound(name)).collect();
     let sections = layout.sections.iter().filter_map(|&(name, start, end)| {
         let (start, end) = (bounds.get(start)?.since(base), bounds.get(end)?.since(base));
-        (start < end && start < image.len() as u64).then_some((
-            name,
-            start,
-            end.min(image.len() as u64) - start,
-        ))
+        (start < end && start < image.len() as u64)
+            .then(|| (name, start, end.min(image.len() as u64) - start))
     });
     let headers = headers(facts, base, image.len() as u64, &sections.collect::<Vec<_>>());
     file[..headers.len()].copy_from_slice(&headers);

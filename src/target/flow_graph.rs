@@ -52,6 +52,21 @@ impl<'a> Binary<'a> {
         [main].into_iter().chain(cold).map(|symbol| self.function_of(symbol)).collect()
     }
 
+    /// Whether a jump leads to one instruction that the linker has moved out of line, and then straight back.
+    /// That is how it works around erratum 843419 of the Cortex-A53.
+    pub(crate) fn is_detour(&self, start: LinkAddress, jump: &Instruction) -> bool {
+        let Flow::Jump { target, conditional: false } = jump.flow else { return false };
+        let (target, size) = (start.shifted(target.into()), 2 * u64::from(jump.length));
+        let code = self.elf.as_ref().and_then(|elf| elf.bytes_in(&(target..target.plus(size))));
+        match self.arch.scan(code.unwrap_or_default())[..] {
+            [
+                Instruction { flow: Flow::Next, .. },
+                Instruction { flow: Flow::Jump { target: back, conditional: false }, .. },
+            ] => target.shifted(back.into()) == start.plus(jump.end().into()),
+            _ => false,
+        }
+    }
+
     pub(crate) fn graph(&self, parts: &[Function<'a>]) -> FlowGraph {
         let mut graph = FlowGraph {
             nodes: Vec::new(),
@@ -74,7 +89,9 @@ impl<'a> Binary<'a> {
                 } else {
                     None
                 };
-                graph.nodes[index].next = [after, target];
+                let is_detour = target.is_none() && self.is_detour(start, &graph.nodes[index].instruction);
+                graph.nodes[index].next =
+                    [after, target.or(Some(index + 1).filter(|next| is_detour && indexes.contains(next)))];
             }
         }
         graph

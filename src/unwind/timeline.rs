@@ -120,6 +120,9 @@ impl<'m, 'f, 'a> Timeline<'m, 'f, 'a> {
             self.reader.damaged += 1;
             return Vec::new();
         };
+        if !sample.counters.iter().any(|(id, _)| self.reader.header.attribute_with_id(id).is_some()) {
+            return vec![pending.clone()];
+        }
         let thread = pending.attribute.is_inherited.then_some(sample.tid);
         let of_counter = |(id, value): (u64, u64)| {
             let member = self.reader.header.attribute_with_id(id)?;

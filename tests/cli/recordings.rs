@@ -292,7 +292,7 @@ fn a_kernel_that_is_not_the_recorded_one_names_nothing() {
     let own = with("ffffffff81000000 T _text\nffffffff81000010 T f\nffffffff81000020 T g\n");
     assert_eq!(chains(&own.says(&["no build id to check"])), ["f leaf no-frame-pointer"]);
     let foreign = with("c000000000000000 T _text\nc000000000000010 T f\nc000000000000020 T g\n");
-    assert_eq!(chains(&foreign.says(&["another build"])), ["? leaf complete"]);
+    assert_eq!(chains(&foreign.says(&["another build"])), ["? leaf no-frame-pointer"]);
     unwind(&recording, &["-k", X86]).fails(2, &["is no kernel"]);
     unwind(&recording, &["-x", X86]).fails(2, &["cannot be used with"]);
 }

@@ -24,7 +24,11 @@ fn the_example_counts_the_right_hits(kernel: Kernel) {
         (format!("{library} chosen {client}"), 11),
         (format!("{library} %sdt_demo:tick {client}"), 2),
         ("kernel ksys_sync sh -c 'sync; sync; sync'".into(), 3),
-        ("kernel dummy:dummy_setup sh -c 'ip link add a type dummy; ip link add b type dummy'".into(), 2),
+        (
+            "kernel dummy:dummy_setup sh -c 'ip link add fake1 type dummy; ip link add fake2 type dummy'"
+                .into(),
+            2,
+        ),
     ] {
         let counted = guest.sh(&format!("count {arguments}; cat $T/kprobe_events $T/uprobe_events")).ok();
         assert_eq!(

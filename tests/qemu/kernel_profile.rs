@@ -109,7 +109,11 @@ fn arguments_results_and_callers_are_right(kernel: Kernel) {
         let inside: Vec<_> =
             trace.hits.iter().filter(|hit| hit.comm == "dd" && hit.event == "inside").collect();
         assert!(inside.iter().all(|hit| hit.fields == return_address), "{without:#?} {inside:?}");
-        assert!(specs.len() == 2 || inside.len() >= 25, "{without:#?}");
+        // aarch64 signs the return address at its third instruction.
+        assert!(
+            specs.len() == 2 || inside.len() >= if kernel.arch == Arch::Aarch64 { 5 } else { 25 },
+            "{without:#?}"
+        );
     }
 }
 

@@ -2,8 +2,8 @@
 
 use crate::guest::Guest;
 use crate::initramfs::Initramfs;
-use crate::support::toolchain::{Arch, Kernel, PPC64LE_6_1, PPC64LE_6_12, X86_64_6_1, X86_64_6_12};
-use crate::support::{Scratch, in_checkout};
+use crate::support::toolchain::{Arch, Kernel, PPC64LE_6_1, PPC64LE_6_12, X86_64_6_12};
+use crate::support::{Scratch, in_checkout, run};
 
 const STATE: &str =
     "cat $T/kprobe_events $T/uprobe_events; ls $T/instances; cat $T/events/theirs/vfs_read/enable";
@@ -20,11 +20,13 @@ fn busy_guest(kernel: Kernel, mut files: Initramfs) -> Guest {
 matrix!(adding_is_all_or_nothing, where the tool runs);
 fn adding_is_all_or_nothing(kernel: Kernel) {
     let mut files = Initramfs::new(kernel.arch);
-    let sibling = [PPC64LE_6_1, PPC64LE_6_12, X86_64_6_1, X86_64_6_12]
-        .into_iter()
-        .find(|other| other.arch == kernel.arch && *other != kernel)
-        .unwrap();
-    files.copy(&sibling.module("drivers/net/dummy"), "/other.ko");
+    // The same module, with another build id.
+    let (scratch, shipped) = (Scratch::new(), kernel.module("drivers/net/dummy"));
+    run("sh", &["-c", "xz -dcf \"$0\" >\"$1\"", &shipped, &scratch.path("other.ko")]).ok();
+    let mut other = std::fs::read(scratch.path("other.ko")).unwrap();
+    let note = memchr::memmem::find(&other, b"\x14\0\0\0\x03\0\0\0GNU\0").unwrap();
+    other[note + 12] ^= 1;
+    files.write("/other.ko", other);
     files.copy(&kernel.module("drivers/net/dummy"), "/dummy.ko");
     files.copy(
         &in_checkout(if kernel.arch == Arch::Ppc64le {
@@ -43,8 +45,9 @@ fn adding_is_all_or_nothing(kernel: Kernel) {
         .fails(3, &["Failed to register probe event", "nothing was added"]);
     guest.sh("probeaddr --add theirs:vfs_read=vfs_write").fails(3, &["exists with another definition"]);
     guest.sh("probeaddr --add sched:sched_switch=vfs_write").fails(3, &["is no probe"]);
+    let handler = if kernel.arch == Arch::Aarch64 { "kprobe_fault_handler" } else { "kprobe_ftrace_handler" };
     guest
-        .sh("probeaddr --add --live start_kernel kprobe_ftrace_handler")
+        .sh(&format!("probeaddr --add --live start_kernel {handler}"))
         .fails(1, &["[init-text]", "[blacklisted]"]);
     guest.sh("probeaddr --add ftrace_ops_test").fails(1, &["[notrace]"]);
     guest.sh("probeaddr --add work /foreign").fails(1, &["[wrong-build]"]);

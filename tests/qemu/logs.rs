@@ -21,13 +21,13 @@ fn broken_module(kernel: Kernel, scratch: &Scratch) -> (String, u64) {
         (oracle::symbol(&plain, "dummy_setup").address, oracle::instructions(&listing.stdout));
     // The first store to the device comes after the call of ether_setup().
     let is_store = |each: &&oracle::Instruction| {
-        each.text.ends_with(')')
-            && !["%rsp", "(r1)", "(r2)", "ld"].iter().any(|part| each.text.contains(part))
+        each.text.ends_with([')', ']'])
+            && !["%rsp", "(r1)", "(r2)", "[sp", "ld"].iter().any(|part| each.text.contains(part))
     };
     let store = listed.iter().skip(6).find(is_store).unwrap().address;
     let (mut file, code) = (std::fs::read(&plain).unwrap(), std::fs::read(&text).unwrap());
     let at = file.windows(code.len()).position(|window| window == code).unwrap() + store as usize;
-    let illegal: &[u8] = if kernel.arch == Arch::Ppc64le { &[0; 4] } else { &[0x0f, 0x0b] };
+    let illegal: &[u8] = if kernel.arch == Arch::X86_64 { &[0x0f, 0x0b] } else { &[0; 4] };
     file[at..][..illegal.len()].copy_from_slice(illegal);
     (scratch.write("broken.ko", file), store - start)
 }
@@ -75,7 +75,7 @@ fn real_reports_get_their_lines(kernel: Kernel) {
         let [symbol] = symbols.iter().filter(|symbol| symbol.name == name).collect::<Vec<_>>()[..] else {
             return None;
         };
-        let is_call = !["RIP:", "NIP", "interrupt:", ": ("].iter().any(|mark| line.contains(mark));
+        let is_call = !["RIP:", "NIP", "pc :", "interrupt:", ": ("].iter().any(|mark| line.contains(mark));
         let is_plain = location["module"].is_null()
             && location["unreliable"] == false
             && !lines_of(location).contains(&"?".into());

@@ -162,13 +162,12 @@ fn the_kernel_gives_its_known_answers(kernel: Kernel) {
         Arch::Aarch64 => "__arm64_sys_openat",
         _ => "sys_openat",
     };
+    let current = if kernel.arch == Arch::Aarch64 { "" } else { "current->comm id=current->pid" };
     // Debian's 6.1 for ppc64le has no BTF.
     let (typed, failed) = match kernel {
         PPC64LE_6_1 => (String::new(), "filename=+0($arg2):ustring r=$retval:s64".into()),
         _ => (
-            format!(
-                "'{open} filename:ustring current->comm id=current->pid' 'vfs_write%return count if count == 3'"
-            ),
+            format!("'{open} filename:ustring {current}' 'vfs_write%return count if count == 3'"),
             "filename:ustring r=$retval".to_owned(),
         ),
     };
@@ -187,10 +186,13 @@ fn the_kernel_gives_its_known_answers(kernel: Kernel) {
     assert!(returned["location"].as_str().unwrap().ends_with(" <- do_sys_openat2"), "{returned}");
     assert_eq!([&of("sys_exit_close")["names"]["ret"], &of("sys_exit_close")["comm"]], ["EBADF", "q"]);
     if !typed.is_empty() {
-        assert_eq!(
-            of(open)["args"],
-            json!({ "filename": "/no/such/file", "comm": "q", "id": returned["pid"] })
-        );
+        let mut expected = json!({ "filename": "/no/such/file" });
+        if current.is_empty() {
+            guest.sh("probeaddr --trace 'vfs_read current->pid' -- true").fails(1, &["only from Linux 7.3"]);
+        } else {
+            (expected["comm"], expected["id"]) = ("q".into(), returned["pid"].clone());
+        }
+        assert_eq!(of(open)["args"], expected);
         assert_eq!(of("vfs_write__return")["args"], json!({ "count": 3 }));
     }
 

@@ -126,7 +126,16 @@ fn a_probe_on_every_instruction_harms_nothing(kernel: Kernel) {
             &scratch,
             "shapes.c",
             &format!("shapes{compiler:?}{level}"),
-            &[level, "-fno-inline"],
+            // On aarch64, only the first has pointer authentication.
+            &[
+                level,
+                "-fno-inline",
+                if arch == Arch::Aarch64 && (compiler, level) != builds[0] {
+                    "-mbranch-protection=bti"
+                } else {
+                    "-g"
+                },
+            ],
         )
     });
     let mut files = Initramfs::new(arch);
@@ -211,6 +220,11 @@ fn a_probe_on_every_instruction_harms_nothing(kernel: Kernel) {
             listing[..=last].iter().map(|each| format!("at={:#x} $caller", each.address)).collect();
         // Only this kernel loses the results for which some instructions are refused.
         specs.retain(|spec| kernel != PPC64LE_6_1 || codes(&record(program, &[], spec)) != ["instruction"]);
+        // A return address that is signed cannot be fetched.
+        if arch == Arch::Aarch64 && *program == programs[0] {
+            specs.retain(|spec| record(program, &[], spec)["ok"] == true);
+            assert!((2..last).contains(&specs.len()), "{specs:?}");
+        }
         let trace = guest.traced(&definitions(program, &["--unchecked"], &specs), program);
         let callers: Vec<_> = trace.of("at").iter().map(|fields| hex(&fields["caller=".len()..])).collect();
         assert_eq!(callers, vec![hex(&trace.run.stderr); specs.len()], "{program}");

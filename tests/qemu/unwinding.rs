@@ -109,12 +109,14 @@ fn chains_agree_with_native_perf(kernel: Kernel) {
     assert!(whole.len() > 50 && broken.len() * 1000 <= whole.len(), "{broken:#?}");
     assert!(through(&samples, "descend").iter().any(|sample| frames(sample).len() > 150));
     assert!(through(&samples, "handler").iter().all(|sample| names(sample).contains(&"signalled")));
+    // On aarch64 a frame has its return address at its near end.
+    let last_in_reach = if kernel.arch == Arch::Aarch64 { "main" } else { "big_frame" };
     let in_big_frame = through(&samples, "big_frame");
     assert!(
         in_big_frame
             .iter()
             .filter(|sample| names(sample).contains(&"spin"))
-            .all(|sample| sample["end"] == "stack-exhausted" && names(sample).last() == Some(&"big_frame"))
+            .all(|sample| sample["end"] == "stack-exhausted" && names(sample).last() == Some(&last_in_reach))
     );
     assert!(through(&samples, "system_calls").iter().any(|sample| {
         names(sample).iter().any(|name| name.contains("syscall") || name.contains("system_call_"))

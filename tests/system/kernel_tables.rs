@@ -82,6 +82,16 @@ impl Copy {
 fn a_damaged_table_is_named_and_never_passed() {
     for kernel in [X86_64_5_10, X86_64_7_3, PPC64LE_7_2] {
         let copy = Copy::of(kernel, "--strip-debug");
+        if kernel == PPC64LE_7_2 {
+            // Its relocations would fill a blank table in again, as they do at boot.
+            let (offset, size) = copy.extent(".rela.dyn");
+            std::fs::File::options()
+                .write(true)
+                .open(&copy.path)
+                .unwrap()
+                .write_all_at(&vec![0; size], offset)
+                .unwrap();
+        }
         let between = |name| format!("__start_{name}..__stop_{name}");
         copy.check("blacklist", &between("kprobe_blacklist"), "vfs_read", "unverified");
         copy.check("ftrace-sites", &between("mcount_loc"), "vfs_read", "unverified");

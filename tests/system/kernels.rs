@@ -214,7 +214,9 @@ fn a_stripped_image_has_the_address_of_every_function() {
         // Without CONFIG_KALLSYMS_ALL, the kernel itself lists no function outside its two texts.
         let bound = |name: &str| symbols.iter().find(|symbol| symbol.name == name).unwrap().address;
         let texts = [bound("_stext")..bound("_etext"), bound("_sinittext")..bound("_einittext")];
-        let is_entry = |name: &str| ![".cold", ".part", "__pfx_"].iter().any(|piece| name.contains(piece));
+        // Nor does it list those of arm64's EFI stub.
+        let is_entry =
+            |name: &str| ![".cold", ".part", "__pfx_", "__efistub_"].iter().any(|piece| name.contains(piece));
         let functions: Vec<_> = symbols
             .iter()
             .filter(|each| {
@@ -347,4 +349,18 @@ fn btf_and_dwarf_agree_on_where_every_parameter_is() {
         println!("{kernel:?}: {} parameters, {} differ", both.len(), different.len());
         assert!(both.len() > 50_000 && different.len() <= 5, "{different:#?}");
     }
+}
+
+#[test]
+#[ignore = "needs what tests/run installs"]
+fn a_branch_to_an_erratum_veneer_is_no_exit() {
+    let kernel = crate::support::toolchain::AARCH64_6_12;
+    let (vmlinux, objdump) = (kernel.vmlinux(), kernel.arch.tool("objdump"));
+    let symbols = oracle::symbols(&vmlinux);
+    let veneer = symbols.iter().find(|symbol| symbol.name.starts_with("e843419@")).unwrap();
+    let back = oracle::disassemble(&objdump, &vmlinux, veneer.address + 4, veneer.address + 8).remove(0).text;
+    let (after, name) =
+        (hex(back.split_whitespace().nth(1).unwrap()), back.split(['<', '+']).nth(1).unwrap());
+    let exits = records(&vmlinux, &["--no-inlines"], &[format!("{name}%exit")]);
+    assert!(!exits.is_empty() && exits.iter().all(|exit| address(exit) != after - 4), "{exits:#?}");
 }

@@ -305,3 +305,16 @@ fn unwind_rules_agree_with_readelf_on_all_of_libc() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs what tests/run installs"]
+fn a_search_finds_the_inlined_copy_of_a_template_operator() {
+    let scratch = Scratch::new();
+    let source = "volatile int sink; template <class T> struct Box { T v; };
+        template <class T> inline bool operator<(Box<T> a, Box<T> b) { sink = a.v; return a.v < b.v; }
+        int main(int n, char **) { return Box<int>{n} < Box<int>{sink}; }";
+    let program = scratch.path("box");
+    run("g++", &["-O2", "-g", "-o", &program, &scratch.write("box.cpp", source)]).ok();
+    let searched = records(&program, &[], &["operator<"]);
+    assert_eq!((searched.len(), &searched[0]["inlined"]), (1, &true.into()), "{searched:?}");
+}

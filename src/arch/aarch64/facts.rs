@@ -1,6 +1,7 @@
 //! The table for aarch64.
 
-use crate::arch::{CallingConvention, Facts, FrameLayout, Register, RegisterInfo, ReturnAddress, Width};
+use super::convention::CONVENTION;
+use crate::arch::{Facts, FrameLayout, Register, RegisterInfo, ReturnAddress, Width};
 
 /// DWARF and perf number the registers alike.
 const fn register(number: u8, tracefs: &'static str, assembly: &'static [&'static str]) -> RegisterInfo {
@@ -42,21 +43,6 @@ const REGISTERS: &[RegisterInfo] = &[
     register(31, "sp", &["sp"]),
     register(32, "pc", &["pc"]),
 ];
-
-/// AAPCS64.
-pub(super) const CONVENTION: CallingConvention = CallingConvention {
-    registers: &[
-        Register(0),
-        Register(1),
-        Register(2),
-        Register(3),
-        Register(4),
-        Register(5),
-        Register(6),
-        Register(7),
-    ],
-    first_stack_slot: 0,
-};
 
 pub(super) static FACTS: Facts = Facts {
     name: "aarch64",

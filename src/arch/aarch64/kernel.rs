@@ -1,6 +1,6 @@
 //! What sets the arm64 kernel apart.
 
-use super::facts::CONVENTION;
+use super::convention::CONVENTION;
 use super::linkage::R_AARCH64_RELATIVE;
 use crate::arch::Sign::{Before, Readme, Since};
 use crate::arch::{
@@ -56,8 +56,8 @@ pub(super) const TRAITS: KernelTraits = KernelTraits {
     assumed_local_entry: None,
     syscall_prefixes: &["__arm64_sys_", "__do_sys_"],
     syscall_wrappers: &[("__arm64_sys_", [0, 8, 16, 24, 32, 40])],
-    // `current` is in sp_el0, which no probe can read. The entry code keeps a copy.
-    current: CurrentTask::PerCpu(&["__entry_task"]),
+    // sp_el0
+    current: CurrentTask::InSystemRegister,
     return_trampolines: &["__kretprobe_trampoline", "kretprobe_trampoline", "arch_rethook_trampoline"],
     has_argument_fetch: true,
     kretprobe_blacklist: &[],

@@ -1,6 +1,7 @@
 //! Little-endian 64-bit Arm, which the kernel calls arm64.
 
 mod call_chain;
+mod convention;
 mod entry;
 mod facts;
 mod frame;

@@ -1,8 +1,7 @@
 //! The table for ppc64le.
 
-use crate::arch::{
-    BackChain, CallingConvention, Facts, FrameLayout, Register, RegisterInfo, ReturnAddress, Width,
-};
+use super::convention::CONVENTION;
+use crate::arch::{BackChain, Facts, FrameLayout, Register, RegisterInfo, ReturnAddress, Width};
 
 const LINK: Register = Register(65);
 /// The column that the vdso's signal frames keep the interrupted address in.
@@ -61,21 +60,6 @@ const OTHER_TRACEFS_REGISTERS: &[&str] = &[
     "r16", "r17", "r18", "r19", "r20", "r21", "r22", "r23", "r24", "r25", "r26", "r27", "r28", "r29", "r30",
     "r31", "msr", "xer", "ccr", "softe", "trap", "dar", "dsisr",
 ];
-
-pub(super) const CONVENTION: CallingConvention = CallingConvention {
-    registers: &[
-        Register(3),
-        Register(4),
-        Register(5),
-        Register(6),
-        Register(7),
-        Register(8),
-        Register(9),
-        Register(10),
-    ],
-    // A 32-byte frame header, then a home for each of the eight registers.
-    first_stack_slot: 96,
-};
 
 pub(super) static FACTS: Facts = Facts {
     name: "ppc64le",

@@ -1,6 +1,6 @@
 //! What sets the ppc64le kernel apart.
 
-use super::facts::CONVENTION;
+use super::convention::CONVENTION;
 use crate::arch::Sign::{Calls, Config, Function, NoLocalEntry, NotBefore, Since};
 use crate::arch::{CurrentTask, Feature, FeatureRule, KernelTraits, KernelVersion as Version, Register};
 

@@ -1,6 +1,7 @@
 //! Little-endian 64-bit PowerPC, with the ELFv2 ABI.
 
 mod call_chain;
+mod convention;
 mod entry;
 mod facts;
 mod frame;

@@ -1,5 +1,6 @@
 //! The tables for x86-64 and i386.
 
+use super::convention::CONVENTION_64;
 use crate::arch::{CallingConvention, Facts, FrameLayout, Register, RegisterInfo, ReturnAddress, Width};
 
 const fn register(
@@ -16,11 +17,6 @@ const FRAME: FrameLayout = FrameLayout {
     back_chain: None,
     has_kernel_red_zone: false,
     unsigned_bits: 64,
-};
-
-pub(super) const CONVENTION_64: CallingConvention = CallingConvention {
-    registers: &[Register(5), Register(4), Register(1), Register(2), Register(8), Register(9)],
-    first_stack_slot: 0,
 };
 
 pub(super) static X86_64: Facts = Facts {

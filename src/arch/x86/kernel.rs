@@ -1,6 +1,6 @@
 //! What sets the x86 kernels apart.
 
-use super::facts::CONVENTION_64;
+use super::convention::CONVENTION_64;
 use super::{alternatives, orc};
 use crate::arch::Sign::{Config, Function, NotBefore, Readme, Since};
 use crate::arch::{

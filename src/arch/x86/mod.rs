@@ -1,6 +1,7 @@
 //! x86, in both widths.
 
 mod alternatives;
+mod convention;
 mod entry;
 mod facts;
 mod hazards;

@@ -43,7 +43,7 @@ fn offset_needle(offset: usize) -> Vec<u8> {
 }
 
 impl<'a> Dwarf<'a> {
-    /// The units in which something may be called `name`, or `name<...>`. `None` means any.
+    /// The units in which something may be called `name`, `name<...>` or `operator< <...>`. `None` means any.
     pub(super) fn units_naming(&self, name: &str) -> Option<Vec<UnitId>> {
         self.searched_once(Derived::UnitsOfName, name, || self.search_name(name))
     }
@@ -54,7 +54,7 @@ impl<'a> Dwarf<'a> {
         }
         // The linker lets a string share the tail of a longer one, so each occurrence may be used.
         let strings = bytes_of(&self.sections.debug_str);
-        let ends_name = |&at: &usize| matches!(strings.get(at + name.len()), Some(0 | b'<'));
+        let ends_name = |&at: &usize| matches!(strings.get(at + name.len()), Some(0 | b'<' | b' '));
         let mut needles: Vec<_> =
             find_all(strings, &[name.into()]).into_iter().filter(ends_name).map(offset_needle).collect();
         needles.push(name.into());

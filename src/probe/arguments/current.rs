@@ -26,7 +26,9 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                 let (_, member) = found.ok_or_else(|| format!("struct {name} has no {member}"))?;
                 Location::Memory(Sum::new(Base::Register(register), member.bit_offset as i64 / 8))
             }
-            CurrentTask::PerCpu(_) => Location::Value(Sum::new(Base::Current, 0)),
+            CurrentTask::PerCpu(_) | CurrentTask::InSystemRegister => {
+                Location::Value(Sum::new(Base::Current, 0))
+            }
         };
         Ok(Object::new(types, Some(TypeId::pointer_to(Some(find("task_struct")?))), location))
     }
@@ -39,6 +41,11 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             || self.target.profile.has(Feature::CurrentFetch) == Some(true)
         {
             return Ok(Fetch::Current);
+        }
+        if matches!(self.binary.facts().kernel.current, CurrentTask::InSystemRegister) {
+            return Err(
+                "it is in a system register, which a probe can read only from Linux 7.3; use $comm".into()
+            );
         }
         let (facts, kernel) = (self.binary.facts(), self.target.profile.kernel.clone().ok_or(NEEDS)?);
         let (CurrentTask::PerCpu(names), Width::Bits64) = (facts.kernel.current, facts.width) else {

@@ -87,8 +87,13 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         let condition = condition.and_then(|tests| tests.map_err(|finding| self.findings.push(finding)).ok());
         let mut named: Vec<_> = asked.into_iter().map(|(named, _)| named).collect();
         self.leave_entry_values_to_kernel(&mut named);
-        let settled =
-            naming::settle(named, &self.target.profile, self.binary.facts().width, &mut self.findings);
+        let settled = naming::settle(
+            named,
+            &self.target.profile,
+            destination,
+            self.binary.facts().width,
+            &mut self.findings,
+        );
         let condition = condition.and_then(|condition| condition::renumbered(&condition, &settled));
         let fields: Vec<_> = settled.into_iter().flatten().collect();
         self.findings.dedup();
@@ -263,7 +268,12 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         let length = string
             .into_iter()
             .find_map(|steps| root.clone().walk(steps, false).ok()?.length_of_string(is_go))?;
-        self.read(&length, None, "its length").ok().filter(|field| field.addend == 0).map(|field| field.fetch)
+        let fetched = self.read(&length, None, "its length").ok().filter(|field| field.addend == 0);
+        if fetched.is_none() {
+            let doubt = "the string has no NUL at its end, and its length cannot be fetched here, so what follows it is shown too";
+            self.findings.push(Finding::doubtful_value(doubt));
+        }
+        fetched.map(|field| field.fetch)
     }
 
     fn untyped_return_value(&self, cast: Option<&Cast>) -> Field {

@@ -4,7 +4,7 @@ use super::limits::{self, MAX_NAME};
 use crate::arch::{Feature, Width};
 use crate::base::finding::{Code, Finding};
 use crate::base::text::legal_name;
-use crate::event::{Fetch, Field};
+use crate::event::{Destination, Fetch, Field};
 use crate::target::KernelProfile;
 
 /// `reserved_field_names` in kernel/trace/trace_probe.c.
@@ -31,6 +31,7 @@ pub(super) struct Named {
 pub(super) fn settle(
     fields: Vec<Named>,
     kernel: &KernelProfile<'_>,
+    destination: Destination,
     width: Width,
     findings: &mut Vec<Finding>,
 ) -> Vec<Option<Field>> {
@@ -51,8 +52,12 @@ pub(super) fn settle(
         {
             field.name = Some(name.clone());
         }
-        let verdict =
-            limits::check(&field, &name, &settled, kernel, width).and_then(|()| check_name(&name, &taken));
+        let fits = if destination == Destination::Attach {
+            Ok(())
+        } else {
+            limits::check(&field, &name, &settled, kernel, width)
+        };
+        let verdict = fits.and_then(|()| check_name(&name, &taken));
         each_kept.push(verdict.is_ok());
         match verdict {
             Ok(()) => {

@@ -114,6 +114,26 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         }
     }
 
+    /// Where to ask the debug info about the site. LLVM starts its locations after a function's `bti`, which
+    /// changes nothing.
+    pub(super) fn described_address(&self, function: DieRef) -> LinkAddress {
+        let (binary, address) = (self.binary, self.site.address);
+        let code = self
+            .site
+            .holder()
+            .filter(|holder| holder.range.start == address)
+            .and_then(|holder| binary.code_of(&holder));
+        let is_llvm = || {
+            binary
+                .function_facts(function, address)
+                .is_some_and(|facts| facts.compiler == Compiler::Llvm && facts.is_optimised)
+        };
+        match code.map(|code| binary.arch.landing_pad(code)) {
+            Some(pad @ 1..) if is_llvm() => address.plus(pad.into()),
+            _ => address,
+        }
+    }
+
     /// Where a caller puts a parameter, if the function is one that follows the convention.
     pub(super) fn passed_in(
         &self,

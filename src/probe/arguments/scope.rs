@@ -130,7 +130,11 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             let is_real = dwarf.functions_at(self.site.address).first() == Some(&function);
             let at_start = matches!(self.site.route, Route::Inlined(_)) || (is_real && self.is_at_entry());
             let view = if let Route::Line { view, .. } = self.site.route { view } else { None };
-            let variables = dwarf.variables(function, self.site.address, StatementChoice { at_start, view });
+            let variables = dwarf.variables(
+                function,
+                self.described_address(function),
+                StatementChoice { at_start, view },
+            );
             let mut placed: Vec<_> = variables
                 .into_iter()
                 .map(|variable| self.place(dwarf, Some((function, is_real)), variable))

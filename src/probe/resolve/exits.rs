@@ -163,7 +163,7 @@ fn effect<'a>(
         }
         Flow::Jump { target, conditional } => {
             let target = start.shifted(target.into());
-            if parts.iter().any(|part| part.range.contains(&target)) {
+            if parts.iter().any(|part| part.range.contains(&target)) || binary.is_detour(start, instruction) {
                 return Effect::Stays;
             }
             let is_cold = |other: &Function<'a>| match other.symbol {
