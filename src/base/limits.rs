@@ -15,4 +15,4 @@ pub(crate) const FUNCTION_SIZE: u64 = 16 << 20;
 /// The most that the cache on disk takes up.
 pub(crate) const CACHE_SIZE: u64 = 1 << 30;
 /// The most specs in one list.
-pub(crate) const SPECS: usize = 250_000;
+pub(crate) const SPECS: usize = 1_000_000;

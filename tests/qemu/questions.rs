@@ -233,7 +233,9 @@ fn the_kernel_gives_its_known_answers(kernel: Kernel) {
 
 matrix!(traces_keep_out_of_each_others_way: x86_64_7_3 X86_64_7_3);
 fn traces_keep_out_of_each_others_way(kernel: Kernel) {
-    let guest = &mut guest_with_workload(kernel, &Scratch::new(), Initramfs::new(kernel.arch));
+    let (scratch, mut files) = (Scratch::new(), Initramfs::new(kernel.arch));
+    files.copy(&kernel.arch.gcc(&scratch, "questions.c", "dynamic", &[]), "/dynamic");
+    let guest = &mut guest_with_workload(kernel, &scratch, files);
     let before = guest.sh(STATE).stdout;
     for _ in 0..if crate::support::is_full_run() { 100 } else { 5 } {
         let one = "probeaddr --trace tick /q --count-by comm -- /q ticks 20";
@@ -242,6 +244,10 @@ fn traces_keep_out_of_each_others_way(kernel: Kernel) {
     guest
         .sh("probeaddr --trace 'sched:sched_switch prev_pid' 'sched:sched_switch next_pid' -- true")
         .fails(1, &["name this one"]);
+    // The library is mapped after the command has started, and by a child of it.
+    let callers =
+        trace(guest, "close libc --no-inlines --count-by comm,stack -- sh -c '/dynamic closes 7; true'");
+    assert_eq!(each(&callers, "/count"), json!([7]), "{callers:?}");
     let sleepers =
         guest.sh("probeaddr --trace hrtimer_nanosleep --count-by comm,stack --duration 2").ok().stdout;
     assert!(!sleepers.contains("probeaddr"), "{sleepers}");

@@ -100,7 +100,7 @@ fn the_c_library_has_versions_ifuncs_and_aliases() {
             implementations.iter().map(address).collect::<Vec<_>>(),
             "{arch:?}"
         );
-        if arch != Arch::I386 {
+        if matches!(arch, Arch::Ppc64le | Arch::X86_64) {
             assert_eq!(codes(&record("libc", &flags, "time")), ["ifunc"], "{arch:?}");
         }
     }

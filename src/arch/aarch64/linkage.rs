@@ -2,10 +2,30 @@
 
 use std::ops::Range;
 
-use super::{signed, words};
-use crate::arch::{Reference, Relocation, Width};
+use super::{scan, signed, words};
+use crate::arch::{Flow, Reference, Relocation, Width};
 
 pub(super) const R_AARCH64_RELATIVE: u32 = 1027;
+
+/// The top ten bits of `add` and of the `ldr` of a pointer, each with an immediate.
+const ADD: u32 = 0x244;
+const LDR: u32 = 0x3e5;
+
+fn immediate(word: u32) -> i64 {
+    (word >> 10 & 0xfff).into()
+}
+
+/// GCC reaches a table through a section anchor: it adds the index to that, and has the table's distance in the load.
+fn from_anchor(register: u32, after: &[u8]) -> i64 {
+    let is_indexing = |word: &u32| word >> 24 == 0x8b && word >> 5 & 31 == register;
+    let straight = words(after).take(8).take_while(|&word| scan::flow(word, 0) == Flow::Next);
+    let next_use = straight
+        .filter(|word| !is_indexing(word))
+        .find(|word| [word & 31, word >> 5 & 31].contains(&register));
+    next_use
+        .filter(|word| word >> 22 == LDR && word >> 5 & 31 == register)
+        .map_or(0, |word| 8 * immediate(word))
+}
 
 /// An address is built of a page and an offset, which a branch may part. So each offset is paired with every
 /// page that its register is ever given.
@@ -14,14 +34,13 @@ pub(super) fn references(code: &[u8]) -> Vec<Reference> {
     let numbered = || (0u32..).step_by(4).zip(words(code).take(MAX_WORDS));
     let distance = |word: u32| i64::from(signed(word, 5, 19)) << 2 | i64::from(word >> 29 & 3);
     let pages: Vec<_> = numbered().filter(|(_, word)| word & 0x9f00_0000 == 0x9000_0000).collect();
-    let offsets = numbered().filter_map(|(_, word)| {
-        // `add`, and the `ldr` of a pointer.
-        let scale = match word >> 22 {
-            0x244 => 1,
-            0x3e5 => 8,
+    let offsets = numbered().filter_map(|(at, word)| {
+        let offset = match word >> 22 {
+            ADD => immediate(word) + from_anchor(word & 31, &code[at as usize + 4..]),
+            LDR => 8 * immediate(word),
             _ => return None,
         };
-        Some((word >> 5 & 31, i64::from(word >> 10 & 0xfff) * scale))
+        Some((word >> 5 & 31, offset))
     });
     let pairs = offsets.flat_map(|(base, offset)| {
         let own = pages.iter().filter(move |(_, word)| word & 31 == base);

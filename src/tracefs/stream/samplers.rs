@@ -28,6 +28,9 @@ pub(crate) struct Samplers {
     samplers: Vec<Event>,
     /// They own the buffers, and record the mappings.
     trackers: Vec<Event>,
+    /// Never enabled. uprobe_perf_filter() plants a uprobe only in the process that an event was made for, but
+    /// the scheduler swaps the events of a parent and its child. One event of no process has it planted in all.
+    _holders: Vec<Event>,
 }
 
 impl Samplers {
@@ -87,7 +90,17 @@ impl Samplers {
                 }
             }
         }
-        let opened = Self { attribute, buffers: Arc::new(buffers), samplers, trackers };
+        let first_cpu =
+            buffers.first().map(|(cpu, _)| *cpu).filter(|_| matches!(scopes, [Scope::Thread(_), ..]));
+        let hold = |(cpu, Wanted { id, .. }): (u32, &Wanted)| {
+            Event::open(
+                &AttributeBytes::new(facts, Sampled::Tracepoint(*id), false, false),
+                Scope::Everything,
+                cpu,
+            )
+        };
+        let _holders = first_cpu.into_iter().cycle().zip(wanted).map(hold).collect::<io::Result<_>>()?;
+        let opened = Self { attribute, buffers: Arc::new(buffers), samplers, trackers, _holders };
         _ = to_helper.send((Arc::downgrade(&opened.buffers), opened.attribute.clone()));
         Ok(opened)
     }
