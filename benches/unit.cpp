@@ -32,6 +32,12 @@ template <int N> __attribute__((noinline)) long tally(const std::vector<std::str
 	return all.size();
 }
 
+long only_in_unit0000(long n)
+{
+	return 3 * n;
+}
+
+// Every unit has a function of this name.
 long summarise(const std::vector<std::string> &words)
 {
 	return tally<3>(words) + words.size();

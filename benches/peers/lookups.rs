@@ -82,18 +82,27 @@ fn in_programs() {
         );
     });
 
-    let (program, name) = (input("large-c++"), "unit0042::summarise");
-    let gdb = ["gdb", "-batch", "-ex", &format!("break {name}"), &program];
-    let title = format!(
-        "a function in a C++ program of {} MB",
-        std::fs::metadata(&program).unwrap().len() / 1_000_000
-    );
-    compare(&title, &["--format=address", name, &program], &gdb, floor(&program, NAMES), |ours| {
-        let symbol = oracle::symbols(&program)
-            .into_iter()
-            .find(|symbol| symbol.name.starts_with("_ZN8unit00429summarise"));
-        assert_eq!(hex(ours), symbol.unwrap().address);
-    });
+    let program = input("large-c++");
+    let (size, symbols) = (std::fs::metadata(&program).unwrap().len() / 1_000_000, oracle::symbols(&program));
+    for (title, last) in [
+        (format!("a function in {size} MB of C++"), "only_in_unit0042"),
+        ("the same, where every unit has its last name".into(), "summarise"),
+    ] {
+        let (name, mangled) = (format!("unit0042::{last}"), format!("_ZN8unit0042{}{last}", last.len()));
+        let gdb = ["gdb", "-batch", "-ex", &format!("break {name}"), &program];
+        compare(
+            &title,
+            &["--format=address", &name, &program],
+            &gdb,
+            floor(&program, &[".symtab", ".strtab", ".debug_str"]),
+            |ours| {
+                assert_eq!(
+                    hex(ours),
+                    symbols.iter().find(|symbol| symbol.name.starts_with(&mangled)).unwrap().address
+                );
+            },
+        );
+    }
 }
 
 pub fn run() {

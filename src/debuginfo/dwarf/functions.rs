@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use rayon::slice::ParallelSliceMut;
+use rustc_hash::FxHashMap;
 
 use super::die::Die;
 use super::scopes::{FunctionEntry, function_entries};
@@ -59,49 +60,52 @@ impl<'a> Dwarf<'a> {
 
     /// Every instance that a name or a glob matches, in the order of the debug info.
     pub(crate) fn instances(&self, text: &str) -> Vec<Instance<'a>> {
+        const FEW_UNITS: usize = 4;
         let demangled = demangle(text);
-        let query = NameQuery::new(&demangled);
-        let name = last_component(&demangled);
-        let last = NameQuery::new(&name);
-        let is_searched = !last.is_glob() && self.all_instances.get().is_none();
-        let mut found = match is_searched.then(|| self.instances_named(&name)).flatten() {
-            Some(found) => found,
-            None => {
-                let all = self.index_all_names();
-                let same_hash = all.partition_point(|each| each.name_hash < hash(&name))
-                    ..all.partition_point(|each| each.name_hash <= hash(&name));
-                let candidates = if last.is_glob() { all } else { &all[same_hash] };
-                let same_string = candidates.chunk_by(|a, b| (a.name, a.is_scoped) == (b.name, b.is_scoped));
-                // A glob's `*` may stand for namespaces too.
-                let may_match = |first: &Instance<'_>| {
-                    last.matches_symbol(first.name) || (last.is_glob() && first.is_scoped)
-                };
-                same_string.filter(|run| may_match(&run[0])).flatten().copied().collect()
-            }
+        let (query, name) = (NameQuery::new(&demangled), last_component(&demangled));
+        let matching = |mut found: Vec<Instance<'a>>| {
+            found.retain(|instance| match instance.is_scoped {
+                true => query.matches_source_name(&self.full_name(instance)),
+                false => query.matches_symbol(instance.name),
+            });
+            found.sort_by_key(|instance| instance.die);
+            found
         };
-        found.retain(|instance| match instance.is_scoped {
-            true => query.matches_source_name(&self.full_name(instance)),
-            false => query.matches_symbol(instance.name),
-        });
-        found.sort_by_key(|instance| instance.die);
-        found
-    }
-
-    /// Nothing, where only a scan of all units can tell.
-    fn instances_named(&self, name: &str) -> Option<Vec<Instance<'a>>> {
-        let among = |units: Vec<UnitId>| self.visit_units(&units, |unit| self.instances_in(unit, Some(name)));
-        // Far more units declare a function than have code of it, so only those are remembered.
+        let among = |units: Vec<UnitId>| {
+            matching(self.visit_units(&units, |unit| self.instances_in(unit, Some(&name))))
+        };
+        if NameQuery::new(&name).is_glob() || self.all_instances.get().is_some() {
+            return matching(self.scanned_instances(&name));
+        }
+        let indexed = match self.indexed_units(&name) {
+            Some(units) if units.len() <= FEW_UNITS => return among(units),
+            indexed => indexed,
+        };
+        // Far more units mention a name than have code of that very function, so only those are remembered.
         let mut found = None;
         let search = || {
-            let mut units: Vec<_> =
-                found.insert(among(self.search_name(name)?)).iter().map(|each| each.die.unit).collect();
+            let all = indexed
+                .or_else(|| self.search_name(&name))
+                .map_or_else(|| matching(self.scanned_instances(&name)), among);
+            let mut units: Vec<_> = found.insert(all).iter().map(|each| each.die.unit).collect();
             units.dedup();
             Some(units)
         };
-        let units = self
-            .indexed_units(name)
-            .or_else(|| self.searched_once(Derived::UnitsOfFunction, name, search))?;
-        Some(found.unwrap_or_else(|| among(units)))
+        let units = self.searched_once(Derived::UnitsOfFunction, text, search);
+        found.unwrap_or_else(|| among(units.unwrap_or_default()))
+    }
+
+    /// The instances that the last component of a name may mean, from the scan of all units.
+    fn scanned_instances(&self, name: &str) -> Vec<Instance<'a>> {
+        let (all, last) = (self.index_all_names(), NameQuery::new(name));
+        let same_hash = all.partition_point(|each| each.name_hash < hash(name))
+            ..all.partition_point(|each| each.name_hash <= hash(name));
+        let candidates = if last.is_glob() { all } else { &all[same_hash] };
+        let same_string = candidates.chunk_by(|a, b| (a.name, a.is_scoped) == (b.name, b.is_scoped));
+        // A glob's `*` may stand for namespaces too.
+        let may_match =
+            |first: &Instance<'_>| last.matches_symbol(first.name) || (last.is_glob() && first.is_scoped);
+        same_string.filter(|run| may_match(&run[0])).flatten().copied().collect()
     }
 
     pub(crate) fn instance(&self, function: DieRef) -> Option<Instance<'a>> {
@@ -120,9 +124,10 @@ impl<'a> Dwarf<'a> {
             name.contains("plus_plus") || name.ends_with("Rust")
         });
         let mut names = vec![None; entries.len()];
+        let indexes: FxHashMap<_, _> = entries.iter().map(|entry| entry.offset).zip(0..).collect();
         let mut instances = Vec::new();
         for (index, entry) in entries.iter().enumerate().filter(|(_, entry)| entry.has_code()) {
-            let Some(name) = self.name_of(unit, &entries, &mut names, index) else { continue };
+            let Some(name) = self.name_of(unit, &entries, &indexes, &mut names, index) else { continue };
             if wanted.is_some_and(|wanted| wanted != name) {
                 continue;
             }
@@ -150,6 +155,7 @@ impl<'a> Dwarf<'a> {
         &self,
         unit: &Unit<'a>,
         entries: &[FunctionEntry<'a>],
+        indexes: &FxHashMap<u32, u32>,
         names: &mut [Option<&'a str>],
         first: usize,
     ) -> Option<&'a str> {
@@ -161,7 +167,7 @@ impl<'a> Dwarf<'a> {
                 (None, None) => {
                     let origin = self.reference(unit, entries[index].origin?)?;
                     if origin.unit == unit.id {
-                        index = entries.binary_search_by_key(&origin.offset, |entry| entry.offset).ok()?;
+                        index = *indexes.get(&origin.offset)? as usize;
                         continue;
                     }
                     source_name(without_arguments(self.die(origin)?.name()?))

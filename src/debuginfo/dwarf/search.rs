@@ -2,6 +2,7 @@
 //!
 //! Every answer is a superset. Where that cannot be promised, it is all the units.
 
+use gimli::AttributeValue;
 use memchr::memmem::{self, Finder};
 use rayon::prelude::*;
 
@@ -64,8 +65,31 @@ impl<'a> Dwarf<'a> {
         let hits = find_all(bytes_of(&self.sections.debug_info), &needles);
         let mut units: Vec<_> =
             hits.into_iter().filter_map(|at| self.unit_holding(UnitSection::Main, at)).collect();
+        units.extend(self.units_with_string_offsets(&needles));
+        units.sort_unstable();
         units.dedup();
         Some(units)
+    }
+
+    /// clang's DWARF 5 names a string by an index into the unit's part of `.debug_str_offsets`.
+    fn units_with_string_offsets(&self, needles: &[Vec<u8>]) -> Vec<UnitId> {
+        let hits = find_all(bytes_of(&self.sections.debug_str_offsets), needles);
+        if hits.is_empty() {
+            return Vec::new();
+        }
+        let base_of = |&id: &UnitId| match self.root_attribute(id, gimli::DW_AT_str_offsets_base)? {
+            AttributeValue::DebugStrOffsetsBase(base) => Some((base.0, id)),
+            _ => None,
+        };
+        let mut parts: Vec<_> = self.unit_ids(UnitSection::Main).par_iter().filter_map(base_of).collect();
+        parts.sort_unstable();
+        // The units of one object file share a part.
+        let has_hit = |base: usize| {
+            let end =
+                parts.get(parts.partition_point(|part| part.0 <= base)).map_or(usize::MAX, |next| next.0);
+            hits.get(hits.partition_point(|&at| at < base)).is_some_and(|&at| at < end)
+        };
+        parts.iter().filter(|part| has_hit(part.0)).map(|part| part.1).collect()
     }
 
     /// Whether a unit can have a copy of a function and not hold the name or its offset itself.
@@ -77,9 +101,12 @@ impl<'a> Dwarf<'a> {
             .map(|name| vec![name.0 as u8, DW_FORM_ref_addr.0 as u8]);
         let gnu_split =
             vec![DW_AT_GNU_dwo_name.0 as u8 | 0x80, (DW_AT_GNU_dwo_name.0 >> 7) as u8, DW_FORM_strp.0 as u8];
+        let is_split = |header: gimli::UnitHeader<_>| {
+            matches!(header.type_(), gimli::UnitType::Skeleton(_)) || header.version() < 5
+        };
         self.sections.sup.is_some()
-            || !bytes_of(&self.sections.debug_str_offsets).is_empty()
-            || !bytes_of(&self.sections.debug_addr).is_empty()
+            || (!bytes_of(&self.sections.debug_addr).is_empty()
+                && self.sections.units().map_while(Result::ok).any(is_split))
             || !find_all(bytes_of(&self.sections.debug_abbrev), &[&across_units[..], &[gnu_split]].concat())
                 .is_empty()
     }

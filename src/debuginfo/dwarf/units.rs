@@ -135,11 +135,15 @@ impl<'a> Dwarf<'a> {
         if ids.len() == 1 { one(&ids[0]) } else { ids.par_iter().flat_map_iter(one).collect() }
     }
 
-    /// Where a unit's line program starts, found without parsing the program's header.
-    pub(super) fn line_program_offset(&self, id: UnitId) -> Option<usize> {
+    /// An attribute of a unit's first entry, found without parsing its line program's header.
+    pub(super) fn root_attribute(&self, id: UnitId, name: gimli::DwAt) -> Option<AttributeValue<Reader<'a>>> {
         let header = self.header(id)?;
         let abbreviations = self.sections.abbreviations(&header).ok()?;
-        match header.entries(&abbreviations).next_dfs().ok()??.attr_value(gimli::DW_AT_stmt_list)? {
+        header.entries(&abbreviations).next_dfs().ok()??.attr_value(name)
+    }
+
+    pub(super) fn line_program_offset(&self, id: UnitId) -> Option<usize> {
+        match self.root_attribute(id, gimli::DW_AT_stmt_list)? {
             AttributeValue::DebugLineRef(offset) => Some(offset.0),
             _ => None,
         }
