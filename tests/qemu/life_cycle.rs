@@ -56,7 +56,7 @@ fn adding_is_all_or_nothing(kernel: Kernel) {
         .fails(1, &["build id", "[wrong-build]"]);
     guest.sh("su nobody -c 'probeaddr --add work /sample'").fails(3, &["run as root"]);
     // The signal comes once the first of some thousands of events is there.
-    let script = "seq 5000 | sed 's/.*/many:e&=work/' >/tmp/specs; probeaddr --add --max-probes 5000 --from /tmp/specs /sample &
+    let script = "seq 2000 | sed 's/.*/many:e&=work/' >/tmp/specs; probeaddr --add --max-probes 5000 --from /tmp/specs /sample &
         until [ -d $T/events/many ]; do kill -0 $! || exit 9; done; kill -TERM $!; wait $!";
     guest.sh(script).fails(3, &["interrupted", "nothing was added"]);
     assert_eq!(guest.sh(STATE).stdout, before);

@@ -57,9 +57,9 @@ fn real_reports_get_their_lines(kernel: Kernel) {
         echo 1 >$T/options/stacktrace; echo 1 >$T/options/sym-offset; echo 'p:g/e vfs_write' >$T/kprobe_events; echo 1 >$T/events/g/enable
         echo >/dev/null; echo 0 >$T/events/g/enable; echo 0 >$T/options/stacktrace; cat /proc/$!/stack $T/trace; dmesg -c | head -n 200";
     let dumps = guest.sh(script).stdout;
-    let script = "insmod /dummy.ko numdummies=0; echo 'p:g/dev ether_setup dev=$arg1' >>$T/kprobe_events; echo 1 >$T/events/g/dev/enable
-        (ip link add fake type dummy; true) 2>/dev/null; dmesg; grep -o 'dev=.*' $T/trace >&2";
-    let oops = guest.sh(script);
+    let first = if kernel.arch == Arch::Ppc64le { "%gpr3" } else { "$arg1" };
+    let oops = guest.sh(&format!("insmod /dummy.ko numdummies=0; echo 'p:g/dev ether_setup dev={first}' >>$T/kprobe_events; echo 1 >$T/events/g/dev/enable
+        (ip link add fake type dummy; true) 2>/dev/null; dmesg; grep -o 'dev=.*' $T/trace >&2"));
     let log = scratch.write("log", dumps.clone() + &oops.stdout);
 
     let all = probeaddr(&["--decode", &log, &vmlinux, "--format=json"]).json();

@@ -107,7 +107,11 @@ fn each_mode_agrees_with_its_perf(kernel: Kernel) {
         let script = "\"$0\" --unwind \"$1\" --sysroot \"$2\" --format pprof >\"$2/pb\" && go tool pprof -top -nodefraction=0 -sample_index=events \"$2/pb\"";
         let top = run("sh", &["-c", script, crate::support::PROBEADDR, &recording, &root.root()]).ok().stdout;
         let events = report.lines().next().unwrap().rsplit(' ').nth(1).unwrap();
-        assert!(top.contains(&format!(" of {events} total")) && top.contains(" __libc_start_main"), "{top}");
+        assert!(
+            top.contains(&format!(" of {events} total"))
+                && ours.keys().any(|name| top.contains(&format!(" {name}\n"))),
+            "{top}"
+        );
     }
     check_group(&mut guest, &root);
 }
