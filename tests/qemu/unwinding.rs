@@ -136,15 +136,21 @@ fn chains_agree_with_native_perf(kernel: Kernel) {
         .filter(|(block, _)| block.contains(" main (") && !block.contains("big_frame"))
     {
         let lines = block.lines();
-        let theirs: Vec<_> = lines
+        let mut theirs: Vec<_> = lines
             .filter(|line| line.ends_with("(/workload)"))
             .map(|line| hex(line.split_whitespace().next().unwrap()))
             .collect();
-        let addresses: Vec<_> = frames(ours)
+        let mut addresses: Vec<_> = frames(ours)
             .iter()
             .filter(|frame| frame["dso"] == "/workload")
             .map(|frame| hex(frame["address"].as_str().unwrap()))
             .collect();
+        // On aarch64, perf 6.1 shows the last frame before a signed return address twice, and stops there.
+        if kernel.arch == Arch::Aarch64 {
+            theirs.dedup();
+            addresses.dedup();
+            addresses.truncate(theirs.len());
+        }
         let is_same = theirs.len() == addresses.len()
             && theirs.iter().zip(&addresses).all(|(theirs, ours)| ours.wrapping_sub(*theirs) <= 1);
         // On ppc64le, perf skips the caller of a PLT stub.
@@ -275,7 +281,10 @@ fn every_way_of_recording_is_read(kernel: Kernel) {
             .sh("cd /tmp; perf report --stats -i perf.data 2>/dev/null | grep -m1 'SAMPLE events'")
             .ok()
             .stdout;
-        assert_eq!(samples.len().to_string(), counted.split_whitespace().nth(2).unwrap(), "{arguments}");
+        // A group's members have samples that no record is of.
+        let recorded =
+            samples.iter().filter(|sample| !sample["event"].as_str().unwrap().starts_with("page-faults"));
+        assert_eq!(recorded.count().to_string(), counted.split_whitespace().nth(2).unwrap(), "{arguments}");
         assert!(
             samples.is_sorted_by_key(|sample| sample["time"].as_u64())
                 && samples.iter().any(|sample| sample["event"].as_str().unwrap().starts_with("cpu-clock"))

@@ -190,6 +190,27 @@ impl Markers<'_> {
 }
 
 impl Body {
+    /// The graph does not tell whose case a block is, so the cases of a macro's `switch` seem to follow any other.
+    fn drop_own_cases(&self, starts: &mut Vec<usize>, line: u32) {
+        let graph = &self.graph;
+        let is_switch =
+            |node: usize| matches!(graph.instruction(node).flow, Flow::Switch | Flow::IndirectJump { .. });
+        let is_own =
+            |&node: &usize| is_switch(node) && self.row_of(node).is_some_and(|row| row.line == Some(line));
+        let own: Vec<_> = (0..graph.len()).filter(is_own).collect();
+        let is_case = |&index: &usize| {
+            let (node, block) = (self.rows[index].node, graph.block_of(self.rows[index].node));
+            // The test of the value's range is all that comes between a start and its jump.
+            let is_start = own
+                .iter()
+                .any(|&jump| graph.leads(node, jump, |next| self.has_effect(next) || is_switch(next)));
+            graph.predecessors(block.start).into_iter().all(is_switch) && block.start != 0 && !is_start
+        };
+        if !own.is_empty() && !starts.iter().all(is_case) {
+            starts.retain(|index| !is_case(index));
+        }
+    }
+
     /// Every copy of a line's first statement.
     pub(super) fn frontier_starts(&self, line: u32, first_line: u32) -> Starts {
         let markers = Markers { body: self, first_line };
@@ -203,14 +224,8 @@ impl Body {
         let may_be_nested = starts.len() < copies && markers.is_self_inlined();
         starts.extend(starts.is_empty().then_some(first).flatten());
         let place = |index: usize| (markers.row(index).address, markers.row(index).view);
-        // The graph does not tell whose case a block is, so a macro's cases seem to follow any other switch.
-        let is_own_switch = |node| {
-            matches!(self.graph.instruction(node).flow, Flow::IndirectJump { .. })
-                && self.row_of(node).is_some_and(|row| row.line == Some(line))
-        };
-        if starts.len() > 1 && (0..self.graph.len()).any(is_own_switch) {
-            let first = self.first_of(&starts.iter().copied().map(place).collect::<Vec<_>>());
-            starts.retain(|&index| first.contains(&place(index)));
+        if starts.len() > 1 {
+            self.drop_own_cases(&mut starts, line);
         }
         let places = starts.iter().copied().map(place).collect();
         Starts {
