@@ -27,7 +27,7 @@ fn in_vmlinux() {
     let perf = |spec| ["perf", "probe", "-k", &vmlinux, "-D", spec];
     for (title, spec, sections) in [
         ("`func+offset`", "vfs_read+9", SYMBOLS),
-        ("a function with inlined copies and arguments", "vfs_statfs path", NAMES),
+        ("a function with inlined copies and arguments", "vfs_statfs buf", NAMES),
         ("`file:line`", "fs/read_write.c:570", &[".symtab", ".strtab", ".debug_line", ".debug_line_str"]),
     ] {
         compare(title, &[spec, &vmlinux], &perf(spec), floor(&vmlinux, sections), |ours| {
