@@ -73,7 +73,8 @@ fn in_programs() {
     let libc = "/lib/x86_64-linux-gnu/libc.so.6";
     let id = oracle::build_id(libc);
     let debug = format!("/usr/lib/debug/.build-id/{}/{}.debug", &id[..2], &id[2..]);
-    let perf = ["perf", "probe", "-x", libc, "-D", "malloc bytes"];
+    // perf finds the parameter only by the name that the function has in the DWARF.
+    let perf = ["perf", "probe", "-x", libc, "-D", "__libc_malloc bytes"];
     compare("`malloc bytes` in libc", &["malloc bytes", libc], &perf, floor(&debug, &[]), |ours| {
         let theirs = support::run("perf", &perf[1..]).stdout;
         assert_eq!(

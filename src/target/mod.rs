@@ -169,9 +169,7 @@ impl<'a> Target<'a> {
             Some(path) => binary.with_debug_file(store, path)?,
             None => binary,
         };
-        let (arch, main) = (binary.arch, Arc::new(binary));
-        // A decoder takes a millisecond to build its tables, which another core can spend meanwhile.
-        _ = std::thread::Builder::new().spawn(move || arch.scan(&[0; 4]));
+        let main = Arc::new(binary);
         let running =
             options.for_this_machine.then(|| Arc::new(Running::new(store, options.tracefs.as_deref())));
         Ok(Self {

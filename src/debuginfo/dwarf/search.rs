@@ -135,16 +135,25 @@ impl<'a> Dwarf<'a> {
         }
         let programs = bytes_of(&self.sections.debug_line);
         let hits = find_all(programs, &needles);
-        let lists_it = |&&(_, start): &&(UnitId, usize)| {
-            // In 64-bit DWARF this length is all ones, which errs on the safe side.
-            let end = start + 4 + u32_at(programs, start).unwrap_or(0) as usize;
-            hits.get(hits.partition_point(|&at| at < start)).is_some_and(|&at| at < end)
+        // In 64-bit DWARF this length is all ones, which errs on the safe side.
+        let end_of = |start: usize| start + 4 + u32_at(programs, start).unwrap_or(0) as usize;
+        let lists_it = |&(_, start): &(UnitId, usize)| {
+            hits.get(hits.partition_point(|&at| at < start)).is_some_and(|&at| at < end_of(start))
         };
         if hits.is_empty() {
-            Vec::new()
-        } else {
-            self.line_programs().iter().filter(lists_it).map(|&(id, _)| id).collect()
+            return Vec::new();
         }
+        // A linker keeps the programs in the order of their units, which spares a look at each unit.
+        let starts = std::iter::successors(Some(0), |&start| {
+            Some(end_of(start)).filter(|&next| next < programs.len())
+        });
+        let mut in_order: Vec<_> = all.iter().copied().zip(starts.clone()).filter(lists_it).collect();
+        if starts.count() != all.len()
+            || in_order.iter().any(|&(id, start)| self.line_program_offset(id) != Some(start))
+        {
+            in_order = self.line_programs().iter().copied().filter(lists_it).collect();
+        }
+        in_order.into_iter().map(|(id, _)| id).collect()
     }
 
     /// Where each unit's line program starts. The work is done outside the lock, since it uses the pool.
