@@ -120,7 +120,8 @@ impl FlowGraph {
                 let to_table = (node.instruction.flow == Flow::Switch).then_some(table);
                 node.next.into_iter().chain([to_table]).flatten().map(move |next| (index, next))
             };
-            let from_table = self.indirect_targets().into_iter().map(|case| (table, case));
+            // On ppc64le a case may start with, or go on past, a NOP that the linker has made of a TOC access.
+            let from_table = self.unreached_starts(Content::is_code).into_iter().map(|case| (table, case));
             Edges::new(table + 1, self.nodes.iter().enumerate().flat_map(from_node).chain(from_table))
         })
     }
@@ -194,8 +195,12 @@ impl FlowGraph {
 
     /// The starts of the code that only an indirect jump, an exception or a patch can lead to.
     fn indirect_targets(&self) -> Vec<usize> {
+        self.unreached_starts(|content| content == Content::Code)
+    }
+
+    fn unreached_starts(&self, counts: fn(Content) -> bool) -> Vec<usize> {
         let direct = self.reached(&[0], |_| false);
-        let is_code = |index: usize| self.nodes[index].instruction.content == Content::Code;
+        let is_code = |index: usize| counts(self.nodes[index].instruction.content);
         let mut is_led_to = direct.clone();
         for index in (0..self.nodes.len()).filter(|&index| is_code(index)) {
             self.nodes[index]

@@ -86,7 +86,9 @@ fn through<'s>(samples: &'s [Value], name: &str) -> Vec<&'s Value> {
 matrix!(chains_agree_with_native_perf);
 fn chains_agree_with_native_perf(kernel: Kernel) {
     let root = Scratch::new();
-    let program = kernel.arch.gcc(&root, "workload.c", "workload", &[]);
+    // perf 6.1 cannot get past a signed return address. The next test has those.
+    let flags = Vec::from_iter((kernel.arch == Arch::Aarch64).then_some("-mbranch-protection=bti"));
+    let program = kernel.arch.gcc(&root, "workload.c", "workload", &flags);
     let mut bench = Bench::new(kernel, root, &["workload"]);
     let recording = bench.record("-e cpu-clock -F 997 --call-graph dwarf,16384 /workload pdsbtfk 250000");
     let samples = bench.samples(&recording, &["-k", &kernel.boot_image(), "--no-inlines"]);
@@ -136,21 +138,15 @@ fn chains_agree_with_native_perf(kernel: Kernel) {
         .filter(|(block, _)| block.contains(" main (") && !block.contains("big_frame"))
     {
         let lines = block.lines();
-        let mut theirs: Vec<_> = lines
+        let theirs: Vec<_> = lines
             .filter(|line| line.ends_with("(/workload)"))
             .map(|line| hex(line.split_whitespace().next().unwrap()))
             .collect();
-        let mut addresses: Vec<_> = frames(ours)
+        let addresses: Vec<_> = frames(ours)
             .iter()
             .filter(|frame| frame["dso"] == "/workload")
             .map(|frame| hex(frame["address"].as_str().unwrap()))
             .collect();
-        // On aarch64, perf 6.1 shows the last frame before a signed return address twice, and stops there.
-        if kernel.arch == Arch::Aarch64 {
-            theirs.dedup();
-            addresses.dedup();
-            addresses.truncate(theirs.len());
-        }
         let is_same = theirs.len() == addresses.len()
             && theirs.iter().zip(&addresses).all(|(theirs, ours)| ours.wrapping_sub(*theirs) <= 1);
         // On ppc64le, perf skips the caller of a PLT stub.
