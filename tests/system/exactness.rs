@@ -66,6 +66,33 @@ fn optimised_shapes_are_exact_or_say_why_not() {
     assert_eq!(record(&program, &[], "shapes.c:3")["symbol"], "use");
 }
 
+/// The test of the first call settles those of the others, and the path on which all three run ends in a tail call.
+#[test]
+#[ignore = "needs what tests/run installs"]
+fn copies_that_jump_threading_passes_by_are_inexact() {
+    let source = "volatile long sink; long total;
+        __attribute__((noinline)) long use(long n) { return sink = n; }
+        static long guarded(int n) {
+            if (__builtin_expect(n < 4, 1))
+                return 0;
+            use(n); use(n * 2); use(n * 3); use(n * 5); use(n * 7); use(n * 11);
+            return use(n * 13);
+        }
+        long splitter(int n) {
+            total += guarded(n);
+            total += guarded(n + 1);
+            return guarded(n * 2);
+        }";
+    let scratch = Scratch::new();
+    let program = build(
+        &scratch,
+        &[&newest_compiler("gcc"), "-O3", "-shared", "-fPIC", "-fno-semantic-interposition"],
+        "threaded.c",
+        source,
+    );
+    assert!(says(&records(&program, &[], &["guarded"]), "inexact", "an earlier copy's branch"));
+}
+
 #[test]
 #[ignore = "needs what tests/run installs"]
 fn a_function_that_can_switch_stacks_takes_no_return_probe() {

@@ -113,8 +113,10 @@ impl<'b, 'a> Calls<'b, 'a> {
     fn is_threaded(&self, copies: &[Instance<'a>], entries: &[(LinkAddress, DieRef)]) -> bool {
         const MAX_COPIES: usize = 16;
         let graph = &self.body.graph;
-        let returns: Vec<_> = (0..graph.len())
-            .filter(|&node| matches!(graph.instruction(node).flow, Flow::Return { .. }))
+        let exits: Vec<_> = (0..graph.len())
+            .filter(|&node| {
+                matches!(graph.instruction(node).flow, Flow::Return { .. }) || self.body.is_tail_call(node)
+            })
             .collect();
         let reaches = |from: usize, ends: &[usize]| {
             ends.iter().any(|&end| end == from || graph.leads(from, end, |_| false))
@@ -124,7 +126,7 @@ impl<'b, 'a> Calls<'b, 'a> {
             let starts: Vec<_> = own.filter_map(|entry| graph.index_at(entry.0)).collect();
             let (towards, away): (Vec<_>, Vec<_>) =
                 graph.successors(branch).into_iter().partition(|&next| reaches(next, &starts));
-            !towards.is_empty() && away.iter().any(|&next| reaches(next, &returns))
+            !towards.is_empty() && away.iter().any(|&next| reaches(next, &exits))
         };
         copies.len() > 1
             && copies.iter().take(MAX_COPIES).any(|copy| {

@@ -221,10 +221,13 @@ impl Body {
     /// Whether an instruction does what cannot be done speculatively, or left out.
     fn has_effect(&self, node: usize) -> bool {
         let instruction = self.graph.instruction(node);
-        let is_tail_call =
-            matches!(instruction.flow, Flow::Jump { conditional: false, .. } | Flow::IndirectJump { .. })
-                && self.graph.successors(node).is_empty();
-        instruction.work == Work::Store || instruction.flow == Flow::Call || is_tail_call
+        instruction.work == Work::Store || instruction.flow == Flow::Call || self.is_tail_call(node)
+    }
+
+    fn is_tail_call(&self, node: usize) -> bool {
+        let flow = self.graph.instruction(node).flow;
+        matches!(flow, Flow::Jump { conditional: false, .. } | Flow::IndirectJump { .. })
+            && self.graph.successors(node).is_empty()
     }
 }
 
