@@ -1,10 +1,11 @@
 //! Finds a kernel's tables of code addresses, and tests them for sense before they are believed.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::arch::{AlternativesTable, Instruction, PatchableEntry};
+use crate::arch::{AlternativesTable, Instruction, PatchableEntry, Reference};
 use crate::base::address::LinkAddress;
 use crate::base::bytes::{i32_at, word_at};
 use crate::base::table::Table;
@@ -24,6 +25,15 @@ pub(super) struct TableLocation<'s> {
     pub(super) bounds: &'static str,
     /// The kernel function that reads it. A kernel without that has no such table.
     pub(super) reader: &'static str,
+    /// The function that goes through it at boot, if it has no section in a boot image. Its code has both bounds.
+    pub(super) walker: Option<&'static str>,
+}
+
+impl TableLocation<'_> {
+    fn of_alternatives(table: &AlternativesTable) -> TableLocation<'_> {
+        let sections = std::slice::from_ref(&table.section);
+        TableLocation { sections, bounds: table.section, reader: table.reader, walker: None }
+    }
 }
 
 /// A table whose entries start with the address of an instruction, or with the distance to it.
@@ -60,7 +70,11 @@ impl<'e, 'a> Finder<'e, 'a> {
         Some(*self.bounds.get(start)?..*self.bounds.get(end)?)
     }
 
-    fn find(&self, place: &TableLocation<'_>) -> Table<Found<'e, 'a>> {
+    fn read<T>(
+        &self,
+        place: &TableLocation<'_>,
+        parse: impl Fn(Found<'e, 'a>) -> Result<T, &'static str>,
+    ) -> Table<T> {
         let Some(elf) = self.elf else { return Table::Unreadable(ONLY_SYMBOLS) };
         let by_symbols = match elf.is_relocatable {
             true => None,
@@ -68,15 +82,36 @@ impl<'e, 'a> Finder<'e, 'a> {
         };
         let range =
             by_symbols.or_else(|| Some(place.sections.iter().find_map(|name| elf.section(name))?.range()));
-        let is_needed = || !elf.is_relocatable && self.symbols.address_of(place.reader).is_some();
-        match range {
-            Some(range) if range.start != range.end => match elf.bytes_in(&range) {
-                Some(bytes) => Table::Read(Found { elf, start: range.start, bytes }),
-                None => Table::Unreadable("its bounds lie outside the file"),
-            },
-            _ if is_needed() => Table::Unreadable("the image does not show where it is"),
-            _ => Table::Absent,
+        let parse_range = |range: Range<LinkAddress>| {
+            let bytes = elf.bytes_in(&range).ok_or("its bounds lie outside the file")?;
+            parse(Found { elf, start: range.start, bytes })
+        };
+        if let Some(range) = range.filter(|range| range.start != range.end) {
+            return parse_range(range).into();
         }
+        if elf.is_relocatable || self.symbols.address_of(place.reader).is_none() {
+            return Table::Absent;
+        }
+        // Without CONFIG_KALLSYMS_ALL the bounds have no symbols. If two ranges make sense, each may be only a part.
+        let named = place.walker.and_then(|walker| self.data_named_in(walker)).unwrap_or_default();
+        let mut sensible = named.windows(2).filter_map(|pair| parse_range(pair[0]..pair[1]).ok());
+        match (sensible.next(), sensible.next()) {
+            (Some(table), None) => Table::Read(table),
+            _ => Table::Unreadable("the image does not show where it is"),
+        }
+    }
+
+    /// The addresses of data that are constants in a function's code, in order.
+    fn data_named_in(&self, function: &str) -> Option<Vec<LinkAddress>> {
+        let (elf, start) = (self.elf?, self.symbols.address_of(function)?);
+        let code = elf.bytes_in(&self.symbols.span_around(start)?)?;
+        let in_data = |reference| match reference {
+            Reference::Absolute(address) => Some(LinkAddress(elf.width().truncate(address)))
+                .filter(|&at| elf.section_at(at).is_some_and(|section| !section.is_executable())),
+            _ => None,
+        };
+        let named: BTreeSet<_> = elf.arch.references(code).into_iter().filter_map(in_data).collect();
+        Some(named.into_iter().collect())
     }
 
     /// An entry may name the end of a section, as that of an empty function does.
@@ -90,7 +125,7 @@ impl<'e, 'a> Finder<'e, 'a> {
         place: &TableLocation<'_>,
         is_expected: fn(&Instruction) -> bool,
     ) -> Table<Sites> {
-        self.find(place).and_then(|found| {
+        self.read(place, |found| {
             let size = found.elf.width().bytes().into();
             let mut sites: Sites = found.entries(size, false).map(|(site, _)| site).collect();
             let listed = sites.len();
@@ -129,7 +164,7 @@ impl<'e, 'a> Finder<'e, 'a> {
     }
 
     pub(super) fn sites(&self, layout: &SiteLayout) -> Table<Sites> {
-        self.find(&layout.place).and_then(|found| {
+        self.read(&layout.place, |found| {
             let (size, is_relative) = self.layout(found, layout.entry_sizes.iter().copied())?;
             let sites = found.entries(size, is_relative).map(|(site, _)| site);
             found.sorted_if_sensible(sites.collect(), layout.is_expected)
@@ -166,8 +201,7 @@ impl<'e, 'a> Finder<'e, 'a> {
         table: &AlternativesTable,
         (distance_at, length_at): (usize, usize),
     ) -> Table<Vec<(LinkAddress, Range<LinkAddress>)>> {
-        let place = TableLocation { sections: &[table.section], bounds: table.section, reader: table.reader };
-        self.find(&place).and_then(|found| {
+        self.read(&TableLocation::of_alternatives(table), |found| {
             let (size, is_relative) = self.layout(found, table.layouts.iter().map(|layout| layout.0))?;
             let replacement = |((site, entry), at): ((LinkAddress, &[u8]), u64)| {
                 let start = found.start.plus(at).shifted(i32_at(entry, distance_at)?.into());
@@ -197,8 +231,7 @@ impl<'e, 'a> Finder<'e, 'a> {
     }
 
     pub(super) fn alternatives(&self, table: &AlternativesTable) -> Table<Vec<Range<LinkAddress>>> {
-        let place = TableLocation { sections: &[table.section], bounds: table.section, reader: table.reader };
-        self.find(&place).and_then(|found| {
+        self.read(&TableLocation::of_alternatives(table), |found| {
             let (size, is_relative) = self.layout(found, table.layouts.iter().map(|layout| layout.0))?;
             let &(_, length_at) =
                 table.layouts.iter().find(|layout| layout.0 == size).ok_or(UNKNOWN_LAYOUT)?;

@@ -57,12 +57,14 @@ const BLACKLIST: TableLocation = TableLocation {
     sections: &["_kprobe_blacklist"],
     bounds: "kprobe_blacklist",
     reader: "within_kprobe_blacklist",
+    walker: Some("init_kprobes"),
 };
 
 const FTRACE_SITES: TableLocation = TableLocation {
     sections: &["__mcount_loc", "__patchable_function_entries"],
     bounds: "mcount_loc",
     reader: "ftrace_location_range",
+    walker: Some("ftrace_init"),
 };
 
 /// `struct jump_entry` has two offsets and a word, or before Linux 4.20 three words.
@@ -71,6 +73,7 @@ const JUMP_LABELS: SiteLayout = SiteLayout {
         sections: &["__jump_table"],
         bounds: "__jump_table",
         reader: "jump_label_text_reserved",
+        walker: Some("jump_label_init"),
     },
     entry_sizes: &[16, 12, 24],
     is_expected: |site| is_nop(site) || matches!(site.flow, Flow::Jump { conditional: false, .. }),
@@ -81,6 +84,7 @@ const STATIC_CALLS: SiteLayout = SiteLayout {
         sections: &[".static_call_sites"],
         bounds: "static_call_sites",
         reader: "static_call_text_reserved",
+        walker: Some("static_call_init"),
     },
     entry_sizes: &[8],
     is_expected: |site| matches!(site.flow, Flow::Call | Flow::Jump { .. }),
@@ -88,7 +92,12 @@ const STATIC_CALLS: SiteLayout = SiteLayout {
 
 /// `struct bug_entry` grows with `CONFIG_DEBUG_BUGVERBOSE`, and with the format that a WARN may carry.
 const BUGS: SiteLayout = SiteLayout {
-    place: TableLocation { sections: &["__bug_table"], bounds: "__bug_table", reader: "find_bug" },
+    place: TableLocation {
+        sections: &["__bug_table"],
+        bounds: "__bug_table",
+        reader: "find_bug",
+        walker: None,
+    },
     entry_sizes: &[12, 8, 16, 24],
     is_expected: is_trap,
 };
@@ -98,6 +107,7 @@ const KCFI_TRAPS: SiteLayout = SiteLayout {
         sections: &["__kcfi_traps", ".kcfi_traps"],
         bounds: "__kcfi_traps",
         reader: "is_cfi_trap",
+        walker: None,
     },
     entry_sizes: &[4],
     is_expected: is_trap,
@@ -109,6 +119,7 @@ const EXCEPTION_SITES: SiteLayout = SiteLayout {
         sections: &["__ex_table"],
         bounds: "__ex_table",
         reader: "search_exception_tables",
+        walker: None,
     },
     entry_sizes: &[12, 8],
     is_expected: |site| site.content == Content::Code,

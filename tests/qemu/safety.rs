@@ -81,12 +81,9 @@ fn verdicts_agree_with_the_kernel(kernel: Kernel) {
             unverified.len(),
             wrongly_refused.len()
         );
-        // Some tables are found only in a 64-bit boot image. What they would have refused must be `unverified`.
-        let lacks_tables = kernel.arch == Arch::I386 && file != kernel.vmlinux();
-        wrongly_accepted.retain(|record| !(lacks_tables && unverified.contains(record)));
         assert!(wrongly_accepted.is_empty() && accepted > specs.len() / 4, "{wrongly_accepted:#?}");
         assert!(wrongly_refused.len() < specs.len() / 100, "{wrongly_refused:#?}");
-        assert!(unverified.len() < specs.len() / 20 || lacks_tables, "{unverified:#?}");
+        assert!(unverified.len() < specs.len() / 20, "{unverified:#?}");
     }
 }
 

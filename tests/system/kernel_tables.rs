@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use serde_json::Value;
 
 use crate::support::toolchain::{
-    Kernel, PPC64LE_6_1, PPC64LE_7_2, X86_64_5_10, X86_64_6_1, X86_64_6_12, X86_64_7_3,
+    I386_6_1, Kernel, PPC64LE_6_1, PPC64LE_7_2, X86_64_5_10, X86_64_6_1, X86_64_6_12, X86_64_7_3,
 };
 use crate::support::{Random, Scratch, codes, hex, oracle, probeaddr, record, records, run};
 
@@ -13,6 +13,8 @@ use crate::support::{Random, Scratch, codes, hex, oracle, probeaddr, record, rec
 struct Copy {
     path: String,
     symbols: Vec<oracle::Symbol>,
+    /// A shift by a whole word would leave a table of addresses sound.
+    half_word: usize,
     _scratch: Scratch,
 }
 
@@ -21,7 +23,8 @@ impl Copy {
         let scratch = Scratch::new();
         let path = scratch.path("vmlinux");
         run(kernel.arch.tool("strip"), &[strip, "-o", &path, &kernel.vmlinux()]).ok();
-        Self { path, symbols: oracle::symbols(&kernel.vmlinux()), _scratch: scratch }
+        let half_word = if kernel == I386_6_1 { 2 } else { 4 };
+        Self { path, symbols: oracle::symbols(&kernel.vmlinux()), half_word, _scratch: scratch }
     }
 
     /// The offset and the size of a section, or of what lies between two symbols.
@@ -47,7 +50,8 @@ impl Copy {
         let mut original = vec![0; size];
         file.read_exact_at(&mut original, offset).unwrap();
         let noise = (0..size).map(|_| random.below(256) as u8).collect();
-        for damaged in [vec![0; size], noise, [&[0; 4], &original[..size - 4]].concat()] {
+        let shift = self.half_word;
+        for damaged in [vec![0; size], noise, [&vec![0; shift], &original[..size - shift]].concat()] {
             file.write_all_at(&damaged, offset).unwrap();
             test();
         }
@@ -116,6 +120,37 @@ fn a_damaged_table_is_named_and_never_passed() {
     }
 }
 
+/// A kernel without `CONFIG_KALLSYMS_ALL`, such as Debian's for i386, has no symbols for the bounds of its tables.
+#[test]
+#[ignore = "needs what tests/run installs"]
+fn tables_without_symbols_are_found_by_the_code_that_walks_them() {
+    for kernel in [I386_6_1, X86_64_5_10, X86_64_6_12, X86_64_7_3] {
+        let copy = Copy::of(kernel, "--strip-debug");
+        let tables = || {
+            let text = probeaddr(&["--kernel-info", &copy.path]).ok().stdout;
+            text.lines().filter(|line| line.ends_with(" entries")).map(String::from).collect::<Vec<_>>()
+        };
+        let by_symbols = tables();
+        let file = std::fs::File::options().read(true).write(true).open(&copy.path).unwrap();
+        let (offset, size) = copy.extent(".strtab");
+        let mut names = vec![0; size];
+        file.read_exact_at(&mut names, offset).unwrap();
+        let bound = regex::bytes::Regex::new(
+            "__st(...?_+(kprobe_blacklist|mcount_loc|jump_table|static_call_sites))",
+        );
+        file.write_all_at(&bound.unwrap().replace_all(&names, b"gone$1"), offset).unwrap();
+        assert!(oracle::symbols(&copy.path).iter().all(|symbol| symbol.name != "__start_mcount_loc"));
+        assert_eq!(tables(), by_symbols, "{kernel:?}");
+        copy.check(
+            "blacklist",
+            "__start_kprobe_blacklist..__stop_kprobe_blacklist",
+            "vfs_read",
+            "unverified",
+        );
+        copy.check("jump-labels", "__start___jump_table..__stop___jump_table", "vfs_read", "unverified");
+    }
+}
+
 #[test]
 #[ignore = "needs what tests/run installs"]
 fn a_damaged_kallsyms_table_is_refused() {
@@ -176,8 +211,9 @@ caller: call __fentry__; mov %rdi, %r11
     assert_eq!(verdicts, ["", "patched-site", "patched-site", "patched-site", ""]);
     assert!(codes(&record(&module, &[], "__cfi_caller")).contains(&"not-code"));
     let file = std::fs::File::options().write(true).open(&module).unwrap();
-    let relocations = Copy { path: module.clone(), symbols: Vec::new(), _scratch: Scratch::new() }
-        .extent(".rela__kcfi_traps");
+    let relocations =
+        Copy { path: module.clone(), symbols: Vec::new(), half_word: 4, _scratch: Scratch::new() }
+            .extent(".rela__kcfi_traps");
     file.write_all_at(&vec![0; relocations.1], relocations.0).unwrap();
     probeaddr(&["caller+8", &module]).says(&["the kcfi-traps table cannot be read", "[unverified]"]);
 }
@@ -224,7 +260,7 @@ fn a_modules_damaged_table_is_named_too() {
     run("objcopy", &["--rename-section=.orc_unwind_ip=.renamed", &path, &scratch.path("half.ko")]).ok();
     probeaddr(&["xfs_file_read_iter%return", &scratch.path("half.ko")])
         .says(&["the ORC table cannot be read"]);
-    Copy { path, symbols: Vec::new(), _scratch: scratch }.check(
+    Copy { path, symbols: Vec::new(), half_word: 4, _scratch: scratch }.check(
         "orc",
         ".orc_unwind",
         "xfs_file_read_iter%return",

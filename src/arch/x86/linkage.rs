@@ -10,7 +10,7 @@ pub(super) fn references(code: &[u8], width: Width) -> Vec<Reference> {
         let has_memory = decoded.op_kinds().any(|kind| kind == OpKind::Memory);
         match decoded.memory_base() {
             _ if decoded.is_ip_rel_memory_operand() => Some(Reference::FromCode(displacement as i64)),
-            _ if decoded.mnemonic() == Mnemonic::Mov && !has_memory => {
+            _ if matches!(decoded.mnemonic(), Mnemonic::Mov | Mnemonic::Cmp) && !has_memory => {
                 decoded.try_immediate(1).ok().map(Reference::Absolute)
             }
             Register::None if has_memory => Some(Reference::Absolute(displacement)),
