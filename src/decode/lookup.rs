@@ -85,7 +85,7 @@ fn with_size<'a>(
     let (name, file) = (place.symbol, binary.file_name());
     let named: Vec<_> =
         binary.symbols().named(name).into_iter().filter(|symbol| symbol.is_code()).copied().collect();
-    if named.is_empty() && name.starts_with("bpf_") && name.contains(|c: char| c.is_ascii_digit()) {
+    if named.is_empty() && is_bpf_code(name) {
         let message = "this is BPF code, which no file has; `bpftool prog dump jited linum` shows its lines";
         return Err(Finding::error(Code::NotFound, message));
     }
@@ -126,10 +126,18 @@ fn with_size<'a>(
     })
 }
 
+/// The names that bpf_prog_ksym_set_name() and bpf_tramp_image_alloc() make up: a tag or a key follows the prefix.
+fn is_bpf_code(name: &str) -> bool {
+    const TAG_DIGITS: usize = 16;
+    let id = |prefix| name.strip_prefix(prefix)?.split('_').next();
+    id("bpf_prog_").is_some_and(|tag| tag.len() == TAG_DIGITS && u64::from_str_radix(tag, 16).is_ok())
+        || id("bpf_trampoline_").is_some_and(|key| key.parse::<u64>().is_ok())
+}
+
 /// The instruction that has the byte at an offset.
 fn instruction_at<'a>(binary: &Binary<'a>, symbol: &Symbol<'a>, offset: u64) -> Option<Instruction> {
     let scanned = binary.arch.scan(binary.code_of(&binary.function_of(symbol))?);
-    scanned.into_iter().find(|each| (u64::from(each.offset)..u64::from(each.end())).contains(&offset))
+    Some(scanned[Instruction::index_at(&scanned, offset)?])
 }
 
 /// patch_retpoline() leaves a shorter call, so a return address may lie inside the file's.
@@ -180,4 +188,20 @@ fn frames<'a>(
     let stack =
         binary.dwarf().ok().filter(|_| is_code).map_or_else(Vec::new, |dwarf| dwarf.source_frames(inside));
     real.with_inlined(stack, true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_generated_names_are_bpf_code() {
+        let generated = [
+            "bpf_prog_6deef7357e7b4530_sd_fw_egress",
+            "bpf_prog_00000000deadbeef",
+            "bpf_trampoline_6442502145_0",
+        ];
+        let compiled = ["bpf_trace_run2", "bpf_prog_run32", "bpf_prog_add", "bpf_trampoline_update"];
+        assert_eq!((generated.map(is_bpf_code), compiled.map(is_bpf_code)), ([true; 3], [false; 4]));
+    }
 }

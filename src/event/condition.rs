@@ -149,8 +149,8 @@ impl Selection {
     /// Whether a reader must test the hits that the filter has passed. For a string that has faulted, the
     /// kernel tests the next one in the record.
     pub(crate) fn needs_reader(&self, fields: &[Field]) -> bool {
-        let may_fault = |test: &&Test| matches!(test.subject, Subject::Field(index) if fields.get(index).is_some_and(|field| field.is_text() && !field.is_existing()));
-        self.is_partial || self.condition.iter().flat_map(Condition::leaves).any(|test| may_fault(&test))
+        let may_fault = |test: &Test| matches!(test.subject, Subject::Field(index) if fields.get(index).is_some_and(|field| field.is_text() && !field.is_existing()));
+        self.is_partial || self.condition.iter().flat_map(Condition::leaves).any(may_fault)
     }
 
     pub(crate) fn new(condition: Condition<Test>, fields: &[Field]) -> Self {

@@ -100,8 +100,7 @@ impl<'a> OrcTable<'a> {
     }
 
     pub(super) fn rule_at(&self, facts: &Facts, address: LinkAddress) -> Option<UnwindRule<'a>> {
-        let mut rule =
-            UnwindRule { is_signed: false, source: RuleSource::Orc, ..UnwindRule::at_entry(facts) };
+        let mut rule = UnwindRule { source: RuleSource::Orc, ..UnwindRule::at_entry(facts) };
         let (cfa, frame_pointer) = match self.entry(self.slot_at(address)?) {
             OrcEntry::Undefined => return None,
             OrcEntry::Outermost => return Some(UnwindRule { return_address: Saved::Undefined, ..rule }),

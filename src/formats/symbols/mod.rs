@@ -56,6 +56,10 @@ pub(crate) enum Origin<'a> {
     Module(&'a str),
 }
 
+fn is_text_letter(letter: u8) -> bool {
+    b"tTwW".contains(&letter)
+}
+
 impl<'a> Symbol<'a> {
     pub(crate) fn new(name: &'a str, address: LinkAddress, kind: SymbolKind) -> Self {
         Self { name, address, size: 0, kind, is_global: false, other: None, origin: Origin::Unknown }
@@ -63,7 +67,7 @@ impl<'a> Symbol<'a> {
 
     /// A symbol as `nm` and kallsyms describe it, by a letter.
     pub(crate) fn from_letter(name: &'a str, address: LinkAddress, letter: u8) -> Self {
-        let kind = if b"tTwW".contains(&letter) { SymbolKind::Function } else { SymbolKind::Data };
+        let kind = if is_text_letter(letter) { SymbolKind::Function } else { SymbolKind::Data };
         Self { is_global: letter.is_ascii_uppercase(), ..Self::new(name, address, kind) }
     }
 

@@ -2,7 +2,7 @@
 
 use super::from_elf::LazySymtab;
 use super::keys::{Key, Keys};
-use super::{Symbol, SymbolKind};
+use super::{Symbol, SymbolKind, is_text_letter};
 use crate::base::address::LinkAddress;
 use crate::base::store::Store;
 
@@ -29,7 +29,7 @@ pub(super) fn keys_of_kallsyms(
     for (entry, &address) in names.split('\n').zip(addresses) {
         if let Some((letter, name)) = entry.split_at_checked(1) {
             // Data in the init sections is listed as text on some architectures.
-            let is_code = matches!(letter, "t" | "T" | "w" | "W") && is_in_code(address);
+            let is_code = letter.bytes().all(is_text_letter) && is_in_code(address);
             let key = Key { address, index: is_code.into(), name: at + 1 }.packed();
             if is_code { &mut code } else { &mut data }.push(key);
             linker.extend(may_be_bound(name).then_some(key));
