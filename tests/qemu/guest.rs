@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{Receiver, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
 use base64::Engine;
@@ -16,6 +16,8 @@ use crate::support::{Run, Scratch, records};
 
 /// How long a guest may stay silent.
 const PATIENCE: Duration = Duration::from_secs(300);
+/// The same for each attempt to boot it, which takes seconds.
+const BOOT_PATIENCE: [Duration; 3] = [Duration::from_secs(90), Duration::from_secs(90), PATIENCE];
 
 pub struct Guest {
     qemu: Child,
@@ -23,12 +25,30 @@ pub struct Guest {
     log: Vec<String>,
     /// A pause in the middle of each script, as a busy host makes.
     pub stutter: Duration,
-    _initramfs: Scratch,
 }
 
 impl Guest {
+    /// The two-CPU guest has been seen to hang as it boots. No probe exists until the shell is ready, so only a
+    /// hang before then gets another attempt.
     pub fn boot(kernel: Kernel, files: Initramfs) -> Self {
         let scratch = Scratch::new();
+        let initramfs = scratch.write("initramfs", files.finish());
+        for patience in BOOT_PATIENCE {
+            let mut guest = Self::start(kernel, &initramfs);
+            let Err(why) = guest.wait_for_shell(patience) else { return guest };
+            // Unlike `eprintln!`, this shows when the test passes.
+            writeln!(
+                std::io::stderr(),
+                "{kernel:?} did not boot ({why}); its console:\n{}",
+                guest.last_lines()
+            )
+            .unwrap();
+            assert_eq!(why, RecvTimeoutError::Timeout, "the guest died as it booted");
+        }
+        panic!("{kernel:?} hung at each attempt to boot it");
+    }
+
+    fn start(kernel: Kernel, initramfs: &str) -> Self {
         let pseries = "pseries,x-vof=on,cap-cfpc=broken,cap-sbbc=broken,cap-ibs=broken,cap-ccf-assist=off";
         let (program, machine, cpu, console) = match kernel.arch {
             Arch::Ppc64le => ("qemu-system-ppc64", pseries, "power9", "hvc0"),
@@ -38,16 +58,7 @@ impl Guest {
             Arch::I386 => ("qemu-system-i386", "pc", "max", "ttyS0"),
         };
         let mut qemu = Command::new(program)
-            .args([
-                "-M",
-                machine,
-                "-cpu",
-                cpu,
-                "-kernel",
-                &kernel.boot_image(),
-                "-initrd",
-                &scratch.write("initramfs", files.finish()),
-            ])
+            .args(["-M", machine, "-cpu", cpu, "-kernel", &kernel.boot_image(), "-initrd", initramfs])
             .args(["-append", &format!("console={console} quiet panic=-1 no_timer_check cryptomgr.notests")])
             // With a thread for each processor, QEMU 7.2 can run code that the kernel has patched already.
             .args(["-smp", &kernel.cpus.to_string(), "-accel", "tcg,thread=single"])
@@ -63,17 +74,23 @@ impl Guest {
                 .map(|line| String::from_utf8_lossy(&line).trim_end().to_owned())
                 .try_for_each(|line| sender.send(line))
         });
-        let mut guest = Self { qemu, console, log: Vec::new(), stutter: Duration::ZERO, _initramfs: scratch };
-        while !guest.line().ends_with("@@ready") {}
-        guest
+        Self { qemu, console, log: Vec::new(), stutter: Duration::ZERO }
+    }
+
+    fn wait_for_shell(&mut self, patience: Duration) -> Result<(), RecvTimeoutError> {
+        while !self.log.last().is_some_and(|line| line.ends_with("@@ready")) {
+            self.log.push(self.console.recv_timeout(patience)?);
+        }
+        Ok(())
+    }
+
+    fn last_lines(&self) -> String {
+        self.log[self.log.len().saturating_sub(200)..].join("\n")
     }
 
     fn line(&mut self) -> String {
         let line = self.console.recv_timeout(PATIENCE).unwrap_or_else(|why| {
-            panic!(
-                "the guest hung or died ({why}); its console:\n{}",
-                self.log[self.log.len().saturating_sub(200)..].join("\n")
-            )
+            panic!("the guest hung or died ({why}); its console:\n{}", self.last_lines())
         });
         self.log.push(line.clone());
         line
