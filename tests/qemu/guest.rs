@@ -37,12 +37,8 @@ impl Guest {
             let mut guest = Self::start(kernel, &initramfs);
             let Err(why) = guest.wait_for_shell(patience) else { return guest };
             // Unlike `eprintln!`, this shows when the test passes.
-            writeln!(
-                std::io::stderr(),
-                "{kernel:?} did not boot ({why}); its console:\n{}",
-                guest.last_lines()
-            )
-            .unwrap();
+            let report = format!("{kernel:?} did not boot ({why}); its console:\n{}\n", guest.last_lines());
+            std::io::stderr().write_all(report.as_bytes()).unwrap();
             assert_eq!(why, RecvTimeoutError::Timeout, "the guest died as it booted");
         }
         panic!("{kernel:?} hung at each attempt to boot it");

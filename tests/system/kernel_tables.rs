@@ -124,6 +124,9 @@ fn a_damaged_table_is_named_and_never_passed() {
 #[test]
 #[ignore = "needs what tests/run installs"]
 fn tables_without_symbols_are_found_by_the_code_that_walks_them() {
+    let bound =
+        regex::bytes::Regex::new("__st(...?_+(kprobe_blacklist|mcount_loc|jump_table|static_call_sites))")
+            .unwrap();
     for kernel in [I386_6_1, X86_64_5_10, X86_64_6_12, X86_64_7_3] {
         let copy = Copy::of(kernel, "--strip-debug");
         let tables = || {
@@ -135,10 +138,7 @@ fn tables_without_symbols_are_found_by_the_code_that_walks_them() {
         let (offset, size) = copy.extent(".strtab");
         let mut names = vec![0; size];
         file.read_exact_at(&mut names, offset).unwrap();
-        let bound = regex::bytes::Regex::new(
-            "__st(...?_+(kprobe_blacklist|mcount_loc|jump_table|static_call_sites))",
-        );
-        file.write_all_at(&bound.unwrap().replace_all(&names, b"gone$1"), offset).unwrap();
+        file.write_all_at(&bound.replace_all(&names, b"gone$1"), offset).unwrap();
         assert!(oracle::symbols(&copy.path).iter().all(|symbol| symbol.name != "__start_mcount_loc"));
         assert_eq!(tables(), by_symbols, "{kernel:?}");
         copy.check(
