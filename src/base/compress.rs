@@ -40,15 +40,15 @@ impl Compression {
             return Err(too_large());
         }
         let limit = expected.unwrap_or(DECOMPRESSED_SIZE) as usize;
+        let read = |reader: &mut dyn Read| read_up_to(reader, expected.map_or(1 << 20, |_| limit + 1), limit);
         let expanded = match self {
-            Self::Gzip => read_up_to(flate2::bufread::GzDecoder::new(bytes), limit),
-            Self::Zlib => read_up_to(flate2::bufread::ZlibDecoder::new(bytes), limit),
+            Self::Gzip => read(&mut flate2::bufread::GzDecoder::new(bytes)),
+            Self::Zlib => read(&mut flate2::bufread::ZlibDecoder::new(bytes)),
             Self::Xz => Stream::new_stream_decoder(XZ_MEMORY, 0)
                 .map_err(io::Error::from)
-                .and_then(|stream| read_up_to(XzDecoder::new_stream(bytes, stream), limit)),
-            Self::Zstd => {
-                zstd::Decoder::with_buffer(bytes).and_then(|zstd| read_up_to(zstd.single_frame(), limit))
-            }
+                .and_then(|stream| read(&mut XzDecoder::new_stream(bytes, stream))),
+            Self::Zstd if expected.is_some() => expand_zstd_at_once(bytes, limit + 1),
+            Self::Zstd => zstd::Decoder::with_buffer(bytes).and_then(|zstd| read(&mut zstd.single_frame())),
             Self::Lz4 => expand_lz4(bytes, limit),
         };
         match expanded {
@@ -61,16 +61,27 @@ impl Compression {
 }
 
 /// Reads to the end, or until there is more than `limit`.
-fn read_up_to(mut reader: impl Read, limit: usize) -> io::Result<Vec<u8>> {
+fn read_up_to(reader: &mut dyn Read, first_step: usize, limit: usize) -> io::Result<Vec<u8>> {
     let mut expanded = Vec::new();
     while expanded.len() <= limit {
         // Grow by hand: doubling past the limit would ask for twice the memory that it allows.
-        let step = expanded.len().max(1 << 20).min(limit + 1 - expanded.len());
+        let step = expanded.len().max(first_step).min(limit + 1 - expanded.len());
         expanded.try_reserve_exact(step)?;
-        if reader.by_ref().take(step as u64).read_to_end(&mut expanded)? < step {
+        if reader.take(step as u64).read_to_end(&mut expanded)? < step {
             break;
         }
     }
+    expanded.shrink_to_fit();
+    Ok(expanded)
+}
+
+/// A stream would also need a window, which for a kernel is as large as the result.
+fn expand_zstd_at_once(bytes: &[u8], room: usize) -> io::Result<Vec<u8>> {
+    let problem = |code| io::Error::other(zstd::zstd_safe::get_error_name(code));
+    let frame = &bytes[..zstd::zstd_safe::find_frame_compressed_size(bytes).map_err(problem)?];
+    let mut expanded = Vec::new();
+    expanded.try_reserve_exact(room)?;
+    zstd::zstd_safe::decompress(&mut expanded, frame).map_err(problem)?;
     expanded.shrink_to_fit();
     Ok(expanded)
 }

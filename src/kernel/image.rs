@@ -27,7 +27,10 @@ pub(crate) fn unpack_boot_image(bytes: &[u8]) -> Result<Vec<u8>, String> {
     let payload =
         if is_zboot(bytes) { of_zboot() } else { payload_of_bzimage(bytes) }.ok_or("it is truncated")?;
     let unknown = "its compression is not gzip, xz, zstd or lz4; use the kernel's vmlinux or System.map";
-    Compression::detect(payload).ok_or(unknown)?.expand(payload, None)
+    // mkpiggy takes the expanded size from the payload's last word.
+    let size =
+        payload.last_chunk().filter(|_| is_bzimage(bytes)).map(|word| u32::from_le_bytes(*word).into());
+    Compression::detect(payload).ok_or(unknown)?.expand(payload, size)
 }
 
 fn payload_of_bzimage(bytes: &[u8]) -> Option<&[u8]> {
