@@ -16,3 +16,4 @@ pub(crate) mod remedy;
 pub(crate) mod store;
 pub(crate) mod table;
 pub(crate) mod text;
+pub(crate) mod threads;

@@ -30,8 +30,10 @@ impl<'a> Files<'a> {
             if let Some(listed) = list(given.clone().collect()) {
                 return Ok(listed);
             }
+            // The kernel takes 50 ms to print its list, and its own symbols are the same in perf's copy.
+            let recorded = || recorded_lists(self, file, machine).into_iter().rev().collect();
             return image(given.chain(installed).collect())
-                .or_else(|failure| list(recorded_lists(self, file, machine)).ok_or(failure));
+                .or_else(|failure| list(recorded()).ok_or(failure));
         };
         let beside = given.zip(machine.release.as_ref()).flat_map(|(kernel, release)| {
             locate::module_paths(&self.locator, &kernel, release, name).collect::<Vec<_>>()

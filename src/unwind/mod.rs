@@ -64,6 +64,8 @@ pub struct Options {
     pub kernel: Option<PathBuf>,
     /// Whether inlined functions get frames.
     pub inlines: bool,
+    /// Whether frames get their source lines.
+    pub lines: bool,
     /// Whether the outermost frame comes first.
     pub caller_first: bool,
     /// Keeps only the samples of this process.
@@ -80,6 +82,7 @@ impl Default for Options {
             search: Search::default(),
             kernel: None,
             inlines: true,
+            lines: true,
             caller_first: false,
             pid: None,
             comm: None,

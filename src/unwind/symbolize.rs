@@ -169,7 +169,7 @@ impl<'a> Located<'a> {
     fn add_source(&mut self, binary: &Binary<'a>, address: LinkAddress, options: &Options) {
         let Some(dwarf) = binary.elf.as_ref().and_then(|_| binary.dwarf().ok()) else { return };
         let Some(real) = self.frames.pop() else { return };
-        self.frames = real.with_inlined(dwarf.source_frames(address), options.inlines);
+        self.frames = real.with_inlined(dwarf.inline_stack(address, options.lines), options.inlines);
         if options.caller_first {
             self.frames.reverse();
         }

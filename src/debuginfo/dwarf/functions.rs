@@ -116,11 +116,8 @@ impl<'a> Dwarf<'a> {
 
     fn instances_in(&self, unit: &Unit<'a>, wanted: Option<&str>) -> Vec<Instance<'a>> {
         let entries = function_entries(unit);
-        let language = self
-            .die_in(unit, unit.inner.header.header_size() as u32)
-            .and_then(|root| root.number(gimli::DW_AT_language));
-        let is_scoped = language.is_some_and(|language| {
-            let name = gimli::DwLang(language as u16).static_string().unwrap_or_default();
+        let is_scoped = unit.language().is_some_and(|language| {
+            let name = language.static_string().unwrap_or_default();
             name.contains("plus_plus") || name.ends_with("Rust")
         });
         let mut names = vec![None; entries.len()];

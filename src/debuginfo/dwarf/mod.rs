@@ -3,6 +3,7 @@
 //! Nothing is parsed until it is asked for, and then only the units that can hold the answer.
 
 mod die;
+mod entries;
 mod function_facts;
 mod functions;
 mod line_sites;
@@ -42,6 +43,7 @@ use crate::base::address::LinkAddress;
 use crate::base::bytes::{Reader, reader};
 use crate::base::name_index::NameIndex;
 use crate::base::store::{Derived, Store};
+use crate::base::threads::side_by_side;
 use crate::debuginfo::locate::{DebugFile, Locator};
 use crate::formats::elf::Elf;
 
@@ -132,16 +134,14 @@ impl<'a> Dwarf<'a> {
 
 fn load_sections<'a>(elf: &Elf<'a>, wants_variables: bool) -> Result<Sections<'a>, String> {
     use gimli::SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames};
-    // `.debug_info` takes as long to expand as the others together. This may run inside a lock, where to use the pool could deadlock.
+    // `.debug_info` takes as long to expand as the others together.
     if elf.is_compressed(".debug_info") {
-        std::thread::scope(|scope| {
-            _ = std::thread::Builder::new().spawn_scoped(scope, || elf.section_data(".debug_info"));
-            let others = [".debug_abbrev", ".debug_line", ".debug_str", ".debug_rnglists", ".debug_loclists"];
-            others
-                .iter()
-                .take(others.len() - usize::from(!wants_variables))
-                .for_each(|name| _ = elf.section_data(name));
-        });
+        let others = [".debug_abbrev", ".debug_line", ".debug_str", ".debug_rnglists", ".debug_loclists"];
+        let others = &others[..others.len() - usize::from(!wants_variables)];
+        side_by_side(
+            || _ = elf.section_data(".debug_info"),
+            || others.iter().for_each(|name| _ = elf.section_data(name)),
+        );
     }
     let sections = Sections::load(|id| match id {
         DebugMacinfo | DebugMacro | DebugNames => Ok(reader(&[])),

@@ -3,8 +3,6 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use gimli::UnitOffset;
-
 use super::die::{Die, Value};
 use super::scope_tree::{Scope, ScopeTree};
 use super::units::Unit;
@@ -27,7 +25,31 @@ pub(super) struct FunctionEntry<'a> {
     entry: Option<Value<'a>>,
 }
 
+/// The attributes that a [`FunctionEntry`] keeps.
+const FIELDS: [gimli::DwAt; 7] = [
+    gimli::DW_AT_name,
+    gimli::DW_AT_abstract_origin,
+    gimli::DW_AT_specification,
+    gimli::DW_AT_low_pc,
+    gimli::DW_AT_high_pc,
+    gimli::DW_AT_ranges,
+    gimli::DW_AT_entry_pc,
+];
+
 impl<'a> FunctionEntry<'a> {
+    fn set(&mut self, attribute: gimli::DwAt, value: Value<'a>) {
+        let field = match attribute {
+            gimli::DW_AT_name => &mut self.name,
+            gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => &mut self.origin,
+            gimli::DW_AT_low_pc => &mut self.low,
+            gimli::DW_AT_high_pc => &mut self.high,
+            gimli::DW_AT_ranges => &mut self.ranges,
+            gimli::DW_AT_entry_pc => &mut self.entry,
+            _ => return,
+        };
+        *field = Some(value);
+    }
+
     pub(super) fn has_code(&self) -> bool {
         self.low.is_some() || self.ranges.is_some() || self.entry.is_some()
     }
@@ -60,46 +82,36 @@ impl<'a> FunctionEntry<'a> {
     }
 }
 
-/// Every function entry of a unit, in order. This loop is where a full scan spends its time.
+/// Every function entry of a unit, in order.
 pub(super) fn function_entries<'a>(unit: &Unit<'a>) -> Vec<FunctionEntry<'a>> {
     let mut found = Vec::new();
     let mut open: Vec<(isize, usize)> = Vec::new();
-    let mut read = || -> gimli::Result<()> {
-        let mut entries = unit.inner.entries_raw(None)?;
-        while !entries.is_empty() {
-            let (depth, UnitOffset(offset)) = (entries.next_depth(), entries.next_offset());
-            let Some(abbreviation) = entries.read_abbreviation()? else { continue };
-            while open.pop_if(|&mut (open_depth, _)| open_depth >= depth).is_some() {}
-            let is_inlined = abbreviation.tag() == gimli::DW_TAG_inlined_subroutine;
-            if !is_inlined && abbreviation.tag() != gimli::DW_TAG_subprogram {
-                entries.skip_attributes(abbreviation.attributes())?;
-                continue;
-            }
-            let parent = open.last().map(|&(_, index)| index);
-            let mut function =
-                FunctionEntry { offset: offset as u32, parent, is_inlined, ..Default::default() };
-            for specification in abbreviation.attributes() {
-                let field = match specification.name() {
-                    gimli::DW_AT_name => &mut function.name,
-                    gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => &mut function.origin,
-                    gimli::DW_AT_low_pc => &mut function.low,
-                    gimli::DW_AT_high_pc => &mut function.high,
-                    gimli::DW_AT_ranges => &mut function.ranges,
-                    gimli::DW_AT_entry_pc => &mut function.entry,
-                    _ => {
-                        entries.skip_attributes(std::slice::from_ref(specification))?;
-                        continue;
-                    }
-                };
-                *field = Some(entries.read_attribute(*specification)?.value());
-            }
-            open.push((depth, found.len()));
-            found.push(function);
-        }
-        Ok(())
-    };
+    let is_function = |tag| matches!(tag, gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine);
     // A damaged unit gives the functions before the damage.
-    let _ = read();
+    _ = unit.each_entry(is_function, |position, abbreviation, entries| {
+        while open.pop_if(|&mut (depth, _)| depth >= position.closed_from).is_some() {}
+        let mut function = FunctionEntry {
+            offset: position.offset,
+            parent: open.last().map(|&(_, index)| index),
+            is_inlined: abbreviation.tag() == gimli::DW_TAG_inlined_subroutine,
+            ..Default::default()
+        };
+        let has_field =
+            |specification: &gimli::AttributeSpecification| FIELDS.contains(&specification.name());
+        for run in abbreviation.attributes().split_inclusive(has_field) {
+            let Some((last, before)) = run.split_last().filter(|(last, _)| has_field(last)) else {
+                entries.skip_attributes(run)?;
+                continue;
+            };
+            if !before.is_empty() {
+                entries.skip_attributes(before)?;
+            }
+            function.set(last.name(), entries.read_attribute(*last)?.value());
+        }
+        open.push((position.depth, found.len()));
+        found.push(function);
+        Ok(())
+    });
     found
 }
 
@@ -158,8 +170,13 @@ impl<'a> Dwarf<'a> {
 
     /// The inline stack at an address, the innermost function first.
     pub(crate) fn source_frames(&self, address: LinkAddress) -> Vec<SourceFrame<'a>> {
+        self.inline_stack(address, true)
+    }
+
+    /// The same, with or without lines. To run a unit's line program takes longer than to find its functions.
+    pub(crate) fn inline_stack(&self, address: LinkAddress, with_lines: bool) -> Vec<SourceFrame<'a>> {
         let Some(unit) = self.unit_at(address) else { return Vec::new() };
-        let mut line = self.line_in(unit, address);
+        let mut line = with_lines.then(|| self.line_in(unit, address)).flatten();
         let mut frames = Vec::new();
         for die in self.functions_in(unit, address).iter().rev() {
             let function = die
@@ -168,11 +185,8 @@ impl<'a> Dwarf<'a> {
                 .or_else(|| die.name())
                 .map(demangle);
             let is_inlined = die.tag() == gimli::DW_TAG_inlined_subroutine;
-            frames.push(SourceFrame {
-                function,
-                line: std::mem::replace(&mut line, die.call_line()),
-                is_inlined,
-            });
+            let call_line = with_lines.then(|| die.call_line()).flatten();
+            frames.push(SourceFrame { function, line: std::mem::replace(&mut line, call_line), is_inlined });
         }
         // Assembly has lines but no functions.
         if frames.last().is_none_or(|last| last.is_inlined) {

@@ -176,25 +176,19 @@ impl<'a> Dwarf<'a> {
         name: &str,
     ) -> Vec<DieRef> {
         let mut found = Vec::new();
-        let Ok(mut entries) = unit.inner.entries_raw(None) else { return found };
         // Only the children of the unit and of its namespaces count.
         let mut open_depth = 1;
-        while !entries.is_empty() {
-            let (depth, offset) = (entries.next_depth(), entries.next_offset().0 as u32);
-            open_depth = open_depth.min(depth.max(1));
-            let Ok(abbreviation) = entries.read_abbreviation() else { break };
-            let Some(abbreviation) = abbreviation else { continue };
-            if entries.skip_attributes(abbreviation.attributes()).is_err() {
-                break;
-            }
-            if depth == open_depth && abbreviation.tag() == gimli::DW_TAG_namespace {
+        let is_wanted = |tag| tag == gimli::DW_TAG_namespace || tags.contains(&tag);
+        _ = unit.each_entry(is_wanted, |position, abbreviation, entries| {
+            open_depth = open_depth.min(position.closed_from.max(1));
+            if position.depth == open_depth && abbreviation.tag() == gimli::DW_TAG_namespace {
                 open_depth += 1;
-            } else if depth == open_depth && tags.contains(&abbreviation.tag()) {
-                found.extend(
-                    self.die_in(unit, offset).filter(|die| die.name() == Some(name)).as_ref().map(Die::id),
-                );
+            } else if position.depth == open_depth {
+                let named = self.die_in(unit, position.offset).filter(|die| die.name() == Some(name));
+                found.extend(named.as_ref().map(Die::id));
             }
-        }
+            entries.skip_attributes(abbreviation.attributes())
+        });
         found
     }
 

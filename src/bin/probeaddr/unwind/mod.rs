@@ -78,6 +78,7 @@ pub fn run(args: &Args, store: &Store, recording: &Path, out: &mut impl Write) -
 
     let is_summary = !matches!(format, Format::Script | Format::Json);
     options.caller_first &= !is_summary;
+    options.lines = !matches!(format, Format::Script | Format::Folded | Format::Svg);
     let mut bar = Bar::new(!is_summary);
     let (mut total, mut written) = (Batch::default(), Ok(()));
     let add = |batch: &mut Batch, sample: &Sample<'_>| batch.add(sample, format);
@@ -121,8 +122,8 @@ pub fn run(args: &Args, store: &Store, recording: &Path, out: &mut impl Write) -
 #[derive(Default)]
 struct Batch {
     text: String,
-    /// For each line of `text`, where that has folded chains.
-    periods: Vec<u64>,
+    /// Where `text` has folded chains: the length and the period of each.
+    chains: Vec<(usize, u64)>,
     folded: FxHashMap<Box<str>, Tally>,
     profile: Profile,
     /// A period of each event, and whether any event has had another.
@@ -138,9 +139,9 @@ impl Batch {
             Format::Script => sample.write_script(&mut self.text),
             Format::Report | Format::Pprof => self.profile.add(sample),
             _ => {
+                let start = self.text.len();
                 sample.write_folded(&mut self.text);
-                self.text.push('\n');
-                self.periods.push(sample.period);
+                self.chains.push((self.text.len() - start, sample.period));
             }
         }
     }
@@ -155,7 +156,10 @@ impl Batch {
     fn merge(&mut self, other: Self) {
         self.periods_differ |= other.periods_differ;
         other.first_periods.iter().for_each(|(event, period)| self.note_period(event, *period));
-        for (chain, period) in other.text.lines().zip(other.periods) {
+        let mut rest = other.text.as_str();
+        for (length, period) in other.chains {
+            let chain;
+            (chain, rest) = rest.split_at(length);
             match self.folded.get_mut(chain) {
                 Some(tally) => tally.add(Tally::of(period)),
                 None => _ = self.folded.insert(chain.into(), Tally::of(period)),
