@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use elsa::sync::FrozenMap;
 use memmap2::Mmap;
 use rustix::fs::OFlags;
 use twox_hash::XxHash3_128;
@@ -23,6 +24,8 @@ pub struct Store {
     mappings: boxcar::Vec<Mmap>,
     /// Where each file or expansion is in memory, with what tells whether it has changed.
     stamps: boxcar::Vec<(Range<usize>, Stamp)>,
+    /// The hashes of parts of those, by address and length.
+    digests: FrozenMap<(usize, usize), Box<u128>>,
     buffers: boxcar::Vec<Vec<u8>>,
     cache: Option<(Cache, Stamp)>,
 }
@@ -66,30 +69,37 @@ impl Store {
         }
     }
 
-    /// The key is the hash of the sources' content. To hash a whole vmlinux takes longer than a look-up, so of
-    /// a large file it takes some samples, and its stamp for the bytes between.
     fn key(&self, kind: Derived, sources: &[&[u8]]) -> Option<(&Cache, Key)> {
+        let (cache, program) = self.cache.as_ref()?;
+        let own = program.iter().copied().chain([kind as u64]).map(u128::from);
+        let parts: Vec<_> =
+            own.chain(sources.iter().map(|source| self.digest(source))).map(u128::to_le_bytes).collect();
+        Some((cache, Key(XxHash3_128::oneshot(parts.as_flattened()))))
+    }
+
+    /// The hash of some bytes. To hash a whole vmlinux takes longer than a look-up, so of a large file it takes some
+    /// samples, and its stamp for the bytes between.
+    fn digest(&self, source: &[u8]) -> u128 {
         const MAX_HASHED: usize = 32 << 20;
         const SAMPLES: usize = 64;
-        let ((cache, program), mut hasher) = (self.cache.as_ref()?, XxHash3_128::new());
-        let words = |hasher: &mut XxHash3_128, words: &[u64]| {
-            words.iter().for_each(|word| hasher.write(&word.to_le_bytes()))
+        let (at, mut files) = (source.as_ptr().addr(), self.stamps.iter().map(|(_, file)| file));
+        let Some((range, stamp)) = files.find(|(range, _)| range.contains(&at)) else {
+            return XxHash3_128::oneshot(source);
         };
-        words(&mut hasher, &[&program[..], &[kind as u64]].concat());
-        for source in sources {
-            words(&mut hasher, &[source.len() as u64]);
-            let (at, mut files) = (source.as_ptr().addr(), self.stamps.iter().map(|(_, file)| file));
-            match files.find(|(range, _)| source.len() > MAX_HASHED && range.contains(&at)) {
-                Some((range, stamp)) => {
-                    words(&mut hasher, &[&stamp[..], &[(at - range.start) as u64]].concat());
-                    source
-                        .chunks(source.len() / SAMPLES)
-                        .for_each(|chunk| hasher.write(&chunk[..chunk.len().min(4096)]));
-                }
-                None => hasher.write(source),
+        let hash = || {
+            if source.len() <= MAX_HASHED {
+                return XxHash3_128::oneshot(source);
             }
-        }
-        Some((cache, Key(hasher.finish_128())))
+            let mut hasher = XxHash3_128::new();
+            let place = [(at - range.start) as u64, source.len() as u64];
+            stamp.iter().chain(&place).for_each(|word| hasher.write(&word.to_le_bytes()));
+            source
+                .chunks(source.len() / SAMPLES)
+                .for_each(|chunk| hasher.write(&chunk[..chunk.len().min(4096)]));
+            hasher.finish_128()
+        };
+        let place = (at, source.len());
+        *self.digests.get(&place).unwrap_or_else(|| self.digests.insert(place, Box::new(hash())))
     }
 
     fn stamped<'s>(&self, bytes: &'s [u8], stamp: Stamp) -> &'s [u8] {

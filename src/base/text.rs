@@ -29,10 +29,11 @@ pub(crate) fn decode(bytes: &[u8]) -> Cow<'_, str> {
 /// The trimmed lines that are neither blank nor comments, each with its number.
 pub(crate) fn content_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     // A byte-order mark can be on any line of files that were concatenated.
-    let lines = text
-        .lines()
-        .flat_map(|line| line.split('\r'))
-        .map(|line| line.trim_matches(['\u{feff}', '\x1a']).trim());
+    let bytes = text.as_bytes();
+    let ends = memchr::memchr2_iter(b'\n', b'\r', bytes).filter(|&end| !bytes[end..].starts_with(b"\r\n"));
+    let lines =
+        ends.chain([text.len()]).scan(0, |start, end| Some(&text[std::mem::replace(start, end + 1)..end]));
+    let lines = lines.map(|line| line.trim_end_matches('\r').trim_matches(['\u{feff}', '\x1a']).trim());
     (1..).zip(lines).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }
 

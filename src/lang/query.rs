@@ -44,6 +44,11 @@ impl NameQuery {
         self.globs.is_some()
     }
 
+    /// A demangled name has a dot only inside brackets. So a file's name need not be compared with any.
+    pub(crate) fn may_be_mangled(&self) -> bool {
+        !is_mangled(&self.text) && (!self.text.contains('.') || self.text.contains(['(', '<', '[']))
+    }
+
     /// Whether a symbol is the function, or one of its clones or pieces.
     pub(crate) fn matches_symbol(&self, symbol: &str) -> bool {
         let stem = source_name(symbol);

@@ -28,6 +28,26 @@ impl<'a> Content<'a> {
 
     pub(crate) fn read(store: &'a Store, path: &Path) -> Result<Self> {
         let problem = |why: String| Error::file(path, why);
+        match Unparsed::read(store, path)? {
+            Unparsed::Elf(bytes, was_packed) => {
+                Ok(Self::Elf(Elf::parse(store, bytes).map_err(problem)?, was_packed))
+            }
+            Unparsed::Text(bytes) => {
+                SymbolList::parse(store.keep_cow(text::decode(bytes))).map(Self::List).map_err(problem)
+            }
+        }
+    }
+}
+
+/// The same, for a caller that has no use for a list, and need not wait for one to be parsed.
+enum Unparsed<'a> {
+    Elf(&'a [u8], bool),
+    Text(&'a [u8]),
+}
+
+impl<'a> Unparsed<'a> {
+    fn read(store: &'a Store, path: &Path) -> Result<Self> {
+        let problem = |why: String| Error::file(path, why);
         let stored = store.load(path)?;
         let unpack = |bytes: &'a [u8], compression: Option<Compression>| {
             let unpacked = match compression {
@@ -44,9 +64,7 @@ impl<'a> Content<'a> {
         let was_packed = unpacked.as_ptr() != stored.as_ptr();
         match unpacked {
             [] => Err(problem("is empty; copy or build it again".into())),
-            bytes if Elf::is_elf(bytes) => {
-                Ok(Self::Elf(Elf::parse(store, bytes).map_err(problem)?, was_packed))
-            }
+            bytes if Elf::is_elf(bytes) => Ok(Self::Elf(bytes, was_packed)),
             [b'#', b'!', ..] => {
                 Err(problem("is a script, not a binary; name the program that its first line runs".into()))
             }
@@ -60,7 +78,7 @@ impl<'a> Content<'a> {
                 "is no ELF file or kernel image, and is longer than the limit of {} MiB for a symbol list",
                 limits::TEXT_SIZE >> 20
             ))),
-            bytes => SymbolList::parse(store.keep_cow(text::decode(bytes))).map(Self::List).map_err(problem),
+            bytes => Ok(Self::Text(bytes)),
         }
     }
 }
@@ -68,12 +86,11 @@ impl<'a> Content<'a> {
 impl<'a> Binary<'a> {
     /// Opens an ELF file or a boot image. `path` is absolute, and on the host.
     pub(crate) fn open(store: &'a Store, locator: &Arc<Locator>, path: &Path) -> Result<Self> {
-        match Content::read(store, path)? {
-            Content::Elf(elf, was_packed) => {
-                Self::from_elf(locator, path, elf, was_packed).map_err(|error| error.about(path))
-            }
-            Content::List(_) => Err(Error::file(path, "is not an ELF file")),
-        }
+        let Unparsed::Elf(bytes, was_packed) = Unparsed::read(store, path)? else {
+            return Err(Error::file(path, "is not an ELF file or a kernel image"));
+        };
+        let elf = Elf::parse(store, bytes).map_err(|why| Error::file(path, why))?;
+        Self::from_elf(locator, path, elf, was_packed).map_err(|error| error.about(path))
     }
 
     /// An error lacks the file's name.

@@ -81,7 +81,8 @@ impl<'a> SymbolTable<'a> {
     }
 
     pub(crate) fn new(symbols: impl IntoIterator<Item = Symbol<'a>>) -> Self {
-        let (mut code, data): (Vec<_>, Vec<_>) = symbols.into_iter().partition(Symbol::is_code);
+        let mut code: Vec<_> = symbols.into_iter().collect();
+        let data: Vec<_> = code.extract_if(.., |symbol| !symbol.is_code()).collect();
         code.sort_by_key(|symbol| symbol.address);
         let keys = |symbols: &[Symbol<'a>]| {
             symbols.iter().map(|symbol| Key { address: symbol.address, ..Key::default() }.packed()).collect()
@@ -193,11 +194,14 @@ impl<'a> SymbolTable<'a> {
         let next = |from: usize| Some(from + finder.find(strings.get(from..)?)?);
         let hits = std::iter::successors(next(0), |&at| next(at + 1))
             .filter(|at| may_follow(strings.get(at + start.len()).filter(|&&byte| byte != end)));
-        let hits: Vec<_> = hits.map(|at| at as u32).collect();
+        let hits: FxHashSet<_> = hits.map(|at| at as u32).collect();
         let mut found = Vec::new();
-        if !hits.is_empty() {
-            let matching =
-                self.keys.all().enumerate().filter(|(_, key)| hits.binary_search(&key.name).is_ok());
+        if let Some(span) = hits.iter().min().zip(hits.iter().max()).map(|(&first, &last)| first..=last) {
+            let matching = self
+                .keys
+                .all()
+                .enumerate()
+                .filter(|(_, key)| span.contains(&key.name) && hits.contains(&key.name));
             matching.for_each(|(position, _)| found.push(position as u32));
         }
         found

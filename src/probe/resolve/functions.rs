@@ -15,7 +15,7 @@ use crate::base::text;
 use crate::debuginfo::dwarf::{DieRef, Instance};
 use crate::formats::symbols::{Origin, Symbol, SymbolKind, SymbolTable};
 use crate::lang::go::{self, without_type_arguments};
-use crate::lang::{NameQuery, Piece, display_name, is_mangled, source_name, without_parameters};
+use crate::lang::{NameQuery, Piece, display_name, source_name, without_parameters};
 use crate::probe::spec::{Named, Qualifier, Trigger};
 use crate::target::{Binary, Function, Role};
 
@@ -42,7 +42,7 @@ pub(crate) fn matching_symbols<'a>(binary: &Binary<'a>, name: &str) -> Vec<Symbo
         found.extend(matching.filter(|symbol| {
             is_function(symbol) && !symbol.is_boundary() && (wants_pieces || is_entry(symbol))
         }));
-    } else if !is_mangled(name) && (found.is_empty() || binary.role == Role::Program) {
+    } else if query.may_be_mangled() && (found.is_empty() || binary.role == Role::Program) {
         // A C function may have C++ overloads, but not in a kernel.
         found.extend(table.mangled_like(name).into_iter().filter(|symbol| {
             symbol.kind != SymbolKind::Stub && query.matches_symbol(symbol.name) && is_entry(symbol)
