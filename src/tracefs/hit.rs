@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::digits::push_decimal;
 use crate::base::text::printable;
 use crate::event::EventName;
 
@@ -47,6 +48,29 @@ impl Hit {
         let (comm, location, names) = (String::new(), String::new(), vec![String::new(); arguments.len()]);
         Self { comm, pid: 0, cpu: 0, time: Duration::ZERO, event, location, arguments, names }
     }
+
+    /// Appends the hit as it displays, but faster.
+    pub fn write_text(&self, out: &mut String) {
+        out.extend([&printable(&self.comm), "-"]);
+        push_decimal(out, self.pid, 0);
+        out.push_str(" [");
+        push_decimal(out, self.cpu, 3);
+        out.push_str("] ");
+        push_decimal(out, self.time.as_secs(), 0);
+        out.push('.');
+        push_decimal(out, self.time.subsec_micros(), 6);
+        out.extend([": ", &self.event.name, ":"]);
+        if !self.location.is_empty() {
+            out.extend([" (", &printable(&self.location), ")"]);
+        }
+        for ((field, value), name) in self.arguments.iter().zip(&self.names) {
+            out.extend([" ", field, "="]);
+            value.write_text(out);
+            if !name.is_empty() {
+                out.extend([" (", &printable(name), ")"]);
+            }
+        }
+    }
 }
 
 impl Value {
@@ -59,6 +83,18 @@ impl Value {
         }
     }
 
+    /// A quote in a string is escaped, so that no string can pass for another field.
+    fn write_text(&self, out: &mut String) {
+        match self {
+            Self::Number(number) => push_decimal(out, *number, 0),
+            Self::Text(text) if text.contains('"') => {
+                out.extend(["\"", &printable(text).replace('"', "\\x22"), "\""])
+            }
+            Self::Text(text) => out.extend(["\"", &printable(text), "\""]),
+            Self::Other(text) => out.push_str(&printable(text)),
+        }
+    }
+
     /// Its text, emptied, so that the next hit need not allocate.
     pub(super) fn take_buffer(&mut self) -> String {
         let (Self::Text(text) | Self::Other(text)) = self else { return String::new() };
@@ -67,32 +103,23 @@ impl Value {
     }
 }
 
-/// A quote in a string is escaped, so that no string can pass for another field.
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Number(number) => number.fmt(f),
-            Self::Text(text) if text.contains('"') => {
-                write!(f, "\"{}\"", printable(text).replace('"', "\\x22"))
-            }
-            Self::Text(text) => write!(f, "\"{}\"", printable(text)),
-            Self::Other(text) => f.write_str(&printable(text)),
+        if let Self::Number(number) = self {
+            // A caller's width and sign apply to a number.
+            return number.fmt(f);
         }
+        let mut text = String::new();
+        self.write_text(&mut text);
+        f.write_str(&text)
     }
 }
 
 impl fmt::Display for Hit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { pid, cpu, event, location, .. } = self;
-        let (comm, seconds, micros) = (printable(&self.comm), self.time.as_secs(), self.time.subsec_micros());
-        write!(f, "{comm}-{pid} [{cpu:03}] {seconds}.{micros:06}: {}:", event.name)?;
-        if !location.is_empty() {
-            write!(f, " ({})", printable(location))?;
-        }
-        self.arguments.iter().zip(&self.names).try_for_each(|((field, value), name)| match name.is_empty() {
-            true => write!(f, " {field}={value}"),
-            false => write!(f, " {field}={value} ({})", printable(name)),
-        })
+        let mut text = String::new();
+        self.write_text(&mut text);
+        f.write_str(&text)
     }
 }
 

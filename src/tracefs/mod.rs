@@ -1,6 +1,7 @@
 //! Installs, lists, removes and streams probes. This is the only module that changes the system.
 
 mod add;
+mod digits;
 mod hit;
 mod instance;
 mod list;

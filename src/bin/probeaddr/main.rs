@@ -23,6 +23,10 @@ use args::Args;
 use clap::{CommandFactory, Parser};
 use probeaddr::{ErrorKind, Store};
 
+/// It asks for huge pages. With glibc's allocator, page faults take a third of a look-up's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// How the program ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Status {

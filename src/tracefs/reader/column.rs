@@ -6,6 +6,7 @@ use super::kallsyms::Kallsyms;
 use crate::base::address::RuntimeAddress;
 use crate::event::schema::{Slot, dynamic_content, little_endian};
 use crate::event::{FetchType, Field, Meaning, Moment, Notation, errno};
+use crate::tracefs::digits::{push_decimal, push_hex};
 use crate::tracefs::hit::Value;
 
 const FAULT: &str = "(fault)";
@@ -155,10 +156,10 @@ impl Column {
 }
 
 fn write_number(number: i128, ty: Option<&FetchType>, kallsyms: &Kallsyms, out: &mut String) {
-    _ = match ty {
-        Some(FetchType::Symbol) => return kallsyms.write_place(RuntimeAddress(number as u64), out),
-        Some(FetchType::Char) => write!(out, "'{}'", char::from(number as u8)),
-        Some(FetchType::Integer(Notation::Signed | Notation::Unsigned, _)) => write!(out, "{number}"),
-        _ => write!(out, "{:#x}", number as u64),
-    };
+    match ty {
+        Some(FetchType::Symbol) => kallsyms.write_place(RuntimeAddress(number as u64), out),
+        Some(FetchType::Char) => out.extend(['\'', char::from(number as u8), '\'']),
+        Some(FetchType::Integer(Notation::Signed | Notation::Unsigned, _)) => push_decimal(out, number, 0),
+        _ => push_hex(out, number as u64),
+    }
 }

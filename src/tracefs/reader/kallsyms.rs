@@ -1,10 +1,10 @@
 //! Names the running kernel's addresses, as its own trace output does.
 
-use std::fmt::Write;
 use std::ops::Range;
 
 use crate::base::address::RuntimeAddress;
 use crate::kernel::Running;
+use crate::tracefs::digits::push_hex;
 
 #[derive(Debug, Default)]
 pub(crate) struct Kallsyms {
@@ -53,29 +53,31 @@ impl Kallsyms {
 
     /// `name+0x10/0x370 [module]`, as sprint_symbol() has it.
     pub(super) fn write_place(&self, address: RuntimeAddress, out: &mut String) {
-        _ = match self.holder(address) {
-            Some((name, module, Range { start, end })) => {
-                let space = if module.is_empty() { "" } else { " " };
-                write!(out, "{name}+{:#x}/{:#x}{space}{module}", address.since(start), end.since(start))
-            }
-            None => write!(out, "{address}"),
-        };
+        let Some((name, module, bounds)) = self.holder(address) else { return push_hex(out, address.0) };
+        out.extend([name, "+"]);
+        push_hex(out, address.since(bounds.start));
+        out.push('/');
+        push_hex(out, bounds.end.since(bounds.start));
+        if !module.is_empty() {
+            out.extend([" ", module]);
+        }
     }
 
     pub(super) fn write_function(&self, address: RuntimeAddress, out: &mut String) {
-        _ = match self.holder(address) {
-            Some((name, ..)) => write!(out, "{name}"),
-            None => write!(out, "{address}"),
-        };
+        match self.holder(address) {
+            Some((name, ..)) => out.push_str(name),
+            None => push_hex(out, address.0),
+        }
     }
 
     /// `name` or `name+0x10`, or nothing. A return address may be just past its function.
     pub(super) fn write_name(&self, address: RuntimeAddress, is_return: bool, out: &mut String) {
-        _ = match self.holder(address.shifted(-i64::from(is_return))) {
-            Some((name, _, bounds)) if bounds.start == address => write!(out, "{name}"),
-            Some((name, _, bounds)) => write!(out, "{name}+{:#x}", address.since(bounds.start)),
-            None => Ok(()),
-        };
+        let Some((name, _, bounds)) = self.holder(address.shifted(-i64::from(is_return))) else { return };
+        out.push_str(name);
+        if address != bounds.start {
+            out.push('+');
+            push_hex(out, address.since(bounds.start));
+        }
     }
 }
 

@@ -1,13 +1,12 @@
 //! How one event's records become hits.
 
-use std::fmt::Write;
-
 use super::column::{Column, Firings};
 use super::kallsyms::Kallsyms;
 use crate::base::address::RuntimeAddress;
 use crate::base::glob::Glob;
 use crate::event::schema::Slot;
 use crate::event::{Condition, Literal, Operator, Subject, Test};
+use crate::tracefs::digits::push_hex;
 use crate::tracefs::hit::Hit;
 
 #[derive(Debug)]
@@ -71,7 +70,7 @@ impl Layout {
             match (self.is_kernel, index) {
                 (true, 0) => kallsyms.write_place(address, out),
                 (true, _) => kallsyms.write_function(address, out),
-                (false, _) => _ = write!(out, "{address}"),
+                (false, _) => push_hex(out, address.0),
             }
         }
     }

@@ -7,6 +7,7 @@ mod perf;
 mod samplers;
 
 use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
 use std::collections::{BinaryHeap, VecDeque};
 use std::fs::File;
 use std::io::{self, Read};
@@ -237,12 +238,16 @@ impl Stream {
         };
         let mut heads: BinaryHeap<_> =
             self.queues.iter().enumerate().filter_map(|(index, queue)| head(queue, index)).collect();
-        while let Some(Reverse((_, index))) = heads.pop() {
+        while let Some(mut first) = heads.peek_mut() {
+            let Reverse((_, index)) = *first;
             let queue = &mut self.queues[index];
             if queue.records.pop_front().is_some_and(|record| each(queue.cpu, &record).is_break()) {
                 return Ok(ControlFlow::Break(()));
             }
-            heads.extend(head(queue, index));
+            match head(queue, index) {
+                Some(next) => *first = next,
+                None => _ = PeekMut::pop(first),
+            }
         }
         Ok(ControlFlow::Continue(()))
     }

@@ -93,24 +93,31 @@ impl Counts {
 
     pub fn add(&mut self, hit: &Hit, stack: Option<&Stack>) {
         let Some(table) = self.tables.get_mut(&hit.event) else { return };
-        let text = &mut self.text;
+        let (text, mut digits) = (&mut self.text, itoa::Buffer::new());
         text.clear();
         for key in &table.keys {
-            _ = match *key {
+            match *key {
                 // A function has another address in each process, and one name.
-                Key::Field(index) if !hit.names[index].is_empty() => write!(text, "{}\0", hit.names[index]),
-                Key::Field(index) => write!(text, "{:?}\0", hit.arguments[index].1),
-                Key::Comm => write!(text, "{}\0", hit.comm),
-                Key::Pid => write!(text, "{}\0", hit.pid),
-                Key::Cpu => write!(text, "{}\0", hit.cpu),
-                Key::Stack => stack
-                    .iter()
-                    .flat_map(|stack| &stack.frames)
-                    .filter(|frame| !frame.is_inlined)
-                    .try_for_each(|frame| {
-                        write!(text, "{}{}", frame.dso.as_deref().unwrap_or_default(), frame.address)
-                    }),
-            };
+                Key::Field(index) if !hit.names[index].is_empty() => text.push_str(&hit.names[index]),
+                Key::Field(index) => match &hit.arguments[index].1 {
+                    Value::Number(number) => text.push_str(digits.format(*number)),
+                    // The quote keeps the string "(fault)" apart from a fault.
+                    Value::Text(string) => text.extend(["\"", string]),
+                    Value::Other(shown) => text.push_str(shown),
+                    other => text.push_str(&other.to_string()),
+                },
+                Key::Comm => text.push_str(&hit.comm),
+                Key::Pid => text.push_str(digits.format(hit.pid)),
+                Key::Cpu => text.push_str(digits.format(hit.cpu)),
+                Key::Stack => {
+                    for frame in
+                        stack.iter().flat_map(|stack| &stack.frames).filter(|frame| !frame.is_inlined)
+                    {
+                        _ = write!(text, "{}{}", frame.dso.as_deref().unwrap_or_default(), frame.address);
+                    }
+                }
+            }
+            text.push('\0');
         }
         match table.rows.get_mut(text.as_str()) {
             Some(row) => row.count += 1,

@@ -8,8 +8,6 @@ use probeaddr::tracefs::{Hit, Value};
 use probeaddr::unwind::{End, Frame};
 use serde_json::{Map, json};
 
-use crate::args::Format;
-
 pub fn value_in_json(value: &Value) -> serde_json::Value {
     match value {
         Value::Number(number) => serde_json::Number::from_i128(*number).into(),
@@ -18,11 +16,21 @@ pub fn value_in_json(value: &Value) -> serde_json::Value {
     }
 }
 
-pub fn write(out: &mut impl Write, hit: &Hit, stack: Option<&Stack>, format: Format) -> io::Result<()> {
-    if format != Format::Json {
-        writeln!(out, "{hit}")?;
-        return stack.map_or(Ok(()), |stack| write_stack(out, stack));
-    }
+/// `line` is scratch space.
+pub fn write_text(
+    out: &mut impl Write,
+    hit: &Hit,
+    stack: Option<&Stack>,
+    line: &mut String,
+) -> io::Result<()> {
+    line.clear();
+    hit.write_text(line);
+    line.push('\n');
+    out.write_all(line.as_bytes())?;
+    stack.map_or(Ok(()), |stack| write_stack(out, stack))
+}
+
+pub fn write_json(out: &mut impl Write, hit: &Hit, stack: Option<&Stack>) -> io::Result<()> {
     let arguments: Map<_, _> =
         hit.arguments.iter().map(|(name, each)| (name.clone(), value_in_json(each))).collect();
     let mut record = json!({

@@ -35,6 +35,7 @@ const GRACE: Duration = Duration::from_secs(2);
 struct Sink<'o, W> {
     out: &'o mut W,
     format: Format,
+    line: String,
     counts: Option<Counts>,
     histograms: Option<Histograms>,
     /// How many more hits are wanted.
@@ -49,7 +50,10 @@ impl<W: Write> Sink<'_, W> {
         self.histograms.iter_mut().for_each(|histograms| histograms.add(hit));
         stack.inspect(|stack| *self.ends.entry(stack.end).or_default() += 1);
         if !self.is_summary() {
-            self.written = hits::write(self.out, hit, stack, self.format);
+            self.written = match self.format {
+                Format::Json => hits::write_json(self.out, hit, stack),
+                _ => hits::write_text(self.out, hit, stack, &mut self.line),
+            };
         }
         self.room = self.room.saturating_sub(1);
         if self.is_done() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
@@ -101,7 +105,16 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> Outcome {
     (settings.inlines, settings.process) = (!args.no_inlines, args.attach);
     settings.stacks = args.stack || counts.as_ref().is_some_and(Counts::needs_stacks);
     let room = args.max_hits.unwrap_or(u64::MAX);
-    let mut sink = Sink { out, format, counts, histograms, room, ends: BTreeMap::new(), written: Ok(()) };
+    let mut sink = Sink {
+        out,
+        format,
+        line: String::new(),
+        counts,
+        histograms,
+        room,
+        ends: BTreeMap::new(),
+        written: Ok(()),
+    };
     settings.locations = !sink.is_summary();
 
     let attached = args.attach.map(watch).transpose()?;
