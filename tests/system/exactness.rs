@@ -93,6 +93,26 @@ fn copies_that_jump_threading_passes_by_are_inexact() {
     assert!(says(&records(&program, &[], &["guarded"]), "inexact", "an earlier copy's branch"));
 }
 
+/// Where `n < 4`, the first copy's `blelr` returns for both.
+#[test]
+#[ignore = "needs what tests/run installs"]
+fn a_conditional_return_can_pass_by_a_copy() {
+    let source = "volatile long sink;
+        static inline void small(int n) {
+            if (n < 4)
+                return;
+            sink = n;
+        }
+        void twice(int n) { small(n); small(n); }";
+    let scratch = Scratch::new();
+    let program = build(&scratch, &["powerpc64le-linux-gnu-gcc", "-shared", "-fPIC"], "threaded.c", source);
+    assert!(run("powerpc64le-linux-gnu-objdump", &["-d", &program]).ok().stdout.contains("blelr"));
+    for (spec, is_inexact) in [("small", true), ("threaded.c:3", true), ("threaded.c:5", false)] {
+        let sites = records(&program, &[], &[spec]);
+        assert_eq!(says(&sites, "inexact", "an earlier copy's branch"), is_inexact, "{spec}");
+    }
+}
+
 #[test]
 #[ignore = "needs what tests/run installs"]
 fn a_function_that_can_switch_stacks_takes_no_return_probe() {

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashSet;
 
 use super::frontiers::Markers;
+use super::threading::InlinedCopy;
 use super::{Body, Cause, Starts};
-use crate::arch::Flow;
 use crate::base::address::LinkAddress;
 use crate::base::finding::{Code, Finding};
 use crate::base::text;
@@ -108,38 +108,14 @@ impl<'b, 'a> Calls<'b, 'a> {
         (entries, doubt)
     }
 
-    /// Whether the branch of one copy decides if another is reached. Jump threading makes such branches, and
-    /// drops the markers on a path that has nothing else left of the later copy.
     fn is_threaded(&self, copies: &[Instance<'a>], entries: &[(LinkAddress, DieRef)]) -> bool {
-        const MAX_COPIES: usize = 16;
-        let graph = &self.body.graph;
-        let exits: Vec<_> = (0..graph.len())
-            .filter(|&node| {
-                matches!(graph.instruction(node).flow, Flow::Return { .. }) || self.body.is_tail_call(node)
-            })
-            .collect();
-        let reaches = |from: usize, ends: &[usize]| {
-            ends.iter().any(|&end| end == from || graph.leads(from, end, |_| false))
-        };
-        let decides = |branch: usize, later: &Instance<'a>| {
-            let own = entries.iter().filter(|entry| entry.1 == later.die);
-            let starts: Vec<_> = own.filter_map(|entry| graph.index_at(entry.0)).collect();
-            let (towards, away): (Vec<_>, Vec<_>) =
-                graph.successors(branch).into_iter().partition(|&next| reaches(next, &starts));
-            !towards.is_empty() && away.iter().any(|&next| reaches(next, &exits))
-        };
-        copies.len() > 1
-            && copies.iter().take(MAX_COPIES).any(|copy| {
-                let nodes = self.body.nodes_in(&self.ranges(copy.die));
-                let mut branches =
-                    nodes.into_iter().filter(|&node| graph.successors(node).len() == 2).take(4);
-                branches.any(|branch| {
-                    copies
-                        .iter()
-                        .take(MAX_COPIES)
-                        .any(|later| later.die != copy.die && decides(branch, later))
-                })
-            })
+        self.body.is_threaded(copies.iter().map(|copy| {
+            let own = entries.iter().filter(|entry| entry.1 == copy.die);
+            InlinedCopy {
+                starts: own.filter_map(|entry| self.body.graph.index_at(entry.0)).collect(),
+                nodes: self.body.nodes_in(&self.ranges(copy.die)),
+            }
+        }))
     }
 
     fn is_in_reinlined_part(&self, address: LinkAddress, copies: &[Instance<'a>]) -> bool {

@@ -4,11 +4,13 @@
 mod calls;
 mod frontiers;
 mod instructions;
+mod threading;
 
 use std::cell::LazyCell;
 use std::ops::Range;
 
 pub(super) use calls::{Calls, folded_with};
+use threading::InlinedCopy;
 
 use crate::arch::{Flow, Work};
 use crate::base::address::LinkAddress;
@@ -56,7 +58,7 @@ impl Cause {
             }
             Self::NoEntry => "an inlined copy has no one entry that each call passes once",
             Self::Threaded => {
-                "an earlier copy's branch decides a later copy's, so a path may pass by its entry"
+                "an earlier copy's branch decides a later copy's, so a path may pass by its start"
             }
             Self::Split => {
                 "it is marked both at the call of a partly inlined function's .part, and in that part"
@@ -164,7 +166,9 @@ impl Body {
     /// `first_line` is the line on which that function is declared.
     pub(super) fn line_starts(&self, line: u32, first_line: u32, instances: &[Instance]) -> Starts {
         if self.optimiser == Some(Compiler::Gcc) {
-            return self.frontier_starts(line, first_line);
+            let Starts { places, doubt } = self.frontier_starts(line, first_line);
+            let is_threaded = || self.is_threaded(instances.iter().map(|each| self.copy_of_line(line, each)));
+            return Starts { places, doubt: doubt.or_else(|| is_threaded().then_some(Cause::Threaded)) };
         }
         let mut starts = Starts::default();
         for instance in instances {
@@ -177,6 +181,13 @@ impl Body {
             starts.doubt = starts.doubt.or(own.doubt);
         }
         starts
+    }
+
+    fn copy_of_line(&self, line: u32, instance: &Instance) -> InlinedCopy {
+        let mut nodes = self.nodes_in(&instance.ranges);
+        nodes.retain(|&node| self.row_of(node).is_some_and(|row| row.line == Some(line)));
+        let starts = instance.statements.iter().filter_map(|&(address, _)| self.graph.index_at(address));
+        InlinedCopy { starts: starts.collect(), nodes }
     }
 
     /// The statement that control reaches first, in each copy of a line. Where that cannot be told,
