@@ -113,12 +113,13 @@ impl<'a> Located<'a> {
                 );
             }
         };
-        let mut located = Self::nameless(
-            binary.shown_address(inside).unwrap_or(inside).plus(step),
-            Some(file.name.clone()),
-            place.is_guess,
-            End::NoUnwindInfo,
-        );
+        // A kallsyms that was found for the recording may be of another boot, with another KASLR offset.
+        let shown =
+            match is_kernel && binary.elf.is_none() && files.kernel.given.as_ref() != Some(&binary.path) {
+                true => LinkAddress(runtime.0),
+                false => binary.shown_address(inside).unwrap_or(inside).plus(step),
+            };
+        let mut located = Self::nameless(shown, Some(file.name.clone()), place.is_guess, End::NoUnwindInfo);
         // A signal handler returns to the very start of its trampoline, which no call precedes.
         let is_trampoline =
             place.is_returning && binary.rule_at(inside).is_some_and(|rule| rule.is_signal_frame);

@@ -297,6 +297,24 @@ fn a_kernel_that_is_not_the_recorded_one_names_nothing() {
     unwind(&recording, &["-x", X86]).fails(2, &["cannot be used with"]);
 }
 
+/// perf saves kallsyms once for each build, so its copy may be of an earlier boot.
+#[test]
+fn a_saved_kallsyms_gives_names_but_not_addresses() {
+    const TEXT: u64 = 0xffff_ffff_9000_0000;
+    let (scratch, mut recording) = (Scratch::new(), of("x86_64", CALLCHAIN, X86));
+    recording.map_kernel_build(TEXT, [0xab; 20]);
+    recording.kernel_sample(1, 1, TEXT + 0x18, &[at(X86, "leaf")]);
+    scratch.write(
+        &format!(".build-id/ab/{}/kallsyms", "ab".repeat(19)),
+        "ffffffffa4000000 T _text\nffffffffa4000010 T f\nffffffffa4000020 T g\n",
+    );
+    let mut tool = command();
+    tool.env("PERF_BUILDID_DIR", scratch.root()).args(["--unwind", "-", "--format=json"]);
+    let samples = run_with_input(&mut tool, &recording.0).ok().json();
+    let frame = &samples[0]["frames"][0];
+    assert_eq!([&frame["symbol"], &frame["address"]], ["f", "0xffffffff90000018"]);
+}
+
 #[test]
 fn a_sample_inside_exec_is_not_named_from_the_new_program() {
     const TEXT: u64 = 0xffff_ffff_9000_0000;

@@ -85,6 +85,14 @@ impl Recording {
         self.map(u32::MAX.into(), 0, text, 1 << 24, text, "[kernel.kallsyms]_text");
     }
 
+    /// As `perf record --buildid-mmap` has it.
+    pub fn map_kernel_build(&mut self, text: u64, id: [u8; 20]) {
+        const HAS_BUILD_ID: u16 = 1 << 14;
+        let place = words(&[u64::MAX, text, 1 << 24, text]);
+        let body = [&place[..], &[20, 0, 0, 0], &id, &[0; 8], &padded("[kernel.kallsyms]_text")].concat();
+        self.change(10, 1 | HAS_BUILD_ID, u32::MAX.into(), 0, &body);
+    }
+
     /// A sample in the kernel, which was entered from `user`.
     pub fn kernel_sample(&mut self, pid: u64, time: u64, address: u64, user: &[u64]) {
         const KERNEL_CONTEXT: u64 = -128i64 as u64;
