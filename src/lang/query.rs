@@ -44,9 +44,9 @@ impl NameQuery {
         self.globs.is_some()
     }
 
-    /// A demangled name has a dot only inside brackets. So a file's name need not be compared with any.
+    /// A demangled name has a dot only in brackets or in a path, as in `f{{vtable.shim}}`. So a file's name need not be compared with any.
     pub(crate) fn may_be_mangled(&self) -> bool {
-        !is_mangled(&self.text) && (!self.text.contains('.') || self.text.contains(['(', '<', '[']))
+        !is_mangled(&self.text) && (!self.text.contains('.') || self.text.contains(['(', '<', '[', '{', ':']))
     }
 
     /// Whether a symbol is the function, or one of its clones or pieces.
@@ -80,6 +80,14 @@ impl NameQuery {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_dot_alone_rules_out_a_mangled_name() {
+        for name in ["f", "FnOnce::call_once{{vtable.shim}}", "._anon_0::f", "f(int, ...)"] {
+            assert!(NameQuery::new(name).may_be_mangled(), "{name}");
+        }
+        assert!(!NameQuery::new("fs/open.c").may_be_mangled());
+    }
 
     #[test]
     fn names_match_as_people_write_them() {
