@@ -17,6 +17,8 @@ pub(crate) type Sites = Vec<LinkAddress>;
 
 pub(crate) const ONLY_SYMBOLS: &str = "a symbol list has neither code nor tables";
 const UNKNOWN_LAYOUT: &str = "it is damaged, or has a layout that this version does not know";
+/// A loop may also name a field of its first entry, or its second entry. That range must not pass for a table.
+const MIN_WALKED_SIZE: u64 = 128;
 
 /// In a module a table is a section. In a vmlinux it lies between two symbols, or is a section too.
 pub(super) struct TableLocation<'s> {
@@ -94,7 +96,8 @@ impl<'e, 'a> Finder<'e, 'a> {
         }
         // Without CONFIG_KALLSYMS_ALL the bounds have no symbols. If two ranges make sense, each may be only a part.
         let named = place.walker.and_then(|walker| self.data_named_in(walker)).unwrap_or_default();
-        let mut sensible = named.windows(2).filter_map(|pair| parse_range(pair[0]..pair[1]).ok());
+        let large = named.windows(2).filter(|pair| pair[1].since(pair[0]) >= MIN_WALKED_SIZE);
+        let mut sensible = large.filter_map(|pair| parse_range(pair[0]..pair[1]).ok());
         match (sensible.next(), sensible.next()) {
             (Some(table), None) => Table::Read(table),
             _ => Table::Unreadable("the image does not show where it is"),

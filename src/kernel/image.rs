@@ -27,10 +27,13 @@ pub(crate) fn unpack_boot_image(bytes: &[u8]) -> Result<Vec<u8>, String> {
     let payload =
         if is_zboot(bytes) { of_zboot() } else { payload_of_bzimage(bytes) }.ok_or("it is truncated")?;
     let unknown = "its compression is not gzip, xz, zstd or lz4; use the kernel's vmlinux or System.map";
-    // mkpiggy takes the expanded size from the payload's last word.
+    // mkpiggy takes the expanded size from the payload's last word. Nothing at boot checks it, so a repacked
+    // image may have another.
     let size =
         payload.last_chunk().filter(|_| is_bzimage(bytes)).map(|word| u32::from_le_bytes(*word).into());
-    Compression::detect(payload).ok_or(unknown)?.expand(payload, size)
+    let compression = Compression::detect(payload).ok_or(unknown)?;
+    let at_once = size.and_then(|size| compression.expand(payload, Some(size)).ok());
+    at_once.map_or_else(|| compression.expand(payload, None), Ok)
 }
 
 fn payload_of_bzimage(bytes: &[u8]) -> Option<&[u8]> {

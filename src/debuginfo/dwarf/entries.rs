@@ -79,7 +79,19 @@ impl<'a> Unit<'a> {
         let bytes = self.inner.header.range_from(UnitOffset(first)..)?.slice();
         let (mut offset, mut depth, mut closed_from) = (first, 0, 0);
         while let Some(&code) = bytes.get(offset - first) {
-            match skips[usize::from(code)] {
+            let skip = match skips[usize::from(code)] {
+                Skip::ToSibling(field) => {
+                    // The children end with a null entry. Where the attribute says otherwise, they are read.
+                    let follows_children = |&sibling: &usize| {
+                        sibling > offset + field + 4 && bytes.get(sibling - first - 1) == Some(&0)
+                    };
+                    let sibling = u32_at(bytes, offset - first + field).map(|sibling| sibling as usize);
+                    let size = sibling.filter(follows_children).map(|sibling| sibling - offset);
+                    size.map_or(Skip::Parse, |size| Skip::Fixed { size, has_children: false })
+                }
+                skip => skip,
+            };
+            match skip {
                 Skip::EndOfChildren => {
                     (offset, depth) = (offset + 1, depth - 1);
                     closed_from = closed_from.min(depth);
@@ -87,13 +99,7 @@ impl<'a> Unit<'a> {
                 Skip::Fixed { size, has_children } => {
                     (offset, depth) = (offset + size, depth + isize::from(has_children));
                 }
-                Skip::ToSibling(field) => {
-                    let sibling = u32_at(bytes, offset - first + field).map(|sibling| sibling as usize);
-                    offset = sibling
-                        .filter(|&sibling| sibling > offset)
-                        .ok_or(gimli::Error::OffsetOutOfBounds(offset as u64))?;
-                }
-                Skip::Parse => {
+                Skip::ToSibling(_) | Skip::Parse => {
                     let mut entries = self.inner.entries_raw(Some(UnitOffset(offset)))?;
                     let abbreviation = entries.read_abbreviation()?;
                     let position = Position { offset: offset as u32, depth, closed_from };
@@ -171,7 +177,9 @@ mod tests {
     }
 
     #[test]
-    fn a_sibling_that_points_back_is_an_error() {
-        assert_eq!(functions(gimli::DW_LANG_C11, 13), Err(gimli::Error::OffsetOutOfBounds(13)));
+    fn a_sibling_that_cannot_be_right_is_not_followed() {
+        for sibling in [0, 13, 26, 200] {
+            assert_eq!(functions(gimli::DW_LANG_C11, sibling), functions(gimli::DW_LANG_C_plus_plus, 21));
+        }
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use object::read::elf::{Dyn, FileHeader, GnuHashTable, HashTable, Sym};
-use object::{LittleEndian as LE, elf};
+use object::{LittleEndian as LE, Pod, elf, pod};
 
-use super::relocate::{Entry, records, with_addend, without_addend};
+use super::relocate::{Entry, with_addend, without_addend};
 use super::{Elf, ElfSymbol};
 use crate::arch::{Relocation, Width};
 use crate::base::address::LinkAddress;
@@ -36,6 +36,11 @@ pub(crate) struct Slot<'a> {
     /// Empty where no symbol is involved.
     pub(crate) symbol: &'a str,
     pub(crate) addend: i64,
+}
+
+/// As many whole records as some bytes hold.
+fn records<T: Pod>(bytes: &[u8]) -> &[T] {
+    pod::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(records, _)| records)
 }
 
 /// The entries of `PT_DYNAMIC`.

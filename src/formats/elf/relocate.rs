@@ -20,9 +20,9 @@ pub(super) struct Entry {
     pub(super) addend: Option<i64>,
 }
 
-/// As many whole records as some bytes hold.
-pub(super) fn records<T: Pod>(bytes: &[u8]) -> &[T] {
-    pod::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(records, _)| records)
+/// Nothing of a table that is cut short, since its first part could pass for the whole.
+fn all<T: Pod>(bytes: &[u8]) -> &[T] {
+    pod::slice_from_all_bytes(bytes).unwrap_or_default()
 }
 
 pub(super) fn without_addend<R: Rel<Endian = LE>>(rel: &R) -> Entry {
@@ -42,8 +42,7 @@ impl<'a> Elf<'a> {
     /// The pointers in a range that a relocatable kernel fills in at boot.
     pub(crate) fn pointers_set_at_boot(&self, range: &Range<LinkAddress>) -> Vec<LinkAddress> {
         let table = self.section(".rela.dyn").filter(|_| self.width() == Width::Bits64);
-        let entries =
-            records::<elf::Rela64<LE>>(table.map_or(&[], |table| table.stored)).iter().map(with_addend);
+        let entries = all::<elf::Rela64<LE>>(table.map_or(&[], |table| table.stored)).iter().map(with_addend);
         let inside = entries.filter(|entry| {
             range.contains(&LinkAddress(entry.offset))
                 && self.arch.relocation(entry.kind) == Some(Relocation::LoadBias)
@@ -71,10 +70,10 @@ impl<'a> Elf<'a> {
         };
         match (self.width(), table.kind) {
             (Width::Bits64, elf::SHT_RELA) => {
-                records::<elf::Rela64<LE>>(table.stored).iter().map(with_addend).for_each(apply)
+                all::<elf::Rela64<LE>>(table.stored).iter().map(with_addend).for_each(apply)
             }
             (Width::Bits32, elf::SHT_REL) => {
-                records::<elf::Rel32<LE>>(table.stored).iter().map(without_addend).for_each(apply)
+                all::<elf::Rel32<LE>>(table.stored).iter().map(without_addend).for_each(apply)
             }
             // The supported architectures use no other combination.
             _ => {}
