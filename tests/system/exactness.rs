@@ -66,14 +66,15 @@ fn optimised_shapes_are_exact_or_say_why_not() {
     assert_eq!(record(&program, &[], "shapes.c:3")["symbol"], "use");
 }
 
-/// The test of the first call settles those of the others, and the path on which all three run ends in a tail call.
+/// The test of the first call settles those of the others. With gcc 16, a path that ends in a tail call has no marker of
+/// the third. With gcc 12, the path for `n == 5` has two of the second.
 #[test]
 #[ignore = "needs what tests/run installs"]
-fn copies_that_jump_threading_passes_by_are_inexact() {
+fn copies_that_jump_threading_skips_or_repeats_are_inexact() {
     let source = "volatile long sink; long total;
         __attribute__((noinline)) long use(long n) { return sink = n; }
         static long guarded(int n) {
-            if (__builtin_expect(n < 4, 1))
+            if (__builtin_expect(n < LIMIT, 1))
                 return 0;
             use(n); use(n * 2); use(n * 3); use(n * 5); use(n * 7); use(n * 11);
             return use(n * 13);
@@ -84,13 +85,13 @@ fn copies_that_jump_threading_passes_by_are_inexact() {
             return guarded(n * 2);
         }";
     let scratch = Scratch::new();
-    let program = build(
-        &scratch,
-        &[&newest_compiler("gcc"), "-O3", "-shared", "-fPIC", "-fno-semantic-interposition"],
-        "threaded.c",
-        source,
-    );
-    assert!(says(&records(&program, &[], &["guarded"]), "inexact", "an earlier copy's branch"));
+    for (compiler, level, limit) in
+        [(newest_compiler("gcc").as_str(), "-O3", "-DLIMIT=4"), ("gcc", "-O2", "-DLIMIT=6")]
+    {
+        let command = [compiler, level, limit, "-shared", "-fPIC", "-fno-semantic-interposition"];
+        let sites = records(&build(&scratch, &command, "threaded.c", source), &[], &["guarded"]);
+        assert!(says(&sites, "inexact", "an earlier copy's branch"), "{compiler}");
+    }
 }
 
 /// Where `n < 4`, the first copy's `blelr` returns for both.

@@ -102,8 +102,9 @@ impl<'b, 'a> Calls<'b, 'a> {
         }
         let lacks_marker = column.is_none() || marked.len() < entries.len();
         let doubt = markers.doubt(&marked).or(lacks_marker.then_some(Cause::NoEntry));
-        let is_threaded =
-            || marked.iter().any(|&index| markers.is_reentered(index)) || self.is_threaded(copies, &entries);
+        let is_threaded = || {
+            marked.iter().any(|&index| self.body.is_reentered(index)) || self.is_threaded(copies, &entries)
+        };
         let doubt = doubt.or_else(|| is_threaded().then_some(Cause::Threaded));
         (entries, doubt)
     }

@@ -22,7 +22,7 @@ pub(super) struct Markers<'b> {
 pub(super) struct Neighbour {
     pub(super) index: usize,
     /// Whether a conditional branch lies between the two.
-    has_branch: bool,
+    pub(super) has_branch: bool,
 }
 
 impl Markers<'_> {
@@ -61,18 +61,6 @@ impl Markers<'_> {
             }
         }
         found
-    }
-
-    /// Whether jump threading has copied an inlined entry into the middle of its own call: the first statement
-    /// runs, and then the entry and that statement again, with no statement of the caller between.
-    pub(super) fn is_reentered(&self, entry: usize) -> bool {
-        let of_all = Markers { body: self.body, first_line: 0 };
-        let place = |other: &Neighbour| (self.row(other.index).line, self.row(other.index).column);
-        let after: Vec<_> = of_all.neighbours(entry, true).iter().map(place).collect();
-        of_all
-            .neighbours(entry, false)
-            .iter()
-            .any(|before| before.has_branch && after.contains(&place(before)))
     }
 
     /// Whether a line's marker stands at the call of the function's own `.part`, which has the line too.

@@ -58,7 +58,7 @@ impl Cause {
             }
             Self::NoEntry => "an inlined copy has no one entry that each call passes once",
             Self::Threaded => {
-                "an earlier copy's branch decides a later copy's, so a path may pass by its start"
+                "an earlier copy's branch decides a later copy's, so a path may skip or repeat its start"
             }
             Self::Split => {
                 "it is marked both at the call of a partly inlined function's .part, and in that part"

@@ -1,11 +1,13 @@
 //! Jump threading, in which the branch of one inlined copy decides if another is reached. GCC drops the markers on
-//! a path that has nothing else left of the later copy.
+//! a path that has nothing else left of the later copy, and repeats them where two threaded paths join.
 
 use super::Body;
+use super::frontiers::Markers;
 use crate::arch::Flow;
 
 const MAX_COPIES: usize = 16;
 const MAX_BRANCHES: usize = 4;
+const MAX_REPEATED: usize = 8;
 
 /// One copy of a function or of a line, as nodes of the graph.
 pub(super) struct InlinedCopy {
@@ -34,6 +36,41 @@ impl Body {
             let others = || copies[..index].iter().chain(&copies[index + 1..]);
             let mut branches = copy.nodes.iter().filter(is_branch).take(MAX_BRANCHES);
             branches.any(|&branch| others().any(|later| decides(branch, later)))
+        })
+    }
+
+    /// Whether an inlined entry, by its row, has been copied into the middle of its own call: the first statements
+    /// run and branch, and then come the entry and those statements again, with no new statement of the caller between.
+    pub(super) fn is_reentered(&self, entry: usize) -> bool {
+        let markers = Markers { body: self, first_line: 0 };
+        let place = |index: usize| (markers.row(index).line, markers.row(index).column);
+        let before = |index: usize| markers.neighbours(index, false);
+        let next = markers.neighbours(entry, true).into_iter().map(|next| next.index);
+        let mut first_statements: Vec<_> = next.map(place).collect();
+        let tests_before = |index: usize, statements: &[_]| -> Vec<usize> {
+            let branching = before(index).into_iter().filter(|other| other.has_branch);
+            branching.map(|other| other.index).filter(|&other| statements.contains(&place(other))).collect()
+        };
+        if !tests_before(entry, &first_statements).is_empty() {
+            return true;
+        }
+        // The marker of the call's own statement may have been copied too.
+        let with_entry = entry + 1..self.rows_at(self.rows[entry].node).end;
+        first_statements.extend(with_entry.map(place));
+        before(entry).iter().any(|call| {
+            let mut earlier = tests_before(call.index, &first_statements);
+            (0..MAX_REPEATED).any(|_| {
+                earlier = earlier.iter().flat_map(|&index| before(index)).map(|other| other.index).collect();
+                let is_same_call = |&other: &usize| {
+                    other != entry
+                        && place(other) == place(entry)
+                        && before(other).iter().any(|its| place(its.index) == place(call.index))
+                };
+                let found = earlier.iter().any(is_same_call);
+                earlier.retain(|&other| first_statements.contains(&place(other)));
+                earlier.truncate(MAX_REPEATED);
+                found
+            })
         })
     }
 
