@@ -31,28 +31,21 @@ fn each_mode_agrees_with_its_perf(kernel: Kernel) {
     let mut guest = Guest::boot(kernel, files);
     let mut modes =
         vec!["-e cpu-clock -g --threads", "-e cpu-clock --call-graph dwarf,4096 -z", "-e page-faults -g"];
-    modes.extend(is_newest.then_some("-e cpu-clock --call-graph fp,defer"));
+    modes.push(if is_newest { "-e cpu-clock --call-graph fp,defer" } else { "-e cpu-clock -g --kcore" });
     for (number, mode) in modes.into_iter().enumerate() {
         let record = format!(
-            "cd /tmp; rm -rf p; perf record --no-bpf-event -q -F 499 -o p {mode} /workload pk 30000 && tar cf p.tar p"
+            "cd /tmp; rm -rf p; perf record --no-bpf-event -q -F 499 -o p {mode} /workload pk 30000 && tar cf p.tar $(find p -type f ! -name kcore)"
         );
         guest.sh(&record).ok();
         let archive = root.write(&format!("{number}/p.tar"), guest.read("/tmp/p.tar"));
         run("tar", &["xf", &archive, "-C", &root.path(&number.to_string())]).ok();
         let (recording, image) = (root.path(&format!("{number}/p")), kernel.boot_image());
         let unwind = |format| {
-            probeaddr(&[
-                "--unwind",
-                &recording,
-                "--sysroot",
-                &root.root(),
-                "-k",
-                &image,
-                "--no-inlines",
-                "--format",
-                format,
-            ])
-            .ok()
+            let flags =
+                ["--unwind", &recording, "--sysroot", &root.root(), "--no-inlines", "--format", format];
+            // That mode saves the kernel's symbols with the recording.
+            let named: &[&str] = if mode.ends_with("--kcore") { &[] } else { &["-k", &image] };
+            probeaddr(&[&flags, named].concat()).ok()
         };
 
         // Each sample's time and period, and its addresses in the program. perf gives a file's offsets.
@@ -82,6 +75,13 @@ fn each_mode_agrees_with_its_perf(kernel: Kernel) {
         assert!(
             samples.len() == theirs.len() && same > 3 && same * 100 >= samples.len() * 95,
             "{mode}: {native}"
+        );
+        assert!(
+            !mode.ends_with("--kcore")
+                || samples
+                    .iter()
+                    .any(|each| each["frames"][0]["dso"] != "/workload"
+                        && each["frames"][0]["symbol"].is_string())
         );
         assert!(
             !mode.contains("defer")
