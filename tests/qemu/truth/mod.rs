@@ -256,7 +256,7 @@ fn seeds() -> std::ops::Range<u64> {
         Ok(range) => {
             range.split_once("..").map(|(first, end)| first.parse().unwrap()..end.parse().unwrap()).unwrap()
         }
-        Err(_) if is_full_run() => 1000..1020,
+        Err(_) if is_full_run() => 3000..3020,
         Err(_) => 0..2,
     }
 }
