@@ -18,7 +18,7 @@ use crate::target::Binary;
 pub struct Frame {
     /// The link-time address of the sampled instruction, or for a caller, its return address.
     /// Where the file is missing, it is the offset in the file; where nothing is mapped, and in a
-    /// missing kernel, it is the run-time address.
+    /// kernel that is missing or has only its machine's kallsyms, it is the run-time address.
     pub address: LinkAddress,
     /// The file that was mapped there.
     pub dso: Option<Arc<str>>,
