@@ -100,7 +100,8 @@ fn copies_that_jump_threading_skips_or_repeats_are_inexact() {
 fn a_conditional_return_can_pass_by_a_copy() {
     let source = "volatile long sink;
         static inline void small(int n) {
-            if (n < 4)
+            int next = n + 1;
+            if (next < 5)
                 return;
             sink = n;
         }
@@ -108,10 +109,25 @@ fn a_conditional_return_can_pass_by_a_copy() {
     let scratch = Scratch::new();
     let program = build(&scratch, &["powerpc64le-linux-gnu-gcc", "-shared", "-fPIC"], "threaded.c", source);
     assert!(run("powerpc64le-linux-gnu-objdump", &["-d", &program]).ok().stdout.contains("blelr"));
-    for (spec, is_inexact) in [("small", true), ("threaded.c:3", true), ("threaded.c:5", false)] {
+    for (spec, is_inexact) in
+        [("small", true), ("threaded.c:3", true), ("threaded.c:4", true), ("threaded.c:6", false)]
+    {
         let sites = records(&program, &[], &[spec]);
         assert_eq!(says(&sites, "inexact", "an earlier copy's branch"), is_inexact, "{spec}");
     }
+}
+
+#[test]
+#[ignore = "needs what tests/run installs"]
+fn calls_in_a_row_of_a_headers_function_are_exact() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "put.h",
+        "volatile long sink;\nstatic inline void put(int n)\n{\n\tif (n < 4)\n\t\tsink = n;\n}\n",
+    );
+    let source = "#include \"put.h\"\nvoid two(int a, int b)\n{\n\tput(a);\n\tput(b);\n\tsink = 0;\n}\n";
+    let sites = records(&build(&scratch, &["gcc", "-shared", "-fPIC"], "two.c", source), &[], &["put"]);
+    assert_eq!((sites.len(), says(&sites, "inexact", "")), (2, false), "{sites:?}");
 }
 
 #[test]

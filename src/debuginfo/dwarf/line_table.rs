@@ -85,6 +85,8 @@ pub(crate) struct LineRow {
     /// Nothing in another file, and zero for code that belongs to no line.
     pub(crate) line: Option<u32>,
     pub(crate) column: u16,
+    /// The file's index in the unit, and the line there, in whichever file.
+    pub(crate) origin: (u32, u32),
     /// `is_stmt`.
     pub(crate) is_statement: bool,
 }

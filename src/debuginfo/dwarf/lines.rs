@@ -120,6 +120,7 @@ impl<'a> Dwarf<'a> {
                 view: row.view,
                 line,
                 column: row.column,
+                origin: (row.file, row.line),
                 is_statement: row.is_statement,
             }
         };

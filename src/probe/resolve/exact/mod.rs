@@ -10,7 +10,6 @@ use std::cell::LazyCell;
 use std::ops::Range;
 
 pub(super) use calls::{Calls, folded_with};
-use threading::InlinedCopy;
 
 use crate::arch::{Flow, Work};
 use crate::base::address::LinkAddress;
@@ -167,7 +166,7 @@ impl Body {
     pub(super) fn line_starts(&self, line: u32, first_line: u32, instances: &[Instance]) -> Starts {
         if self.optimiser == Some(Compiler::Gcc) {
             let Starts { places, doubt } = self.frontier_starts(line, first_line);
-            let is_threaded = || self.is_threaded(instances.iter().map(|each| self.copy_of_line(line, each)));
+            let is_threaded = || self.is_threaded(instances.iter().map(|each| self.copy_of_line(each)));
             return Starts { places, doubt: doubt.or_else(|| is_threaded().then_some(Cause::Threaded)) };
         }
         let mut starts = Starts::default();
@@ -181,13 +180,6 @@ impl Body {
             starts.doubt = starts.doubt.or(own.doubt);
         }
         starts
-    }
-
-    fn copy_of_line(&self, line: u32, instance: &Instance) -> InlinedCopy {
-        let mut nodes = self.nodes_in(&instance.ranges);
-        nodes.retain(|&node| self.row_of(node).is_some_and(|row| row.line == Some(line)));
-        let starts = instance.statements.iter().filter_map(|&(address, _)| self.graph.index_at(address));
-        InlinedCopy { starts: starts.collect(), nodes }
     }
 
     /// The statement that control reaches first, in each copy of a line. Where that cannot be told,
