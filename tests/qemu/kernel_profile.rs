@@ -23,8 +23,7 @@ fn features_and_limits_are_those_of_the_booted_kernel(kernel: Kernel) {
     assert_eq!(info["release"], guest.sh("uname -r").stdout.trim());
     assert_eq!(info["build_id"], oracle::build_id(&kernel.vmlinux()));
     assert_eq!(info["tables"]["btf"] == "read", guest.sh("test -e /sys/kernel/btf/vmlinux").status == 0);
-    // Some tables are found only in a 64-bit boot image.
-    assert_eq!(info["tables"].to_string().contains("unreadable"), kernel.arch == Arch::I386, "{info}");
+    assert!(!info["tables"].to_string().contains("unreadable"), "{info}");
 
     let long = format!("a=\\\"{}\":string", "x".repeat(70));
     for (feature, line, is_taken_with_it) in [
