@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::call::Call;
 use super::digits::push_decimal;
 use super::quoting::push_quoted;
 use crate::base::text::printable;
@@ -47,6 +48,9 @@ pub struct Hit {
     /// Whether it was kept although its condition may not hold, since that depends on the rest of
     /// a string that was cut.
     pub is_undecided: bool,
+    /// In a trace of trees or of steps, the call that this hit ends. With steps alone, it lists no
+    /// calls.
+    pub call: Option<Box<Call>>,
 }
 
 /// The value of a field.
@@ -81,6 +85,7 @@ impl Hit {
             arguments,
             cut: Vec::new(),
             is_undecided: false,
+            call: None,
         }
     }
 

@@ -11,6 +11,7 @@
 // 3. `reader` pairs returns with entries, tests conditions, and makes each record a `Hit`.
 
 mod add;
+mod call;
 mod cgroup;
 mod cpus;
 mod descriptors;
@@ -33,6 +34,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use add::Added;
+pub use call::{Call, Step, Unseen};
 pub use cgroup::Cgroup;
 use files::{event_directory, failure};
 pub use hit::{Hit, Value};
