@@ -30,6 +30,12 @@ pub fn write(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
     Ok(value.serialize(&mut serializer)?)
 }
 
+/// Writes a value as a whole line.
+pub fn write_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    write(out, value)?;
+    writeln!(out)
+}
+
 /// As [`write`], for one of our own records.
 pub(crate) fn to_string(value: &impl Serialize) -> String {
     const USUAL_SIZE: usize = 128;

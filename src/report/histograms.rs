@@ -6,8 +6,8 @@ use super::Style;
 use super::events::{BadQuestion, Events, plain_name};
 use super::frames::write_stack;
 use super::histogram::{Histogram, Precision};
-use super::hits::write_json_line;
 use super::rows::{Page, Ranked, Rows};
+use crate::base::json;
 use crate::trace::Stack;
 use crate::tracefs::Hit;
 
@@ -111,7 +111,7 @@ impl Histograms {
 
         for ranked in &rows {
             if page.style == Style::Json {
-                write_json_line(out, &self.record_of(ranked, page))?;
+                json::write_line(out, &self.record_of(ranked, page))?;
             } else {
                 self.write_text(out, ranked)?;
             }

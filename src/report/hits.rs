@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use super::Style;
 use super::frames::write_stack;
 use super::saved;
-use crate::base::json;
 use crate::trace::Stack;
 use crate::tracefs::Hit;
 
@@ -53,11 +52,6 @@ impl HitWriter {
             None => Ok(()),
         }
     }
-}
-
-pub(super) fn write_json_line(out: &mut impl Write, record: &serde_json::Value) -> io::Result<()> {
-    json::write(out, record)?;
-    writeln!(out)
 }
 
 #[cfg(test)]

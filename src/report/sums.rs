@@ -6,11 +6,11 @@ use super::Style;
 use super::events::{BadQuestion, Events, plain_name};
 use super::flame_graph::FlameGraph;
 use super::frames::write_stack;
-use super::hits::write_json_line;
 use super::profile::pprof::{self, PeriodType};
 use super::profile::{Profile, Tally, Weights};
 use super::rows::{Page, Ranked, Rows};
 use super::words::Unit;
+use crate::base::json;
 use crate::trace::Stack;
 use crate::tracefs::Hit;
 
@@ -129,7 +129,7 @@ impl Sums {
                 record["min"] = number_in_json(row.cell.min);
                 record["max"] = number_in_json(row.cell.max);
             }
-            write_json_line(out, &record)?;
+            json::write_line(out, &record)?;
         }
         Ok(())
     }

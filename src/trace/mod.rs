@@ -23,7 +23,7 @@ use crate::base::error::Result;
 use crate::binary::Target;
 use crate::probe::plan::Outcome;
 use crate::tracefs::{
-    Cgroup, ClosingEvents, Hit, Item, Recorder, Request, Totals, Tracefs, processes,
+    Cgroup, ClosingEvents, Hit, Item, Recorder, Request, Totals, Tracefs, processes, trace_clock,
 };
 
 /// How to trace.
@@ -267,12 +267,6 @@ impl<'a> Tracer<'a> {
             frames.attribute = self.recorder.sample_attribute().cloned();
         }
     }
-}
-
-/// The time by the clock that hits have.
-fn trace_clock() -> Duration {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    Duration::try_from(now).unwrap_or_default()
 }
 
 /// The last stages of a trace: they complete each of the recorder's hits, pair the hits into spans

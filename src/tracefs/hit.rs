@@ -68,6 +68,12 @@ pub enum Value {
     List(Vec<(Value, bool)>),
 }
 
+/// The present time, by the clock that hits have.
+pub fn trace_clock() -> Duration {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    Duration::try_from(now).unwrap_or_default()
+}
+
 impl Hit {
     /// A hit with the given field names, for the reader to fill in.
     pub(crate) fn blank(event: EventName, fields: impl Iterator<Item = String>) -> Self {

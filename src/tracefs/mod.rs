@@ -21,6 +21,7 @@ mod hit;
 mod instance;
 mod landings;
 mod list;
+mod pending;
 mod planting;
 mod procfs;
 mod quoting;
@@ -37,8 +38,10 @@ pub use add::Added;
 pub use call::{Call, Step, Unseen};
 pub use cgroup::Cgroup;
 use files::{event_directory, failure};
-pub use hit::{Hit, Value};
+pub use hit::{Hit, Value, trace_clock};
 pub use list::InstalledProbe;
+#[cfg(feature = "report")]
+pub(crate) use pending::{Beginning, Pending};
 pub(crate) use procfs::{in_initial_pid_namespace, processes, threads_of};
 #[cfg(feature = "report")]
 pub(crate) use quoting::push_lossless;

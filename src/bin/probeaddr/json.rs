@@ -2,15 +2,11 @@
 
 use std::io::{self, Write};
 
+pub use probeaddr::json::write_line;
 use probeaddr::{Architecture, Definition, Finding, Outcome, Probe};
 use serde_json::{Value, json};
 
 use crate::remedy;
-
-pub fn write_line(out: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
-    probeaddr::json::write(out, value)?;
-    writeln!(out)
-}
 
 /// Returns a value as a JSON string, or `null` if there is none.
 pub fn text(value: Option<impl ToString>) -> Value {

@@ -6,6 +6,7 @@
 use super::bad_spec;
 use super::condition::bare_name;
 use super::constant::{self, ComparedField};
+use super::existing::{as_spec_names_it, check_names_differ};
 use crate::Remedy;
 use crate::base::finding::Finding;
 use crate::binary::Target;
@@ -31,7 +32,7 @@ pub(crate) fn distant_event(
             fields.push(field_for(argument)?);
         }
     }
-    super::existing::check_names_differ(&fields)?;
+    check_names_differ(&fields)?;
 
     let mut selection = Selection::default();
     if let Some(condition) = &spec.condition {
@@ -47,16 +48,7 @@ pub(crate) fn distant_event(
         selection = Selection::new(tests, &fields);
     }
 
-    let shown_as = EventName {
-        group: spec.group.as_ref().unwrap_or(&event.group).clone(),
-        name: spec.event.as_ref().unwrap_or(&event.name).clone(),
-    };
-    Ok(ExistingEvent {
-        event,
-        shown_as,
-        fields,
-        selection,
-    })
+    Ok(as_spec_names_it(spec, event, fields, selection))
 }
 
 fn field_for(argument: &Argument) -> Result<Field, Finding> {

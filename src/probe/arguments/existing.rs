@@ -39,16 +39,27 @@ pub(crate) fn existing_event(
         selection = Selection::new(tests, &fields);
     }
 
+    Ok(as_spec_names_it(spec, event, fields, selection))
+}
+
+/// The event, to be shown under its own group and name unless the spec gives others.
+pub(super) fn as_spec_names_it(
+    spec: &ProbeSpec,
+    event: EventName,
+    fields: Vec<Field>,
+    selection: Selection,
+) -> ExistingEvent {
     let shown_as = EventName {
         group: spec.group.as_ref().unwrap_or(&event.group).clone(),
         name: spec.event.as_ref().unwrap_or(&event.name).clone(),
     };
-    Ok(ExistingEvent {
+
+    ExistingEvent {
         event,
         shown_as,
         fields,
         selection,
-    })
+    }
 }
 
 pub(super) fn check_names_differ(fields: &[Field]) -> Result<(), Finding> {

@@ -3,14 +3,11 @@
 //! A call is known by its thread and its stack pointer. So recursion needs no counting, and a call
 //! that `longjmp` abandons is replaced by the next one at the same depth.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::column::Firing;
 use crate::base::address::RuntimeAddress;
-
-/// Past this many bytes, the older half of the calls is forgotten.
-const MAX_SIZE: usize = 16 << 20;
+use crate::tracefs::pending::{Beginning, Pending};
 
 /// The nodes of a B-tree may be only half full, so an entry can take this many times its size.
 const TREE_OVERHEAD: usize = 2;
@@ -47,9 +44,16 @@ impl Call {
             time: self.time,
         }
     }
+}
 
-    /// Roughly how much memory it takes.
-    pub(super) fn size(&self) -> usize {
+impl Beginning for Call {
+    type Time = u64;
+
+    fn time(&self) -> u64 {
+        self.time
+    }
+
+    fn size(&self) -> usize {
         let sample = self.sample.as_ref().map_or(0, |sample| sample.len());
         TREE_OVERHEAD * size_of::<(CallId, Self)>() + self.bytes.len() + sample
     }
@@ -57,9 +61,7 @@ impl Call {
 
 #[derive(Debug, Default)]
 pub(super) struct Calls {
-    pending: BTreeMap<CallId, Call>,
-    /// The sum of their sizes.
-    size: usize,
+    pending: Pending<CallId, Call>,
     /// The end of the latest gap in the records. Entries before it are not kept.
     lost_until: u64,
 }
@@ -68,21 +70,13 @@ impl Calls {
     pub(super) fn begin(&mut self, id: CallId, call: Call) {
         // An earlier call at this depth has been abandoned.
         self.end(id);
-        if call.time < self.lost_until {
-            return;
-        }
-
-        self.size += call.size();
-        self.pending.insert(id, call);
-        if self.size > MAX_SIZE {
-            self.forget_older_half();
+        if call.time >= self.lost_until {
+            self.pending.begin(id, call);
         }
     }
 
     pub(super) fn end(&mut self, id: CallId) -> Option<Call> {
-        let call = self.pending.remove(&id)?;
-        self.size -= call.size();
-        Some(call)
+        self.pending.end(id)
     }
 
     /// Ends a call in the kernel whose thread has had its id changed.
@@ -90,7 +84,7 @@ impl Calls {
     /// In execve(), de_thread() gives a thread the id of its process. It keeps its kernel stack,
     /// which no other live thread shares.
     pub(super) fn end_renumbered(&mut self, id: CallId) -> Option<Call> {
-        let on_same_stack = self.pending.iter().filter(|(other, _)| {
+        let on_same_stack = self.pending.by_id().iter().filter(|(other, _)| {
             other.stack_pointer == id.stack_pointer && other.event == id.event
         });
 
@@ -98,21 +92,11 @@ impl Calls {
         self.end(latest)
     }
 
-    /// If those calls do return, their returns are counted as unpaired.
-    fn forget_older_half(&mut self) {
-        let mut times: Vec<_> = self.pending.values().map(|call| call.time).collect();
-        let (_, &mut median, _) = times.select_nth_unstable(self.pending.len() / 2);
-
-        self.pending.retain(|_, call| call.time > median);
-        self.size = self.pending.values().map(Call::size).sum();
-    }
-
     /// Forgets every call, since records have been lost from now until `time`.
     ///
     /// A lost return and a lost entry would make two calls look like one, so no pair spans a gap.
     pub(super) fn lose_until(&mut self, time: u64) {
-        self.pending.clear();
-        self.size = 0;
+        self.pending = Pending::default();
         self.lost_until = self.lost_until.max(time);
     }
 
@@ -130,6 +114,7 @@ impl Calls {
         };
 
         self.pending
+            .by_id()
             .range(innermost..)
             .take_while(move |(id, _)| id.thread == thread)
             .filter_map(|(id, call)| Some((id.stack_pointer, call.caller?)))
@@ -226,7 +211,7 @@ mod tests {
             calls.begin(at(0, time), large);
         }
 
-        assert!(calls.pending.len() < 16);
+        assert!(calls.pending.by_id().len() < 16);
         assert!(calls.end(at(0, 39)).is_some());
     }
 }

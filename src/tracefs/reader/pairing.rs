@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::calls::Call;
 use crate::event::{Arrival, Departure};
+use crate::tracefs::pending::Beginning;
 
 /// Past this many bytes, the older half of the calls is forgotten.
 const MAX_SIZE: usize = 64 << 20;

@@ -14,13 +14,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use rustix::time::{ClockId, clock_gettime};
 
 use super::column::{Header, string_in};
 use crate::event::EventName;
 use crate::event::schema::Schema;
 use crate::tracefs::cgroup::Mount;
 use crate::tracefs::procfs;
+use crate::tracefs::trace_clock;
 
 /// We do not see threads end. So once this many more are known, those that /proc lacks are dropped.
 const MAX_THREADS: usize = 1 << 16;
@@ -137,7 +137,7 @@ impl Threads {
                 process: Some(process),
                 cgroup: self.present_cgroup_of(id),
                 is_of_added: true,
-                added_at: Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default(),
+                added_at: trace_clock(),
                 populated: None,
             };
             self.known.insert(id, thread);

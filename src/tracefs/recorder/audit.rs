@@ -13,10 +13,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
-use std::time::Duration;
 
 use rustc_hash::FxHashSet;
-use rustix::time::{ClockId, clock_gettime};
 
 use super::tally::Tally;
 use super::unaudited::Unaudited;
@@ -27,6 +25,7 @@ use crate::tracefs::cpus::Cpus;
 use crate::tracefs::planting::{self, Limits, Planted, Witness};
 use crate::tracefs::reader::{Header, STARTER_NAME};
 use crate::tracefs::stream::{Content, Record, Samplers, perf_failure, without_threads};
+use crate::tracefs::trace_clock;
 use crate::tracefs::{Tracefs, procfs};
 
 /// Whose hits the kernel is to count.
@@ -215,7 +214,7 @@ impl Audit {
 
         // A command does not run yet, and the kernel starts perf's counters at its exec.
         let is_running = !matches!(scope, Scope::StartedBy(_));
-        let start = monotonic_nanoseconds();
+        let start = trace_clock().as_nanos() as u64;
         let runnable_at_start = if is_running { runnable_threads() } else { 0 };
 
         tally.switch_on()?;
@@ -402,9 +401,4 @@ pub(super) fn is_weighted(event: &EventName) -> bool {
 /// How many threads other than this one are running or could run. If that is unknown, any may be.
 fn runnable_threads() -> u64 {
     procfs::runnable_threads().map_or(u64::MAX, |count| count.saturating_sub(1))
-}
-
-fn monotonic_nanoseconds() -> u64 {
-    let now = Duration::try_from(clock_gettime(ClockId::Monotonic));
-    now.unwrap_or_default().as_nanos() as u64
 }

@@ -18,6 +18,7 @@ use crate::tracefs::files::{self, set};
 use crate::tracefs::procfs::require_initial_pid_namespace;
 use crate::tracefs::reader::{Processes, STARTER_NAME};
 use crate::tracefs::stream::{Samplers, Subject, Wanted, perf_failure};
+use crate::tracefs::trace_clock;
 use crate::tracefs::{descriptors, procfs};
 
 /// How often to look for threads that are not yet on the pid filter. Each look leaves only those
@@ -142,9 +143,7 @@ impl Recorder {
 
     /// Events are enabled one by one, so until now a call's entry may be seen without its exit.
     fn note_enabled(&mut self) {
-        let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-        self.reader
-            .note_complete(now.try_into().unwrap_or_default());
+        self.reader.note_complete(trace_clock());
     }
 
     fn start_sampling(&self) -> Result<()> {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use probeaddr::report::Events;
 use probeaddr::trace::{Settings, Tracer};
-use probeaddr::tracefs::Cgroup;
+use probeaddr::tracefs::{Cgroup, trace_clock};
 use probeaddr::{Destination, Detail, Outcome};
 use rustix::event::PollFlags;
 
@@ -109,12 +109,6 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> RunResult {
         Some(0) | None => Ok(status),
         Some(code) => Ok(Status::OfCommand(code)),
     }
-}
-
-/// Returns the time by the clock that the hits have.
-fn trace_clock() -> Duration {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    Duration::try_from(now).unwrap_or_default()
 }
 
 fn settings_of(args: &Args, sink: &Sink<'_, impl Write>) -> Result<Settings, Failure> {

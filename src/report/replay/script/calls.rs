@@ -5,17 +5,12 @@
 
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
-
-use crate::tracefs::Value;
-
-/// Past about this many bytes, the older half of the calls is forgotten.
-const MAX_SIZE: usize = 16 << 20;
+use crate::tracefs::{Beginning, Pending, Value};
 
 /// About how many bytes a call takes, beside its text.
 const CALL_SIZE: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct CallId {
     /// The index of the event.
     pub(super) event: usize,
@@ -33,42 +28,16 @@ pub(super) struct Call {
     pub(super) length: usize,
 }
 
-impl Call {
+impl Beginning for Call {
+    type Time = Duration;
+
+    fn time(&self) -> Duration {
+        self.time
+    }
+
     fn size(&self) -> usize {
         CALL_SIZE + self.length + self.values.len() * size_of::<Value>()
     }
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Calls {
-    pending: FxHashMap<CallId, Call>,
-    /// The sum of their sizes.
-    size: usize,
-}
-
-impl Calls {
-    pub(super) fn begin(&mut self, id: CallId, call: Call) {
-        self.end(id);
-        self.size += call.size();
-        self.pending.insert(id, call);
-
-        if self.size > MAX_SIZE {
-            self.forget_older_half();
-        }
-    }
-
-    pub(super) fn end(&mut self, id: CallId) -> Option<Call> {
-        let call = self.pending.remove(&id)?;
-        self.size -= call.size();
-        Some(call)
-    }
-
-    /// If those calls do return, their returns are counted as unpaired.
-    fn forget_older_half(&mut self) {
-        let mut times: Vec<_> = self.pending.values().map(|call| call.time).collect();
-        let (_, &mut median, _) = times.select_nth_unstable(self.pending.len() / 2);
-
-        self.pending.retain(|_, call| call.time > median);
-        self.size = self.pending.values().map(Call::size).sum();
-    }
-}
+pub(super) type Calls = Pending<CallId, Call>;
