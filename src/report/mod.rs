@@ -20,6 +20,7 @@ mod summary;
 mod sums;
 #[cfg(test)]
 mod testing;
+mod tree;
 mod words;
 
 pub use events::{BadQuestion, Events};

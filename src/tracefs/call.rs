@@ -14,6 +14,8 @@ pub struct Call {
     pub file: Option<String>,
     /// Where it was called from, written as [`Step::source`] is. The root has none.
     pub called_at: Option<String>,
+    /// The index, among its caller's steps, of the step that made it, if those were followed.
+    pub caller_step: Option<usize>,
     /// When it began, by the trace clock.
     pub start: Duration,
     /// How long it took, with its callees and with the probes' own cost.
@@ -28,8 +30,12 @@ pub struct Call {
     pub calls: Vec<Call>,
     /// The lines that it ran, in order, if they were followed.
     pub steps: Option<Vec<Step>>,
+    /// Whether it is a root whose steps alone were followed, so that `calls` says nothing.
+    pub is_steps_only: bool,
     /// How many probes fired during the call, those in its callees included.
     pub probe_hits: u64,
+    /// What one of those hits costs, by an estimate. Only the root has it.
+    pub probe_cost: Option<Duration>,
     /// Why `calls` or `steps` may lack something. It is empty only if both are whole.
     pub unseen: Vec<Unseen>,
 }
@@ -76,6 +82,10 @@ pub enum Unseen {
 }
 
 impl Call {
+    /// The most levels that a tree may have below its root. A level takes two of the 128 that
+    /// serde_json lets JSON nest, so a deeper tree could not be replayed.
+    pub const MAX_DEPTH: usize = 60;
+
     /// The time that it spent outside the calls that are shown.
     pub fn own_time(&self) -> Duration {
         let in_callees = self.calls.iter().map(|call| call.latency).sum();

@@ -3,6 +3,7 @@
 use super::outlet::{Flow, Outlet};
 use crate::base::error::Error;
 use crate::report::saved::{Line, Problem, Reader, VERSION};
+use crate::tracefs::Call;
 
 /// How a hit starts, unless some tool has reordered its fields.
 const HIT_START: &str = "{\"comm\"";
@@ -83,6 +84,14 @@ fn skip(problem: &Problem, number: u64, outlet: &mut Outlet<'_>) -> Flow {
     match problem {
         Problem::NotAHit => outlet.account.skipped.add(number),
         Problem::OtherFields => outlet.account.mismatched.add(number),
+        Problem::TooDeep => {
+            let message = format!(
+                "line {number} has a tree deeper than the limit of {} levels, which no trace \
+                 gives; take that line out",
+                Call::MAX_DEPTH
+            );
+            return Err(Error::input(message).into());
+        }
         Problem::TooNew(version) => {
             let message = format!(
                 "line {number} is a saved hit of version {version}, and this probeaddr reads \

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, Read};
 use crate::tracefs::push_lossless;
 
 /// A longer line is no hit. The longest real one describes every event of a large trace.
-const MAX_LINE: usize = 8 << 20;
+pub(super) const MAX_LINE: usize = 8 << 20;
 
 pub(super) struct Lines<R> {
     input: R,

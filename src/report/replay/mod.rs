@@ -17,7 +17,7 @@ use std::path::Path;
 
 use account::no_spans;
 pub use account::{Account, Item, Losses, Skipped};
-use lines::Lines;
+use lines::{Lines, MAX_LINE};
 use outlet::{Flow, Outlet, Stop};
 
 use super::saved;
@@ -91,6 +91,9 @@ fn read(
             Some(script) => script.read(&line, number, outlet),
             None if line.text.trim_start().is_empty() => Ok(()),
             None if wanted.unmatched && line.text.starts_with('{') => Err(no_spans().into()),
+            None if line.text.len() >= MAX_LINE && saved::has_tree(&line.text) => {
+                Err(tree_too_large(number).into())
+            }
             None => json::read(&mut json, &line.text, number, outlet),
         };
     }
@@ -99,4 +102,14 @@ fn read(
         Some(script) => script.finish(flow, outlet),
         None => flow,
     }
+}
+
+fn tree_too_large(line: u64) -> Error {
+    const MIB: usize = 1 << 20;
+
+    Error::input(format!(
+        "line {line} has a tree or steps of more than the limit of {} MiB; take that line out, or \
+         record fewer levels",
+        MAX_LINE / MIB
+    ))
 }

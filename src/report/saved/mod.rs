@@ -12,11 +12,12 @@
 //! A reader ignores fields that it does not know. So the version only changes when an older reader
 //! would misread a line. `fixtures/saved` has a sample of each.
 
+mod calls;
 mod pairs;
 mod read;
 mod write;
 
-pub(super) use read::{Line, Problem, Reader};
+pub(super) use read::{Line, Problem, Reader, has_tree};
 use serde::{Deserialize, Serialize};
 pub(super) use write::value_in_json;
 pub use write::{Amendment, Writer};

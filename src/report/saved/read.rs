@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::calls::CallRecord;
 use super::pairs::{Pairs, Scalar, Text};
 use super::{EventRecord, TraceRecord, VERSION, role_named};
 use crate::base::address::LinkAddress;
@@ -29,6 +30,8 @@ pub(in crate::report) enum Problem {
     TooNew(u32),
     /// The hit's fields are not those that its event has had so far.
     OtherFields,
+    /// The hit's tree has more levels than any trace gives.
+    TooDeep,
 }
 
 /// One parsed line.
@@ -56,6 +59,8 @@ pub(in crate::report) struct Line<'l> {
     cut: Vec<String>,
     #[serde(default)]
     undecided: bool,
+    call: Option<Box<CallRecord>>,
+    stepped: Option<Box<CallRecord>>,
     #[serde(borrow)]
     stack: Option<Vec<FrameRecord<'l>>>,
     #[serde(borrow, default)]
@@ -125,6 +130,7 @@ impl<'l> Line<'l> {
             }
             Ok(line) => line.version,
             Err(_) if !text.contains("\"comm\"") => return Err(Problem::NotAHit),
+            Err(error) if is_too_deep(&error) && has_tree(text) => return Err(Problem::TooDeep),
             Err(_) => Versioned::deserialize(&mut parser()).map_or(0, |line| line.version),
         };
 
@@ -198,6 +204,16 @@ impl<'l> Line<'l> {
     }
 }
 
+/// serde_json has no code for this error, only its words.
+fn is_too_deep(error: &serde_json::Error) -> bool {
+    error.to_string().starts_with("recursion limit exceeded")
+}
+
+/// Whether a line that cannot be parsed seems to have a tree or steps.
+pub(in crate::report) fn has_tree(text: &str) -> bool {
+    text.contains("\"call\":") || text.contains("\"steps\":")
+}
+
 /// One string of an array. JSON says only of the whole array whether it was cut.
 fn element(text: &str) -> (Value, bool) {
     match text {
@@ -257,6 +273,11 @@ impl Reader {
         hit.time = Duration::from_nanos(line.time);
         hit.cut = line.cut;
         hit.is_undecided = line.undecided;
+        hit.call = match (line.call, line.stepped) {
+            (Some(tree), _) => Some(Box::new(tree.into_call(false))),
+            (None, Some(root)) => Some(Box::new(root.into_call(true))),
+            (None, None) => None,
+        };
         if hit.cgroup.as_deref() != line.cgroup.as_deref() {
             hit.cgroup = line.cgroup.as_deref().map(Into::into);
         }

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use serde_json::{Map, json};
 
+use super::calls::{CallRecord, sources_of};
 use super::{TraceRecord, VERSION, role_name};
 use crate::base::json;
 use crate::report::events::Events;
+use crate::report::tree::is_inexact;
 use crate::trace::Stack;
-use crate::tracefs::{Hit, Value};
+use crate::tracefs::{Call, Hit, Value};
 use crate::unwind::Frame;
 
 /// Writes the hits of one trace, with what a replay needs beside them.
@@ -182,12 +184,32 @@ fn hit_in_json(hit: &Hit, stack: Option<&Stack>) -> serde_json::Value {
     if hit.is_undecided {
         record["undecided"] = true.into();
     }
+    if let Some(call) = &hit.call {
+        add_call(call, &mut record);
+    }
     if let Some(stack) = stack {
         record["stack"] = stack.frames.iter().map(frame_in_json).collect();
         record["end"] = stack.end.name().into();
     }
 
     record
+}
+
+fn add_call(call: &Call, record: &mut serde_json::Value) {
+    if is_inexact(call) {
+        record["inexact"] = true.into();
+    }
+    if let Some(sources) = sources_of(call) {
+        record["steps"] = sources.into();
+    }
+
+    // Under the name `call`, a root whose calls were not followed would seem to have made none.
+    let name = if call.is_steps_only {
+        "stepped"
+    } else {
+        "call"
+    };
+    record[name] = json!(CallRecord::new(call));
 }
 
 /// A frame has the fields that it has in any other JSON, and its offset, which text shows.
