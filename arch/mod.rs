@@ -6,6 +6,7 @@
 
 mod aarch64;
 mod branch;
+mod calls;
 mod disassemble;
 mod entry;
 mod facts;
@@ -25,6 +26,7 @@ mod x86;
 use std::ops::Range;
 
 pub use branch::BranchCondition;
+pub use calls::PointerOperand;
 pub use disassemble::Disassembler;
 pub use entry::{EntryWindow, LocalEntry, SiteSearch};
 pub use facts::{CallingConvention, Facts, Register, RegisterInfo, Width};
@@ -132,6 +134,20 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
     /// When the conditional branch that starts `code` is taken, if one register shows that.
     fn branch_condition(&self, _code: &[u8]) -> Option<BranchCondition> {
         None
+    }
+
+    /// Where the indirect call or jump that starts `code` finds its target, if a probe can fetch it.
+    fn pointer_operand(&self, code: &[u8]) -> Option<PointerOperand>;
+
+    /// If `symbol` names a thunk that stands for an indirect branch, as a retpoline does, where the
+    /// thunk finds its target.
+    fn thunk_operand(&self, _symbol: &str) -> Option<PointerOperand> {
+        None
+    }
+
+    /// Whether `symbol` names a routine that does a part of its caller's prologue or epilogue.
+    fn is_linkage_helper(&self, _symbol: &str) -> bool {
+        false
     }
 
     /// Whether `code` certainly uses the value that `register` has at its start.

@@ -1,6 +1,7 @@
 //! Little-endian 64-bit Arm, which the kernel calls arm64.
 
 mod call_chain;
+mod calls;
 mod convention;
 mod entry;
 mod facts;
@@ -21,7 +22,8 @@ use capstone::prelude::*;
 use crate::arch::disassemble::DataUnit;
 use crate::arch::{
     Arch, ChainHead, ChainRepair, Disassembler, EntryWindow, Facts, Feature, Instruction,
-    KernelVersion, LoaderSection, Operand, PartialFrame, Reference, Register, Relocation,
+    KernelVersion, LoaderSection, Operand, PartialFrame, PointerOperand, Reference, Register,
+    Relocation,
 };
 
 #[derive(Debug)]
@@ -64,6 +66,10 @@ impl Arch for Aarch64 {
 
     fn repair_call_chain(&self, head: &ChainHead<'_>) -> ChainRepair {
         call_chain::repair(head)
+    }
+
+    fn pointer_operand(&self, code: &[u8]) -> Option<PointerOperand> {
+        calls::pointer_operand(self.facts(), code)
     }
 
     fn reads_before_writing(&self, code: &[u8], register: Register) -> bool {

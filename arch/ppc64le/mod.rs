@@ -3,6 +3,7 @@
 mod arithmetic;
 mod branch;
 mod call_chain;
+mod calls;
 mod convention;
 mod entry;
 mod facts;
@@ -23,8 +24,8 @@ use object::elf::EF_PPC64_ABI;
 use crate::arch::disassemble::DataUnit;
 use crate::arch::{
     Addition, Arch, BranchCondition, ChainHead, ChainRepair, Disassembler, EntryWindow, Facts,
-    Feature, Instruction, KernelVersion, LoaderSection, LocalEntry, Operand, PrologueAhead,
-    Reference, Register, Relocation,
+    Feature, Instruction, KernelVersion, LoaderSection, LocalEntry, Operand, PointerOperand,
+    PrologueAhead, Reference, Register, Relocation,
 };
 
 /// The ABI version in `e_flags` that means ELFv1, which has function descriptors.
@@ -86,6 +87,14 @@ impl Arch for Ppc64le {
 
     fn branch_condition(&self, code: &[u8]) -> Option<BranchCondition> {
         branch::condition(code)
+    }
+
+    fn pointer_operand(&self, code: &[u8]) -> Option<PointerOperand> {
+        calls::pointer_operand(code)
+    }
+
+    fn is_linkage_helper(&self, symbol: &str) -> bool {
+        calls::is_linkage_helper(symbol)
     }
 
     fn reads_before_writing(&self, code: &[u8], register: Register) -> bool {

@@ -2,6 +2,7 @@
 
 mod alternatives;
 mod branch;
+mod calls;
 mod convention;
 mod entry;
 mod facts;
@@ -20,7 +21,7 @@ use iced_x86::{Decoder, DecoderOptions};
 use crate::arch::disassemble::DataUnit;
 use crate::arch::{
     Arch, BranchCondition, Disassembler, EntryWindow, Facts, Feature, Instruction, Operand,
-    Reference, Register, Relocation, Width,
+    PointerOperand, Reference, Register, Relocation, Width,
 };
 
 #[derive(Debug)]
@@ -68,6 +69,18 @@ impl Arch for X86 {
 
     fn branch_condition(&self, code: &[u8]) -> Option<BranchCondition> {
         branch::condition(code, self.width)
+    }
+
+    fn pointer_operand(&self, code: &[u8]) -> Option<PointerOperand> {
+        calls::pointer_operand(self.facts(), code)
+    }
+
+    fn thunk_operand(&self, symbol: &str) -> Option<PointerOperand> {
+        calls::thunk_operand(self.facts(), symbol)
+    }
+
+    fn is_linkage_helper(&self, symbol: &str) -> bool {
+        calls::is_linkage_helper(symbol)
     }
 
     fn reads_before_writing(&self, code: &[u8], register: Register) -> bool {

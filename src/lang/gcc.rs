@@ -38,6 +38,11 @@ pub(crate) fn is_isra_clone(symbol: &str) -> bool {
     symbol.contains(".isra.")
 }
 
+/// Whether the symbol is any clone. IPA-SRA also changes those of IPA-CP, and may not rename them.
+pub(crate) fn is_clone(symbol: &str) -> bool {
+    is_isra_clone(symbol) || symbol.contains(".constprop.")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

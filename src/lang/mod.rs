@@ -6,12 +6,14 @@ pub(crate) mod clang;
 pub(crate) mod cpp;
 pub(crate) mod gcc;
 pub(crate) mod go;
+mod hooks;
 mod names;
 mod query;
 pub(crate) mod rust;
 mod suffixes;
 
 pub(crate) use assignments::may_assign;
+pub(crate) use hooks::is_runtime_hook;
 pub(crate) use names::{
     MANGLED_PREFIXES, demangle, display_name, is_mangled, last_component, without_parameters,
 };

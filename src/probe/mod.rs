@@ -11,4 +11,6 @@ pub(crate) mod arguments;
 
 mod attach;
 
+mod tree;
+
 pub(crate) mod plan;

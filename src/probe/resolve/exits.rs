@@ -117,6 +117,28 @@ impl<'a> Resolver<'_, 'a> {
     }
 }
 
+/// The parts of a function, with its main body first, and the instructions that leave it. Returns
+/// `None` if some of its code is not at hand.
+pub(crate) fn ways_out<'a>(
+    binary: &Binary<'a>,
+    function: &Function<'a>,
+) -> Option<(Vec<Function<'a>>, Vec<LinkAddress>)> {
+    let mut search = ExitSearch::new(binary, function.clone());
+    let mut exits = Vec::new();
+
+    for index in 0..MAX_PARTS {
+        let Some(part) = search.parts.get(index).cloned() else {
+            return Some((search.parts, exits));
+        };
+        binary.code_of(&part)?;
+
+        let found = search.exits_in(&part, &mut Vec::new());
+        exits.extend(found.into_iter().map(|(address, _)| address));
+    }
+
+    None
+}
+
 pub(super) fn never_returns(name: &str) -> Finding {
     let message = format!("{name} never returns, so it has no exit; probe its entry");
     Finding::error(Code::NotFound, message)

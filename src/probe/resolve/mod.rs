@@ -31,6 +31,7 @@ mod waypoints;
 use std::sync::Arc;
 
 pub use entry::{Entry, EntryChoice};
+pub(crate) use exits::ways_out;
 pub(crate) use missing::undescribed;
 pub(crate) use source::source_text;
 pub(crate) use symbols::{matching_symbols, narrow};

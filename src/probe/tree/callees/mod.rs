@@ -1,0 +1,106 @@
+//! What a function calls: each call and tail call, where to see it, and where it leads.
+//!
+//! A call is seen in its caller, so a [`CallSite`] has addresses in the caller only. None of them
+//! has been checked yet. What the source does not show as a call, such as an fentry site or a
+//! return thunk, is left out.
+
+#![allow(dead_code, reason = "the plan of a tree is still to come")]
+
+mod results;
+mod sites;
+
+use std::sync::Arc;
+
+use crate::arch::BranchCondition;
+use crate::base::address::LinkAddress;
+use crate::binary::{Binary, Function, Target};
+use crate::event::{Fetch, ResultType};
+
+/// One instruction that calls a function, or jumps to one.
+#[derive(Clone)]
+pub(crate) struct CallSite<'a> {
+    /// The instruction itself. It may be in a cold part.
+    pub(crate) address: LinkAddress,
+    /// Where to see the call begin. That is `address`, unless it takes no probe and other
+    /// instructions can stand in for it. Then exactly one of those runs just before each call.
+    pub(crate) seen_at: Vec<LinkAddress>,
+    pub(crate) after: After,
+    /// For a conditional tail call, when it is taken.
+    pub(crate) condition: Option<BranchCondition>,
+    pub(crate) target: CallTarget<'a>,
+}
+
+/// What follows a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum After {
+    /// It returns to this instruction, where the result register has its result. Other paths may
+    /// lead there too.
+    Returns(LinkAddress),
+    /// It is a tail call, which ends when its caller does.
+    Tail,
+    /// It never returns.
+    Never,
+}
+
+#[derive(Clone)]
+pub(crate) enum CallTarget<'a> {
+    Known(Callee<'a>),
+    /// A call through a pointer, or a static call. [`Callees::candidates`] has its likely targets.
+    Pointer {
+        /// How a probe at any address of `seen_at` gets the target's run-time address, if it can.
+        fetch: Option<Fetch>,
+    },
+}
+
+/// A function that is called.
+#[derive(Clone)]
+pub(crate) struct Callee<'a> {
+    /// Its name for people to read.
+    pub(crate) name: String,
+    /// Its code, unless that is not at hand. It may be in another module or library.
+    pub(crate) body: Option<(Arc<Binary<'a>>, Function<'a>)>,
+    /// `None` if it returns nothing that can be shown.
+    pub(crate) result: Option<ResultType>,
+}
+
+/// What the types say about a call through a pointer.
+#[derive(Clone, Default)]
+pub(crate) struct Candidates<'a> {
+    /// The functions that it may call. It may call others too. The list is empty if the pointer's
+    /// type is unknown, or if too many functions have that type.
+    pub(crate) functions: Vec<Callee<'a>>,
+    /// The result of whichever function it calls.
+    pub(crate) result: Option<ResultType>,
+}
+
+/// Finds the calls of a target's functions. It keeps its indexes, so make one for a whole tree.
+pub(crate) struct Callees<'t, 'a> {
+    target: &'t Target<'a>,
+}
+
+impl<'t, 'a> Callees<'t, 'a> {
+    pub(crate) fn new(target: &'t Target<'a>) -> Self {
+        Self { target }
+    }
+
+    /// The likely targets of a call through a pointer in `function`.
+    pub(crate) fn candidates(
+        &self,
+        _binary: &Arc<Binary<'a>>,
+        _function: &Function<'a>,
+        _site: &CallSite<'a>,
+    ) -> Candidates<'a> {
+        Candidates::default()
+    }
+
+    /// How many places call a function directly, counted up to `limit`. It is `None` in a program,
+    /// whose callers cannot all be found.
+    pub(crate) fn caller_count(
+        &self,
+        binary: &Binary<'a>,
+        function: &Function<'a>,
+        limit: usize,
+    ) -> Option<usize> {
+        Some(binary.direct_calls_of(function)?.take(limit).count())
+    }
+}

@@ -1,0 +1,3 @@
+//! Plans the probes that show the calls inside one call.
+
+mod callees;
