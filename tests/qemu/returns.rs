@@ -29,7 +29,7 @@ fn calls_are_followed_to_their_exits(kernel: Kernel) {
     exceptions(guest, arch);
     stack_switches(guest);
     goroutines(guest);
-    exec_in_a_second_thread(guest, arch);
+    exec_in_a_second_thread(guest);
     if arch == Arch::X86_64 {
         rust_panics(guest);
         registers_follow_the_return(guest);
@@ -223,17 +223,8 @@ fn goroutines(guest: &mut Guest) {
     assert_eq!(sums.json()[0]["sum"], -4);
 }
 
-fn exec_in_a_second_thread(guest: &mut Guest, arch: Arch) {
-    let execve = match arch {
-        Arch::X86_64 => "__x64_sys_execve",
-        _ => "sys_execve",
-    };
-
-    trace(
-        guest,
-        &format!("'{execve}%return $latency' --live -- /r exec"),
-    )
-    .says(&["2 hits"]);
+fn exec_in_a_second_thread(guest: &mut Guest) {
+    trace(guest, "'sys_execve%return $latency' --live -- /r exec").says(&["2 hits"]);
 }
 
 /// On x86 a call pushes its return address, and the return pops that into the program counter.

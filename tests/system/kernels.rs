@@ -196,10 +196,10 @@ fn names_that_other_tools_get_wrong() {
     }
     let x86 = X86_64_6_12.vmlinux();
     probeaddr(&["do_int3", &x86]).fails(1, &["[blacklisted]"]);
-    probeaddr(&["sys_openat", "openat", &x86]).fails(
+    probeaddr(&["__arm64_sys_openat", "openat", &x86]).fails(
         1,
         &[
-            "named sys_openat; that system call is entered at __x64_sys_openat",
+            "named __arm64_sys_openat; that system call is entered at __x64_sys_openat",
             "named openat; that",
         ],
     );

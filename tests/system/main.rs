@@ -20,4 +20,5 @@ mod packages;
 mod pitfalls;
 mod programs;
 mod sites;
+mod system_calls;
 mod unified_images;

@@ -44,6 +44,8 @@ pub fn list_functions(
             list_markers(target, &resolver.markers(provider, name)?)
         }
         Point::Named(named) if named.position == Position::Entry => {
+            let call = resolver.system_call(named);
+            let named = call.as_ref().map_or(named, |call| &call.named);
             let mut listed = list_symbols(resolver, named, parsed.trigger)?;
 
             if named.name == "*" {

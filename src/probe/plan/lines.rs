@@ -46,7 +46,16 @@ pub fn list_lines(
 ) -> Result<Vec<Listing>, Finding> {
     let resolver = options.resolver(target);
     let (name, range) = split_range(spec.trim());
-    let named = function_or_file(resolver.parse(name)?.point)?;
+    let mut named = function_or_file(resolver.parse(name)?.point)?;
+
+    // The lines of a system call are not in its entry function.
+    let first_line = Named {
+        position: Position::Line(0),
+        ..named.clone()
+    };
+    if let Some(call) = resolver.system_call(&first_line) {
+        named.name = call.named.name;
+    }
 
     let binary = target
         .binaries(named.module.as_deref(), None)?

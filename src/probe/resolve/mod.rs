@@ -8,6 +8,7 @@
 //! | `func+OFFSET`, `0xADDRESS` | `offsets.rs` |
 //! | `file.c:N`, `func:N`, `func;pattern` | `lines.rs`, with `line_scopes.rs` |
 //! | `func%exit` | `exits.rs`, with `static_calls.rs` |
+//! | `sys_NAME`, in any of those | `system_calls.rs` |
 //! | `%sdt_PROVIDER:NAME` | `sdt.rs` |
 //!
 //! `exact/` picks among the addresses of optimised code, and `missing.rs` explains a failure.
@@ -26,6 +27,7 @@ mod sdt;
 mod source;
 mod static_calls;
 mod symbols;
+mod system_calls;
 mod waypoints;
 
 use std::sync::Arc;
@@ -215,7 +217,7 @@ impl<'a> Resolver<'_, 'a> {
                     vec![site]
                 }
             }
-            Point::Named(named) => self.named(named, spec.trigger, &mut notes)?,
+            Point::Named(named) => self.named_or_system_call(named, spec.trigger, &mut notes)?,
         };
 
         // The `%` becomes `_` when the name is made legal, which gives perf's `f__return`.
@@ -229,6 +231,26 @@ impl<'a> Resolver<'_, 'a> {
         }
 
         Ok(Resolution { sites, notes })
+    }
+
+    /// The events of a system call keep the name that the spec gave, so that a condition or a
+    /// script that names them works on every machine.
+    fn named_or_system_call(
+        &self,
+        named: &Named,
+        trigger: Trigger,
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<Site<'a>>, Finding> {
+        let Some(call) = self.system_call(named) else {
+            return self.named(named, trigger, notes);
+        };
+
+        notes.push(call.note);
+        let mut sites = self.named(&call.named, trigger, notes)?;
+        for site in &mut sites {
+            site.event = site.event.replacen(&call.named.name, &named.name, 1);
+        }
+        Ok(sites)
     }
 
     /// Looks a name up in each binary that may have it. A refusal in one counts only if no other
