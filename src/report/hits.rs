@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use super::Style;
 use super::frames::write_stack;
 use super::saved;
+use super::tree::write_call;
 use crate::trace::Stack;
 use crate::tracefs::Hit;
 
@@ -31,7 +32,7 @@ impl HitWriter {
         self.json.as_mut()
     }
 
-    /// Writes one hit, with its stack if it has one.
+    /// Writes one hit, with its stack and its call if it has those.
     pub fn write(
         &mut self,
         out: &mut impl Write,
@@ -47,8 +48,11 @@ impl HitWriter {
         self.line.push('\n');
         out.write_all(self.line.as_bytes())?;
 
-        match stack {
-            Some(stack) => write_stack(out, stack),
+        if let Some(stack) = stack {
+            write_stack(out, stack)?;
+        }
+        match &hit.call {
+            Some(call) => write_call(out, call),
             None => Ok(()),
         }
     }

@@ -20,6 +20,7 @@ mod summary;
 mod sums;
 #[cfg(test)]
 mod testing;
+mod timeline;
 mod tree;
 mod words;
 
@@ -29,6 +30,8 @@ pub use profile::Weights;
 pub use recording::Batch;
 pub use saved::{Amendment, Writer as JsonWriter};
 pub use summary::{Question, Shortfall, Summary};
+pub use timeline::Timeline;
+pub use tree::{Advice, Lack, Lead, View};
 pub use words::count;
 
 /// The form in which a report is written. Each report has only some of these.
@@ -46,4 +49,6 @@ pub enum Style {
     Shares,
     /// A profile for `go tool pprof`.
     Pprof,
+    /// A timeline in the Trace Event format.
+    Chrome,
 }

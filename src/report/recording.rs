@@ -62,6 +62,8 @@ impl Batch {
         self.periods.note(sample.event, sample.period);
 
         match style {
+            // Samples take no time, so the command has no timeline of them.
+            Style::Chrome => {}
             Style::Json => sample.write_json(&mut self.text),
             Style::Text => sample.write_script(&mut self.text),
             Style::Shares | Style::Pprof => self.profile.add_sample(sample),

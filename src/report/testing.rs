@@ -31,6 +31,7 @@ pub(super) fn hit(event: &str, fields: &[(&str, Value)]) -> Hit {
         names: vec![String::new(); fields.len()],
         cut: Vec::new(),
         is_undecided: false,
+        is_span: false,
         call: None,
     }
 }

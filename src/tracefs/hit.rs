@@ -48,6 +48,8 @@ pub struct Hit {
     /// Whether it was kept although its condition may not hold, since that depends on the rest of
     /// a string that was cut.
     pub is_undecided: bool,
+    /// Whether it is a span. Its `time` is then when its latency began, and not when that ended.
+    pub is_span: bool,
     /// In a trace of trees or of steps, the call that this hit ends. With steps alone, it lists no
     /// calls.
     pub call: Option<Box<Call>>,
@@ -91,6 +93,7 @@ impl Hit {
             arguments,
             cut: Vec::new(),
             is_undecided: false,
+            is_span: false,
             call: None,
         }
     }

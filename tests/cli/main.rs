@@ -25,6 +25,8 @@ mod sections;
 mod sites;
 mod stacks;
 mod stand_in;
+mod timelines;
+mod trees;
 mod truncation;
 
 use support::oracle::{Instruction, instructions};

@@ -4,6 +4,7 @@
 pub mod damage;
 pub mod oracle;
 pub mod recording;
+pub mod saved;
 pub mod toolchain;
 
 use std::ffi::OsStr;

@@ -18,7 +18,7 @@ pub enum Compiler {
     Clang,
 }
 
-fn cached(path: &str) -> PathBuf {
+pub fn cached(path: &str) -> PathBuf {
     let variable = |name| std::env::var_os(name).map(PathBuf::from);
     let default = || {
         variable("XDG_CACHE_HOME")

@@ -21,4 +21,5 @@ mod pitfalls;
 mod programs;
 mod sites;
 mod system_calls;
+mod timelines;
 mod unified_images;

@@ -18,6 +18,8 @@ pub struct Job<'a> {
     /// The other files of a trace that names several.
     further_targets: Vec<Target<'a>>,
     pub specs: Vec<String>,
+    /// The positional that names the file, if one does.
+    pub positional_file: Option<&'a OsString>,
 }
 
 /// Opens the target that a command line means.
@@ -41,6 +43,7 @@ impl<'a> Job<'a> {
             Some(sections) => opener.open_each(sections)?,
             None => vec![opener.open(&mut words)?],
         };
+        let positional_file = positionals(args).get(words.len()).copied();
         let specs = with_listed(args, &words)?;
 
         match args.mode() {
@@ -69,6 +72,7 @@ impl<'a> Job<'a> {
             target: targets.remove(0),
             further_targets: targets,
             specs,
+            positional_file,
         })
     }
 

@@ -2,7 +2,7 @@
 //!
 //! A file has one hit a line, and no other kind of line. Each line can be read without the others,
 //! so what `grep` or `tail` leaves of a file still replays. `write` and `read` mirror each other,
-//! and nothing else knows the form: a new field of [`Hit`](crate::tracefs::Hit) goes in both.
+//! and nothing else knows the form: a new field of [`Hit`] goes in both.
 //!
 //! | Version | Lines |
 //! |---|---|
@@ -19,11 +19,12 @@ mod write;
 
 pub(super) use read::{Line, Problem, Reader, has_tree};
 use serde::{Deserialize, Serialize};
-pub(super) use write::value_in_json;
 pub use write::{Amendment, Writer};
+pub(super) use write::{arguments_in_json, value_in_json};
 
 use super::events::{Events, Field, Role};
 use crate::event::EventName;
+use crate::tracefs::Hit;
 
 /// The version that we write, and the newest that we read.
 pub(super) const VERSION: u32 = 1;
@@ -104,6 +105,14 @@ impl FieldRecord {
             enumerators: self.enumerators,
         }
     }
+}
+
+/// Whether a hit that does not say so is a span, as in the files of earlier releases.
+fn seems_span(hit: &Hit) -> bool {
+    let ends_in_latency = matches!(hit.arguments.last(), Some((name, _)) if name == "latency");
+    let is_return = hit.location.contains("<-") || hit.event.name.contains("__return");
+
+    ends_in_latency && !is_return && !hit.event.name.contains("__exit")
 }
 
 fn role_name(role: Role) -> Option<&'static str> {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::calls::CallRecord;
 use super::pairs::{Pairs, Scalar, Text};
-use super::{EventRecord, TraceRecord, VERSION, role_named};
+use super::{EventRecord, TraceRecord, VERSION, role_named, seems_span};
 use crate::base::address::LinkAddress;
 use crate::debuginfo::dwarf::SourceLine;
 use crate::event::EventName;
@@ -59,6 +59,7 @@ pub(in crate::report) struct Line<'l> {
     cut: Vec<String>,
     #[serde(default)]
     undecided: bool,
+    span: Option<bool>,
     call: Option<Box<CallRecord>>,
     stepped: Option<Box<CallRecord>>,
     #[serde(borrow)]
@@ -273,6 +274,7 @@ impl Reader {
         hit.time = Duration::from_nanos(line.time);
         hit.cut = line.cut;
         hit.is_undecided = line.undecided;
+        hit.is_span = line.span.unwrap_or_else(|| seems_span(hit));
         hit.call = match (line.call, line.stepped) {
             (Some(tree), _) => Some(Box::new(tree.into_call(false))),
             (None, Some(root)) => Some(Box::new(root.into_call(true))),

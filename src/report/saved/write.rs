@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Map, json};
 
 use super::calls::{CallRecord, sources_of};
-use super::{TraceRecord, VERSION, role_name};
+use super::{TraceRecord, VERSION, role_name, seems_span};
 use crate::base::json;
 use crate::report::events::Events;
 use crate::report::tree::is_inexact;
@@ -137,7 +137,7 @@ pub(in crate::report) fn value_in_json(value: &Value) -> serde_json::Value {
 
 /// The fields as an object, in which the members of a struct have an object of their own. If a
 /// plain field has the struct's name, the members keep their whole paths.
-fn arguments_in_json(arguments: &[(String, Value)]) -> serde_json::Value {
+pub(in crate::report) fn arguments_in_json(arguments: &[(String, Value)]) -> serde_json::Value {
     let is_plain_field = |name: &str| arguments.iter().any(|(field, _)| field == name);
     let mut object = serde_json::Value::Object(Map::new());
 
@@ -183,6 +183,9 @@ fn hit_in_json(hit: &Hit, stack: Option<&Stack>) -> serde_json::Value {
     }
     if hit.is_undecided {
         record["undecided"] = true.into();
+    }
+    if hit.is_span || seems_span(hit) {
+        record["span"] = hit.is_span.into();
     }
     if let Some(call) = &hit.call {
         add_call(call, &mut record);

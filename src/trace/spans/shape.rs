@@ -79,6 +79,8 @@ impl Shape {
 
     /// Makes an opening hit into a span that lasts until `end`. The closing fields are left absent.
     pub(super) fn extend(&self, span: &mut Hit, end: Duration) {
+        span.is_span = true;
+
         // This drops the goroutine, if the hit has one.
         span.arguments.truncate(self.opening_fields);
         span.names.truncate(self.opening_fields);

@@ -34,6 +34,8 @@ pub enum Format {
     Report,
     /// A profile for `go tool pprof`
     Pprof,
+    /// A timeline of hits, in the Trace Event format that Perfetto opens
+    Chrome,
 }
 
 impl Format {
@@ -59,6 +61,7 @@ impl Format {
             Self::Svg => Style::Svg,
             Self::Report => Style::Shares,
             Self::Pprof => Style::Pprof,
+            Self::Chrome => Style::Chrome,
             _ => Style::Text,
         }
     }
@@ -75,6 +78,9 @@ impl Args {
             Some(format) if formats.contains(&format) => Ok(format),
             // A script may pass `--format tracefs` to every mode, since it is the general default.
             Some(Format::Tracefs) if default == Format::Text => Ok(default),
+            Some(Format::Chrome) => Err(Failure::usage(
+                "--format chrome is a timeline of hits; give it with --trace or --replay",
+            )),
             Some(format) => {
                 let names: Vec<_> = formats.iter().map(|format| format.name()).collect();
                 Err(Failure::usage(format!(

@@ -1,5 +1,6 @@
 //! `--trace`, which installs probes, prints their hits or sums them up, and removes them again.
 
+mod next_steps;
 pub mod replay;
 mod saved_file;
 mod sink;
@@ -22,6 +23,7 @@ use crate::job::Job;
 use crate::signals::Signals;
 use crate::status::{Failure, RunResult, Status};
 use crate::{messages, outcomes};
+use next_steps::NextSteps;
 use sink::Sink;
 use subject::{Subject, is_ready};
 use totals::note_totals;
@@ -39,6 +41,7 @@ const LOSS_CHECK_PERIOD: Duration = Duration::from_millis(100);
 struct Trace<'a, 'o, W> {
     tracer: Tracer<'a>,
     sink: Sink<'o, W>,
+    next_steps: NextSteps<'a>,
     subject: Subject,
     signals: Signals,
     /// When --duration is over.
@@ -99,6 +102,7 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> RunResult {
     let trace = Trace {
         tracer,
         sink,
+        next_steps: NextSteps::of_trace(job, outcomes),
         subject,
         signals,
         deadline: duration.and_then(|duration| Instant::now().checked_add(duration)),
@@ -122,7 +126,8 @@ fn settings_of(args: &Args, sink: &Sink<'_, impl Write>) -> Result<Settings, Fai
     // Saved hits have all that a later question may ask for.
     let is_saved = !sink.is_summary() && args.format == Some(Format::Json);
     let question = args.summing.question();
-    settings.processes = is_saved || question.has_key("process");
+    let has_tracks = args.format == Some(Format::Chrome);
+    settings.processes = is_saved || has_tracks || question.has_key("process");
     settings.cgroups = is_saved || question.has_key("cgroup");
 
     if question.has_key("cgroup") {
@@ -174,6 +179,8 @@ impl<W: Write> Trace<'_, '_, W> {
             written = self.sink.save_total_losses(totals.lost, &caveats);
         }
 
+        self.sink.abandon();
+
         self.sink.print_warnings();
         let totals = totals?;
         if let Some(span_totals) = &span_totals {
@@ -185,6 +192,7 @@ impl<W: Write> Trace<'_, '_, W> {
         }
         note_totals(&totals);
         self.sink.note_early_ends();
+        self.next_steps.print(&self.sink.advice);
 
         streamed?;
         stopped?;
@@ -248,7 +256,7 @@ fn drain(tracer: &mut Tracer<'_>, sink: &mut Sink<'_, impl Write>) -> probeaddr:
 
 /// Tells the sink of the losses so far, if it saves them with the hits.
 fn check_losses(tracer: &Tracer<'_>, sink: &mut Sink<'_, impl Write>) -> probeaddr::Result<()> {
-    if sink.is_saving() {
+    if sink.records_losses() {
         sink.set_losses(Some(tracer.lost_so_far()?));
     }
     Ok(())

@@ -9,6 +9,7 @@ use probeaddr::report::replay::{self, Account, Item, Skipped, Wanted};
 use probeaddr::report::{Events, count};
 use probeaddr::tracefs::Hit;
 
+use super::next_steps::NextSteps;
 use super::sink::{self, Sink};
 use super::spans;
 use crate::args::Args;
@@ -24,6 +25,12 @@ pub fn run(args: &Args, path: &Path, out: &mut impl Write) -> RunResult {
     let style = sink::style_of(args)?;
     let mut sink = Sink::new(out, style, args, &Events::default())?;
 
+    let result = replay_into(&mut sink, args, path);
+    sink.abandon();
+    result
+}
+
+fn replay_into(sink: &mut Sink<'_, impl Write>, args: &Args, path: &Path) -> RunResult {
     check_binaries(args)?;
     let input = BufReader::with_capacity(BUFFER_SIZE, open(path)?);
     let wanted = Wanted {
@@ -41,7 +48,7 @@ pub fn run(args: &Args, path: &Path, out: &mut impl Write) -> RunResult {
             unseen_keys.retain(|key| !has_key(hit, key));
         }
 
-        take(item, args, &mut sink).unwrap_or_else(|problem| {
+        take(item, args, sink).unwrap_or_else(|problem| {
             failure = Some(problem);
             ControlFlow::Break(())
         })
@@ -73,6 +80,7 @@ pub fn run(args: &Args, path: &Path, out: &mut impl Write) -> RunResult {
     }
     print_account(&account, &warnings);
     sink.note_early_ends();
+    NextSteps::of_replay(args).print(&sink.advice);
     Ok(Status::Done)
 }
 

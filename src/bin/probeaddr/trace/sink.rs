@@ -1,11 +1,13 @@
-//! Where the hits of a trace go: straight to the output, or into summaries.
+//! Where the hits of a trace go: straight to the output, into a timeline, or into summaries.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use probeaddr::report::{Events, HitWriter, JsonWriter, Shortfall, Style, Summary, count};
+use probeaddr::report::{
+    Advice, Events, HitWriter, JsonWriter, Shortfall, Style, Summary, Timeline, count,
+};
 use probeaddr::trace::Stack;
 use probeaddr::tracefs::Hit;
 use probeaddr::unwind::End;
@@ -17,6 +19,7 @@ use crate::status::Failure;
 
 enum Report {
     EachHit(HitWriter),
+    Timeline(Box<Timeline>),
     Summary(Box<Summary>),
 }
 
@@ -29,6 +32,8 @@ pub struct Sink<'o, W> {
     early_ends: BTreeMap<End, u64>,
     /// How many hits were kept although their condition may not hold.
     undecided: u64,
+    /// What is to be said of the trees that were shown.
+    pub advice: Advice,
     written: io::Result<()>,
     /// Standard output, if hits are saved there and the last can be changed afterwards.
     saved_file: Option<SavedFile>,
@@ -51,8 +56,16 @@ pub fn style_of(args: &Args) -> Result<Style, Failure> {
         ));
     }
 
+    if args.format == Some(Format::Chrome) && question.is_summary() {
+        return Err(Failure::usage(
+            "a timeline shows each hit, and has no room for a summary; drop --format chrome, or \
+             save the hits with --format json and replay them once for each",
+        ));
+    }
+
     let Some(format @ (Format::Folded | Format::Svg | Format::Pprof)) = args.format else {
-        return Ok(args.format_among(&[Format::Text, Format::Json])?.style());
+        let formats = [Format::Text, Format::Json, Format::Chrome];
+        return Ok(args.format_among(&formats)?.style());
     };
 
     if !is_by_stack || question.histogram.is_some() || question.interval.is_some() {
@@ -79,6 +92,8 @@ impl<'o, W: Write> Sink<'o, W> {
                 &Events::default(),
                 style,
             )?))
+        } else if style == Style::Chrome {
+            Report::Timeline(Box::default())
         } else {
             Report::EachHit(HitWriter::new(style))
         };
@@ -89,6 +104,7 @@ impl<'o, W: Write> Sink<'o, W> {
             hits_left: args.tracing.max_hits.unwrap_or(u64::MAX),
             early_ends: BTreeMap::new(),
             undecided: 0,
+            advice: Advice::default(),
             written: Ok(()),
             saved_file: SavedFile::of_stdout(),
         };
@@ -105,19 +121,22 @@ impl<'o, W: Write> Sink<'o, W> {
         if let Some(json) = self.json() {
             json.events.extend(events);
         }
+        if let Report::Timeline(timeline) = &mut self.report {
+            timeline.events.extend(events);
+        }
         Ok(())
     }
 
     fn json(&mut self) -> Option<&mut JsonWriter> {
         match &mut self.report {
             Report::EachHit(writer) => writer.json(),
-            Report::Summary(_) => None,
+            Report::Timeline(_) | Report::Summary(_) => None,
         }
     }
 
-    /// Whether the output is hits in JSON, which can be replayed.
-    pub fn is_saving(&mut self) -> bool {
-        self.json().is_some()
+    /// Whether the output tells of losses as they happen.
+    pub fn records_losses(&mut self) -> bool {
+        self.json().is_some() || matches!(self.report, Report::Timeline(_))
     }
 
     /// Says when the trace began.
@@ -133,11 +152,16 @@ impl<'o, W: Write> Sink<'o, W> {
         if let Some(json) = self.json() {
             json.lost = lost;
         }
+        if let Report::Timeline(timeline) = &mut self.report {
+            timeline.lost = lost;
+        }
     }
 
     /// Gives the last saved hit the losses of the whole trace, or else warns of those that no hit
     /// tells of. It comes after [`Sink::finish`].
     pub fn save_total_losses(&mut self, lost: u64, caveats: &[String]) -> io::Result<()> {
+        self.close_timeline(Some(lost), caveats)?;
+
         let Some(json) = self.json() else {
             return Ok(());
         };
@@ -162,6 +186,8 @@ impl<'o, W: Write> Sink<'o, W> {
     /// Gives the last saved hit some caveats, if it can be changed. It stands in for
     /// [`Sink::save_total_losses`] when there is no final count.
     pub fn save_caveats(&mut self, caveats: &[String]) -> io::Result<()> {
+        self.close_timeline(None, caveats)?;
+
         if let Some(amendment) = self.json().and_then(|json| json.caveats_amendment(caveats))
             && let Some(file) = &mut self.saved_file
         {
@@ -170,10 +196,25 @@ impl<'o, W: Write> Sink<'o, W> {
         Ok(())
     }
 
+    fn close_timeline(&mut self, lost: Option<u64>, caveats: &[String]) -> io::Result<()> {
+        if let Report::Timeline(timeline) = &mut self.report {
+            timeline.close(self.out, lost, caveats)?;
+        }
+        self.out.flush()
+    }
+
+    /// Leaves a timeline valid after a failure. It does nothing if the output has had its end.
+    pub fn abandon(&mut self) {
+        if matches!(&self.report, Report::Timeline(timeline) if timeline.has_begun()) {
+            // The failure that led here is the one to report.
+            _ = self.close_timeline(None, &["the timeline was cut short by an error".into()]);
+        }
+    }
+
     fn summary(&self) -> Option<&Summary> {
         match &self.report {
             Report::Summary(summary) => Some(summary),
-            Report::EachHit(_) => None,
+            Report::EachHit(_) | Report::Timeline(_) => None,
         }
     }
 
@@ -197,8 +238,13 @@ impl<'o, W: Write> Sink<'o, W> {
     pub fn take(&mut self, hit: &Hit, stack: Option<&Stack>) -> ControlFlow<()> {
         self.written = match &mut self.report {
             Report::EachHit(writer) => writer.write(self.out, hit, stack),
+            Report::Timeline(timeline) => timeline.write(self.out, hit, stack),
             Report::Summary(summary) => summary.add(self.out, hit, stack),
         };
+
+        if !self.is_summary() {
+            self.advice.add(hit);
+        }
 
         if let Some(stack) = stack.filter(|stack| stack.end != End::Complete) {
             *self.early_ends.entry(stack.end).or_default() += 1;

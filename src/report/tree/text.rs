@@ -1,0 +1,221 @@
+//! A tree and its steps as text.
+//!
+//! ```text
+//!     time    self  call
+//!   9.00us  2.00us  configure() = -22 (EINVAL)
+//!   3.00us  3.00us    3 x look_up() = 0  at app.c:11
+//!   4.00us  4.00us    check() = -22 (EINVAL)  at app.c:12  <== the error starts here
+//!                       app.c:4  if (size > LIMIT)  <== last branch
+//!                       app.c:5  return -EINVAL;
+//! ```
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use super::cause::{chain_of_error, mark_of};
+use super::folding::{Kind, Node, fold};
+use super::unseen::tag;
+use crate::base::text::printable;
+use crate::report::words::{Unit, count};
+use crate::tracefs::{Call, Step};
+
+/// The width of each of the two columns of times.
+const TIME_WIDTH: usize = 8;
+
+/// How far each level is indented.
+const INDENT: usize = 2;
+
+/// One long `file:line` does not push the text of all other steps beyond this.
+const MAX_SOURCE_WIDTH: usize = 40;
+
+/// Where a node stands.
+#[derive(Clone, Copy)]
+struct Place {
+    level: usize,
+    /// The width of the longest `file:line` among the steps beside it.
+    source_width: usize,
+    /// Whether it is under a step, which then says where a call was made.
+    is_under_step: bool,
+}
+
+struct Printer<'p, W> {
+    out: &'p mut W,
+    /// The call that the root's error comes from, and the words that mark it.
+    cause: Option<&'p Call>,
+    mark: &'static str,
+}
+
+/// Writes the lines that follow the line of a call's hit.
+pub(in crate::report) fn write_call(out: &mut impl Write, root: &Call) -> io::Result<()> {
+    let chain = chain_of_error(root);
+    let mark = mark_of(&chain);
+
+    // With steps alone, nothing says whether the error is the root's own.
+    let cause = chain.last().copied().filter(|_| !root.is_steps_only);
+    let top = Place {
+        level: 0,
+        source_width: 0,
+        is_under_step: false,
+    };
+
+    let mut printer = Printer { out, cause, mark };
+    printer.line(["time", "self"], top, "call")?;
+    printer.node(&fold(root, cause), top)?;
+
+    match cost_of_probes(root) {
+        Some(cost) => writeln!(out, "  {cost}"),
+        None => Ok(()),
+    }
+}
+
+impl<W: Write> Printer<'_, W> {
+    fn line(&mut self, [time, own_time]: [&str; 2], place: Place, text: &str) -> io::Result<()> {
+        let indent = INDENT * (place.level + 1);
+        let text = printable(text);
+
+        writeln!(
+            self.out,
+            "{time:>TIME_WIDTH$}{own_time:>TIME_WIDTH$}{:indent$}{text}",
+            ""
+        )
+    }
+
+    fn node(&mut self, node: &Node<'_>, place: Place) -> io::Result<()> {
+        let is_under_step = match node.kind {
+            Kind::Call(call) => return self.call(node, call, 1, place),
+            Kind::Repeat(times) => {
+                if let [only] = node.children.as_slice()
+                    && let Kind::Call(call) = only.kind
+                {
+                    return self.call(only, call, times, place);
+                }
+
+                self.line(["", ""], place, &format!("{times} times:"))?;
+                place.is_under_step
+            }
+            Kind::Step(step) => {
+                self.line(["", ""], place, &describe_step(step, place.source_width))?;
+                true
+            }
+        };
+
+        self.children(node, place.level + 1, is_under_step)
+    }
+
+    fn children(&mut self, node: &Node<'_>, level: usize, is_under_step: bool) -> io::Result<()> {
+        let widths = node.children.iter().map(|child| match child.kind {
+            Kind::Step(step) => step.source.len(),
+            _ => 0,
+        });
+        let place = Place {
+            level,
+            source_width: widths.max().unwrap_or(0).min(MAX_SOURCE_WIDTH),
+            is_under_step,
+        };
+
+        let mut children = node.children.iter();
+        children.try_for_each(|child| self.node(child, place))
+    }
+
+    fn call(&mut self, node: &Node<'_>, call: &Call, times: usize, place: Place) -> io::Result<()> {
+        let mut text = describe_call(call);
+        if times > 1 {
+            text = format!("{times} x {text}");
+        }
+
+        if let Some(site) = call.called_at.as_ref().filter(|_| !place.is_under_step) {
+            text.extend(["  at ", site]);
+            if node.has_several_sites {
+                text.push_str(" and elsewhere");
+            }
+        }
+
+        let mut tags: Vec<_> = call.unseen.iter().map(tag).collect();
+        tags.sort_unstable();
+        tags.dedup();
+        if !tags.is_empty() {
+            text.extend(["  [", &tags.join(", "), "]"]);
+        }
+
+        if self.cause.is_some_and(|cause| std::ptr::eq(cause, call)) {
+            text.extend(["  <== ", self.mark]);
+        }
+
+        // With steps alone, the time in callees is unknown.
+        let own_time = match call.is_steps_only {
+            true => "-".into(),
+            false => show(node.own_time),
+        };
+        self.line([&show(node.time), &own_time], place, &text)?;
+        self.children(node, place.level + 1, false)
+    }
+}
+
+fn show(time: Duration) -> String {
+    Unit::Nanoseconds.show(time.as_nanos() as i128)
+}
+
+/// The function, with its file and its result.
+fn describe_call(call: &Call) -> String {
+    let mut text = call.function.clone();
+
+    // The brackets tell a call from a step. A C++ name has its own.
+    if !text.ends_with(')') && !text.ends_with(") const") {
+        text.push_str("()");
+    }
+    if let Some(file) = &call.file {
+        let name = file.rsplit('/').next().unwrap_or(file);
+        text.extend([" in ", name]);
+    }
+
+    if let Some(retval) = &call.retval {
+        text.extend([" = ", &retval.to_string()]);
+    }
+    if !call.retval_name.is_empty() {
+        text.extend([" (", &call.retval_name, ")"]);
+    }
+    text
+}
+
+fn describe_step(step: &Step, source_width: usize) -> String {
+    let mut text = step.source.clone();
+
+    if let Some(code) = &step.text {
+        let code = code.trim().replace('\t', " ");
+        text = format!("{text:source_width$}  {code}");
+    }
+    if let Some(function) = &step.inlined {
+        text.extend(["  (in ", function, ")"]);
+    }
+    if step.is_last_branch {
+        text.push_str("  <== last branch");
+    }
+    text
+}
+
+/// Says how much of the root's time is the probes' own.
+fn cost_of_probes(root: &Call) -> Option<String> {
+    if root.probe_hits == 0 {
+        return None;
+    }
+
+    let hits = count(root.probe_hits, "probe hit");
+    let Some(each) = root.probe_cost else {
+        return Some(format!("the times include {hits}, of unknown cost"));
+    };
+
+    // An estimate can come out above the time that was measured.
+    let hit_count = u32::try_from(root.probe_hits).unwrap_or(u32::MAX);
+    let total = each.saturating_mul(hit_count);
+    let share = if total < root.latency {
+        let percent = 100.0 * total.div_duration_f64(root.latency);
+        format!("about {} ({percent:.0}%)", show(total))
+    } else {
+        "nearly all".into()
+    };
+
+    Some(format!(
+        "{share} of the time is the probes' own: {hits} of about {} each",
+        show(each)
+    ))
+}

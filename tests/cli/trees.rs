@@ -1,0 +1,138 @@
+//! What is printed of trees and steps, on made-up saved hits.
+
+use serde_json::{Value, json};
+
+use crate::support::saved::{call, failing, replay, tree, with};
+
+/// The lines of a tree's text, without the hit's own and the headings.
+fn text_of(root: Value, flags: &[&str]) -> Vec<String> {
+    let run = replay(&[tree(root)], flags).ok();
+    run.lines()[2..].iter().map(ToString::to_string).collect()
+}
+
+fn unseen(call: Value, kind: &str) -> Value {
+    with(call, json!({ "unseen": [{ "kind": kind }] }))
+}
+
+/// A call that fails twice in the same way, of which only the second time counts.
+fn configure() -> Value {
+    let check = json!({
+        "called_at": "a.c:12",
+        "caller_step": 1,
+        "steps": ["a.c:4", "a.c:5"],
+        "step_details": [
+            { "text": "\tif (n > 9) \u{1b}[2J", "last_branch": true },
+            { "inlined": "refuse" },
+        ],
+    });
+    let first_try = json!({ "called_at": "a.c:11", "caller_step": 0 });
+    let calls = [
+        with(failing(call("try", 10, 300, &[])), first_try),
+        with(failing(call("check", 400, 400, &[])), check),
+    ];
+
+    let details = json!({ "steps": ["a.c:11", "a.c:12"], "probe_hits": 5, "probe_cost": 50 });
+    with(failing(call("configure", 0, 1000, &calls)), details)
+}
+
+#[test]
+fn the_last_failure_is_marked_and_steps_hold_their_calls() {
+    assert_eq!(
+        text_of(configure(), &[]),
+        [
+            "  1.00us   300ns  configure() = -22 (EINVAL)",
+            "                    a.c:11",
+            "   300ns   300ns      try() = -22 (EINVAL)",
+            "                    a.c:12",
+            "   400ns   400ns      check() = -22 (EINVAL)  <== the error starts here",
+            r"                        a.c:4  if (n > 9) \x1b[2J  <== last branch",
+            "                        a.c:5  (in refuse)",
+            "  about 250ns (25%) of the time is the probes' own: 5 probe hits of about 50ns each",
+        ]
+    );
+}
+
+#[test]
+fn loops_fold_and_their_times_add_up() {
+    let turn = ["lock", "put", "put", "put"];
+    let functions = turn.iter().cycle().take(2 * turn.len());
+    let mut calls: Vec<_> = functions.map(|name| call(name, 0, 10, &[])).collect();
+    calls.push(with(call("put", 0, 10, &[]), json!({ "retval": 1 })));
+
+    assert_eq!(
+        text_of(call("fill", 0, 100, &calls), &[]),
+        [
+            "   100ns    10ns  fill() = 0",
+            "                    2 times:",
+            "    20ns    20ns      lock() = 0",
+            "    60ns    60ns      3 x put() = 0",
+            "    10ns    10ns    put() = 1",
+        ]
+    );
+}
+
+#[test]
+fn hits_that_are_saved_again_give_the_same_output() {
+    let stepped = with(call("f", 0, 5, &[]), json!({ "steps": ["f.c:1"] }));
+    let hits = [
+        tree(unseen(configure(), "lost")),
+        with(tree(Value::Null), json!({ "stepped": stepped })),
+    ];
+
+    let saved = replay(&hits, &["--format=json"]).ok().json();
+    assert_eq!(saved[0]["call"]["self"], 300);
+    assert_eq!(saved[0]["steps"], json!(["a.c:11", "a.c:12"]));
+    assert_eq!(saved[0]["inexact"], true);
+    assert_eq!(saved[1]["steps"], json!(["f.c:1"]));
+    assert_eq!(saved[1].get("call"), None);
+    assert_eq!(saved[1].get("inexact"), None);
+
+    for format in ["--format=text", "--format=json", "--format=chrome"] {
+        let again = replay(&saved, &[format]).ok();
+        assert_eq!(again.stdout, replay(&hits, &[format]).stdout);
+    }
+}
+
+#[test]
+fn a_command_goes_on_from_each_leaf_once() {
+    let error_pointer = json!({ "retval": "0xffffffffffffffea", "file": "xfs" });
+    let lookup = with(failing(call("xfs_lookup", 0, 1, &[])), error_pointer);
+    let calls = [
+        unseen(call("T::run(int)", 0, 1, &[]), "pointer"),
+        unseen(lookup, "pointer"),
+    ];
+    let hit = tree(failing(call("walk", 0, 9, &calls)));
+
+    let run = replay(&[hit.clone(), hit], &["--format=json"]).ok();
+    for once in [
+        "--trace 'xfs_lookup if $retval:s32 == -EINVAL' -m xfs --tree --steps\n",
+        "--trace 'T::run(int)' --tree --steps\n",
+        "[pointer] on a call",
+    ] {
+        assert_eq!(run.stderr.matches(once).count(), 1, "{once}: {run:?}");
+    }
+    assert_eq!(run.stderr.matches("--trace").count(), 2);
+}
+
+#[test]
+fn an_error_is_followed_through_a_clone_whose_result_is_unknown() {
+    let clone = call("parse.isra.0", 0, 5, &[failing(call("check", 0, 1, &[]))]);
+    let root = call("walk", 0, 9, &[with(clone, json!({ "retval": null }))]);
+
+    let lines = text_of(failing(root), &[]);
+    assert!(lines[2].ends_with("check() = -22 (EINVAL)  <== the error may start here"));
+}
+
+#[test]
+fn the_deepest_tree_replays_and_one_past_the_limits_is_refused() {
+    let nested = |levels| {
+        let leaf = unseen(call("f", 0, 1, &[]), "depth");
+        tree((0..levels).fold(leaf, |inner, _| call("f", 0, 1, &[inner])))
+    };
+
+    assert_eq!(replay(&[nested(60)], &[]).ok().lines().len(), 63);
+    replay(&[nested(70)], &[]).fails(2, &["line 1", "deeper than the limit of 60"]);
+
+    let huge = tree(call(&"f".repeat(9 << 20), 0, 1, &[]));
+    replay(&[huge], &[]).fails(2, &["line 1", "more than the limit of 8 MiB"]);
+}
