@@ -45,8 +45,8 @@ pub(crate) use pending::{Beginning, Pending};
 pub(crate) use procfs::{in_initial_pid_namespace, processes, threads_of};
 #[cfg(feature = "report")]
 pub(crate) use quoting::push_lossless;
-pub(crate) use reader::{Item, Sighting};
-pub(crate) use recorder::{ClosingEvents, Recorder, Request};
+pub(crate) use reader::{Interrupts, Item, KernelNames, MarkRecord, RootCall, Sighting, Strand};
+pub(crate) use recorder::{ClosingEvents, MarkCounts, Recorder, Request};
 pub use recorder::{Totals, Unaudited};
 use remove::EventPattern;
 #[expect(deprecated, reason = "released programs name it")]

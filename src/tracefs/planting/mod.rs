@@ -9,6 +9,7 @@
 //! - `unbounded` lets the reader tell if the kernel has cut one of the strings that it reads.
 //! - `forms` records bytes and arrays of strings, and `guards` the pointers that may be NULL.
 //! - `limits` has the kernel's limits, and `existing` checks events that someone else has defined.
+//! - `marks` writes the probes by which a tree sees inside a call.
 //! - `witnesses` adds the probes by which the kernel counts the hits for the audit.
 
 mod banks;
@@ -17,6 +18,7 @@ mod forms;
 mod guards;
 mod layout;
 mod limits;
+mod marks;
 mod names;
 mod probes;
 #[cfg(test)]
@@ -33,6 +35,7 @@ pub(super) use existing::adopt_events;
 use guards::Guards;
 use limits::Limit;
 pub(super) use limits::Limits;
+pub(super) use marks::{mark_event, mark_probes, mark_slots};
 use waypoints::{Course, split_by_method};
 use windows::Shape;
 pub(super) use witnesses::{Witness, witnesses};
@@ -49,6 +52,8 @@ pub(super) struct Context<'c> {
     pub(super) group: &'c str,
     /// Whether the return addresses that return probes replace are wanted.
     pub(super) keeps_callers: bool,
+    /// Whether the probes are the roots of trees, of which the reader must see every return.
+    pub(super) has_marks: bool,
     /// One more than the highest number of a possible CPU.
     pub(super) cpus: u32,
     pub(super) limits: Limits,
@@ -159,7 +164,8 @@ impl Planted {
         // If a filter hid a return, its entry would stay among the thread's pending calls, and
         // later stacks would get its return address.
         // Among waypoints, it would look like a call that never returned.
-        if is_paired && (context.keeps_callers || planted.course.is_some()) {
+        // And a tree would go on growing.
+        if context.has_marks || (is_paired && (context.keeps_callers || planted.course.is_some())) {
             planted.leave_condition_to_reader();
         }
 

@@ -15,6 +15,12 @@ pub(super) const TESTED: &str = "probeaddr_tested";
 /// The address of the running goroutine's `g`, and the top of its stack.
 pub(super) const GOROUTINE: &str = "probeaddr_g";
 pub(super) const STACK_TOP: &str = "probeaddr_top";
+/// The number of a mark, among those of its plan.
+pub(super) const MARK: &str = "probeaddr_mark";
+/// The result register, where a call returns.
+pub(super) const RESULT: &str = "probeaddr_result";
+/// The address to which a call through a pointer goes.
+pub(super) const TARGET: &str = "probeaddr_target";
 /// The address to which a kretprobe's function really returns.
 pub(super) const RETURNS_TO: &str = "probeaddr_ret";
 
@@ -26,4 +32,9 @@ pub(super) fn length(index: usize) -> String {
 /// The event at the entry of a paired return probe. `index` is that of the return's event.
 pub(super) fn entry_event(index: usize) -> String {
     format!("probeaddr_entry{index}")
+}
+
+/// The event of a tree's marks. `index` is the number of their plan.
+pub(super) fn mark_event(index: usize) -> String {
+    format!("probeaddr_marks{index}")
 }

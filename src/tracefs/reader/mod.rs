@@ -14,6 +14,7 @@ mod following;
 mod forms;
 mod kallsyms;
 mod layout;
+mod marks;
 mod nesting;
 mod pairing;
 mod scope;
@@ -34,6 +35,8 @@ pub(super) use column::{Column, Header};
 use column::{Firing, Firings};
 pub(crate) use kallsyms::Kallsyms;
 pub(super) use layout::{EntryLayout, Layout, ReaderTest};
+pub(super) use marks::MarkSlots;
+pub(crate) use marks::{Interrupts, KernelNames, MarkRecord, RootCall, Strand};
 use nesting::Nesting;
 use pairing::Pairing;
 use rustc_hash::FxHashMap;
@@ -48,6 +51,7 @@ use super::hit::Hit;
 use super::stream::{Content, Record};
 use crate::base::address::RuntimeAddress;
 use crate::base::frame_address::FrameAddress;
+use crate::event::EventName;
 
 /// The name of the thread that starts a command. The command has it too, until its exec.
 pub(super) const STARTER_NAME: &str = "probeaddr:start";
@@ -63,6 +67,8 @@ enum Role {
     Waypoints(usize),
     /// They are the entries among those waypoints.
     FirstWaypoints(usize),
+    /// They are the marks of a tree. This number is that of their plan.
+    Marks(usize),
 }
 
 /// What a reader passes on.
@@ -72,6 +78,10 @@ pub(crate) enum Item<'i> {
     Change(&'i [u8]),
     /// Records were lost, from now until this time.
     Gap(Duration),
+    /// A mark has fired. The names are for the target of a call through a pointer.
+    Mark(&'i MarkRecord, KernelNames<'i>),
+    /// A root of this event has returned, and gives no hit.
+    Unshown(&'i EventName, RootCall),
 }
 
 /// A hit, with what an unwinder needs to complete it.
@@ -81,6 +91,8 @@ pub(crate) struct Sighting<'i> {
     pub(crate) sample: Option<&'i [u8]>,
     /// The fields that point to a program's code, by their index in the hit.
     pub(crate) user_code: &'i [(usize, FrameAddress)],
+    /// In a trace with marks, the call that it ends.
+    pub(crate) root_call: Option<RootCall>,
     calls: &'i Calls,
 }
 
@@ -104,6 +116,8 @@ pub(super) struct Reader {
     /// What to do with the records of each event id. Several specs may share a tracepoint.
     roles: FxHashMap<u16, Vec<Role>>,
     layouts: Vec<Layout>,
+    /// The fields of each plan's marks.
+    mark_slots: Vec<MarkSlots>,
     calls: Calls,
     pairing: Pairing,
     pub(super) threads: Threads,
@@ -200,6 +214,7 @@ impl Reader {
                     self.read_hit(index, firing, header.thread, sample, each)?;
                 }
                 Role::Hits(_) => {}
+                Role::Marks(plan) => self.read_mark(plan, firing, header.thread, each)?,
                 Role::Waypoints(index) => {
                     let ended = self.pass(index, false, firing, header.thread, sample);
                     self.show_returns(index, firing, header.thread, ended, each)?;
@@ -291,8 +306,13 @@ impl Reader {
         each: &mut impl FnMut(Item<'_>) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
         self.write_header(index, own, thread);
+        let root_call = self.root_call(index, own, call.as_ref());
+        let mut leave_out = |layout: &Layout| match root_call {
+            Some(call) => each(Item::Unshown(&layout.hit.event, call)),
+            None => ControlFlow::Continue(()),
+        };
         if !self.is_in_scope(index, thread) {
-            return ControlFlow::Continue(());
+            return leave_out(&self.layouts[index]);
         }
 
         let layout = &mut self.layouts[index];
@@ -306,7 +326,7 @@ impl Reader {
             entry: call.as_ref().map(Call::firing),
         };
         match layout.keeps(firings) {
-            Some(false) => return ControlFlow::Continue(()),
+            Some(false) => return leave_out(layout),
             verdict => layout.hit.is_undecided = verdict.is_none(),
         }
 
@@ -329,6 +349,7 @@ impl Reader {
             hit: &mut layout.hit,
             sample: sample.map(|bytes| bytes.as_slice()),
             user_code: &self.user_code,
+            root_call,
             calls: &self.calls,
         }))
     }

@@ -66,6 +66,7 @@ impl Recorder {
     pub(super) fn misses(&self) -> Result<u64> {
         let mut probes = self.tracefs.read_probes()?;
         probes.retain(|probe| self.is_traced(&probe.event));
+        probes.retain(|probe| !self.mark_events.contains(&probe.event));
 
         let system = rustix::system::uname();
         let version = KernelVersion::of_release(&system.release().to_string_lossy());

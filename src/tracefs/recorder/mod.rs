@@ -18,6 +18,7 @@ mod closing;
 mod doubts;
 mod host_id;
 mod losses;
+mod marks;
 mod scope;
 mod setup;
 mod tally;
@@ -32,6 +33,7 @@ use std::time::Duration;
 use audit::Audit;
 use closing::Closing;
 pub(crate) use closing::ClosingEvents;
+pub(crate) use marks::MarkCounts;
 pub(crate) use setup::Request;
 pub use totals::Totals;
 pub use unaudited::Unaudited;
@@ -69,6 +71,8 @@ pub(crate) struct Recorder {
 
     /// The events that ftrace records, in the order in which to enable them.
     recorded: Vec<EventName>,
+    /// Those of them that are the marks of trees, one for each plan.
+    mark_events: Vec<EventName>,
     /// How the events that close spans are recorded.
     closing: Closing,
     /// The events that perf samples.

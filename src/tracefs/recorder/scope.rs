@@ -214,11 +214,12 @@ impl Recorder {
     }
 
     fn enable_recorded_events(&self) -> Result<()> {
-        if !self.closing.shares_buffer {
+        if !self.closing.shares_buffer && self.mark_events.is_empty() {
             return self.enable_each_event();
         }
 
-        // No span may open before the event that would close it is enabled.
+        // No span may open before the event that would close it is enabled, and no root may
+        // be seen without all its marks.
         let switch = self.buffer.join("tracing_on");
         set(&switch, "0")?;
         self.enable_each_event()?;

@@ -9,7 +9,7 @@ use crate::base::address::RuntimeAddress;
 use crate::base::architecture::Architecture;
 use crate::base::error::{Error, Result};
 use crate::event::schema::Schema;
-use crate::event::{Definition, EventName, ExistingEvent, Meaning};
+use crate::event::{Definition, EventName, ExistingEvent, MarkPlan, Meaning};
 use crate::tracefs::Tracefs;
 use crate::tracefs::add::{Added, by_event};
 use crate::tracefs::cgroup::{Cgroup, Mount};
@@ -38,6 +38,8 @@ pub(crate) struct Request<'r> {
     pub(crate) definitions: Vec<&'r Definition>,
     /// The tracepoints, and other people's probes, to trace as they are.
     pub(crate) existing: Vec<&'r ExistingEvent>,
+    /// The marks inside the calls that the definitions trace, if trees or steps are wanted.
+    pub(crate) marks: Vec<&'r MarkPlan>,
     /// Those of all these that close spans.
     pub(crate) closing: ClosingEvents<'r>,
     /// Whether each hit needs a sample of its stack.
@@ -91,6 +93,7 @@ impl Recorder {
             recorder.subscribe(event, request)?;
         }
         recorder.subscribe_closing_events(&planted, request)?;
+        recorder.plant_marks(&owner.group, request, &is_cancelled)?;
         recorder.prepare_names(request)?;
         recorder.open_stream()?;
         recorder.closing.start()?;
@@ -109,6 +112,7 @@ impl Recorder {
             audit: Audit::default(),
             is_removed: false,
             recorded: Vec::new(),
+            mark_events: Vec::new(),
             closing: Closing::default(),
             sampled: Vec::new(),
             samples_weighted_event: false,
@@ -171,6 +175,7 @@ impl Recorder {
         let context = Context {
             group,
             keeps_callers: request.keeps_callers(),
+            has_marks: !request.marks.is_empty(),
             cpus: self.possible_cpus.last().map_or(1, |last| last + 1),
             limits,
         };
@@ -356,7 +361,8 @@ impl Recorder {
             let shows_location = !request.skips_locations && !layout.location.is_empty();
             layout.is_kernel && (keeps_callers || shows_location || layout.has_symbols())
         };
-        if reader.layouts().iter().any(needs_kallsyms) {
+        let names_targets = |plan: &&MarkPlan| plan.is_kernel() && plan.has_pointers();
+        if reader.layouts().iter().any(needs_kallsyms) || request.marks.iter().any(names_targets) {
             reader.kallsyms = Kallsyms::read();
             if keeps_callers {
                 reader.kallsyms.require()?;
@@ -435,7 +441,7 @@ fn running_architecture() -> Result<Architecture> {
     }
 }
 
-fn unknown_format(event: &EventName) -> Error {
+pub(super) fn unknown_format(event: &EventName) -> Error {
     Error::tracefs(format!(
         "the format of {event} is not one that this version knows"
     ))

@@ -1,0 +1,131 @@
+//! The marks by which a trace sees inside a call, and what each of them means.
+//!
+//! A mark is an ordinary probe. All the marks of a plan share one event, and each records its own
+//! number. A call is seen in its caller, by a mark on the call instruction and another on the
+//! instruction after it. So a callee needs no probe unless its own calls are wanted.
+
+use super::{AttachPoint, EventName, Fetch, Mechanism, ResultType};
+use crate::arch::{BranchCondition, Register};
+use crate::base::address::LinkAddress;
+use crate::base::architecture::Architecture;
+
+/// An index into [`MarkPlan::marks`]. It is also the number that the mark records.
+pub(crate) type MarkId = usize;
+/// An index into [`MarkPlan::functions`].
+pub(crate) type FunctionId = usize;
+/// An index into [`MarkPlan::calls`].
+pub(crate) type CallId = usize;
+
+/// The marks for all the roots of one target.
+#[derive(Clone, Debug)]
+pub(crate) struct MarkPlan {
+    pub(crate) arch: Architecture,
+    pub(crate) mechanism: Mechanism,
+    /// How many levels of calls are shown below a root. It is 0 for steps alone.
+    pub(crate) depth: usize,
+    pub(crate) marks: Vec<Mark>,
+    pub(crate) functions: Vec<TreeFunction>,
+    pub(crate) calls: Vec<MarkedCall>,
+}
+
+/// One probe. An address has one mark, whatever it serves, since the order of two is not defined.
+#[derive(Clone, Debug)]
+pub(crate) struct Mark {
+    pub(crate) place: AttachPoint,
+    pub(crate) address: LinkAddress,
+    /// How a spec would name it, as in `vfs_read+0x10`.
+    pub(crate) label: String,
+    /// The function that it is in.
+    pub(crate) function: FunctionId,
+    /// Whether it is the entry of a root.
+    pub(crate) is_entry: bool,
+    /// The call that returns here.
+    pub(crate) returns: Option<CallId>,
+    /// The call that is made here.
+    pub(crate) calls: Option<CallId>,
+    /// The test of a conditional branch here, if the mark is to tell whether it is taken.
+    pub(crate) condition: Option<BranchCondition>,
+    /// In Go, the register that has the goroutine's `g`.
+    pub(crate) goroutine: Option<Register>,
+}
+
+/// A function that a tree may show.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct TreeFunction {
+    /// Its name as it is shown.
+    pub(crate) name: String,
+    /// Its module or library, unless that is the target's main file.
+    pub(crate) file: Option<String>,
+    /// Where it starts, if its code was found.
+    pub(crate) start: Option<LinkAddress>,
+    pub(crate) result: ResultType,
+    /// The events of the specs whose root it is.
+    pub(crate) root_of: Vec<EventName>,
+    /// Whether one call of this root may pass its entry again, in a loop.
+    pub(crate) loops_to_entry: bool,
+    /// Whether it is known to call nothing, so that it is whole without any marks.
+    pub(crate) is_leaf: bool,
+    /// Why its calls have no marks. It is `None` if they have.
+    pub(crate) closed: Option<Closed>,
+    /// Why some of its calls have no marks, although it is open.
+    pub(crate) refusals: Vec<String>,
+    /// Whether it has the marks that its steps need.
+    pub(crate) has_steps: bool,
+}
+
+/// Why a function was not opened.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Closed {
+    /// No direct call reaches it above the last level.
+    Depth,
+    ProbeLimit,
+    Hot,
+    Refused(String),
+}
+
+/// A call instruction, or a tail call, that has a mark.
+#[derive(Clone, Debug)]
+pub(crate) struct MarkedCall {
+    pub(crate) callee: MarkedCallee,
+    /// Whether the callee returns in its caller's place.
+    pub(crate) is_tail: bool,
+    /// Whether it is made only if its mark's condition holds.
+    pub(crate) is_conditional: bool,
+    /// Its line of source, or else its offset.
+    pub(crate) called_at: String,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum MarkedCallee {
+    Function(FunctionId),
+    Pointer {
+        /// How the mark reads the target's address, if it can.
+        target: Option<Fetch>,
+        /// The result of any function that fits the pointer.
+        result: ResultType,
+    },
+}
+
+impl MarkPlan {
+    pub(crate) fn is_kernel(&self) -> bool {
+        self.mechanism == Mechanism::Kprobe
+    }
+
+    /// The call that is made at a mark.
+    pub(crate) fn call_at(&self, mark: &Mark) -> Option<&MarkedCall> {
+        self.calls.get(mark.calls?)
+    }
+
+    /// How a mark reads the target of its call through a pointer.
+    pub(crate) fn target_at(&self, mark: &Mark) -> Option<&Fetch> {
+        match &self.call_at(mark)?.callee {
+            MarkedCallee::Pointer { target, .. } => target.as_ref(),
+            MarkedCallee::Function(_) => None,
+        }
+    }
+
+    /// Whether the target of some call is known only as it is made.
+    pub(crate) fn has_pointers(&self) -> bool {
+        self.marks.iter().any(|mark| self.target_at(mark).is_some())
+    }
+}
