@@ -99,3 +99,4 @@ pub use probe::plan::{
 };
 pub use probe::resolve::{Entry, EntryChoice};
 pub use probe::spec::read_spec_list;
+pub use probe::tree::TreeOptions;

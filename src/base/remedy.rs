@@ -59,6 +59,8 @@ pub enum Remedy {
     CarryFilter,
     /// Set [`trace::Settings::stacks`](crate::trace::Settings) to false.
     DropStacks,
+    /// Lower [`TreeOptions::depth`](crate::TreeOptions).
+    LowerDepth,
 }
 
 impl fmt::Display for Remedy {
@@ -94,6 +96,7 @@ impl fmt::Display for Remedy {
             Self::Trace => "trace it",
             Self::CarryFilter => "install or trace it, or take its filter too",
             Self::DropStacks => "or trace without stacks",
+            Self::LowerDepth => "or follow fewer levels",
         })
     }
 }

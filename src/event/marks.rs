@@ -54,11 +54,11 @@ pub(crate) struct Mark {
 pub(crate) struct TreeFunction {
     /// Its name as it is shown.
     pub(crate) name: String,
-    /// Its module or library, unless that is the target's main file.
+    /// Its module or library, unless that is the kernel proper or the target's own program.
     pub(crate) file: Option<String>,
     /// Where it starts, if its code was found.
     pub(crate) start: Option<LinkAddress>,
-    pub(crate) result: ResultType,
+    pub(crate) result: Option<ResultType>,
     /// The events of the specs whose root it is.
     pub(crate) root_of: Vec<EventName>,
     /// Whether one call of this root may pass its entry again, in a loop.
@@ -93,6 +93,8 @@ pub(crate) struct MarkedCall {
     pub(crate) is_conditional: bool,
     /// Its line of source, or else its offset.
     pub(crate) called_at: String,
+    /// Why the place to which it returns has no mark, if that is refused.
+    pub(crate) unseen_return: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -102,7 +104,7 @@ pub(crate) enum MarkedCallee {
         /// How the mark reads the target's address, if it can.
         target: Option<Fetch>,
         /// The result of any function that fits the pointer.
-        result: ResultType,
+        result: Option<ResultType>,
     },
 }
 

@@ -43,7 +43,9 @@ pub(crate) use fetch_type::{FetchType, MAX_ELEMENTS, Notation};
 pub(crate) use field::{Field, Filtering, Meaning, Moment, is_span_key};
 pub(crate) use filter::{MAX_FILTER, Selection};
 pub(crate) use form::Form;
-pub(crate) use marks::{CallId, Closed, FunctionId, Mark, MarkId, MarkPlan, MarkedCall, MarkedCallee, TreeFunction};
+pub(crate) use marks::{
+    CallId, Closed, FunctionId, Mark, MarkId, MarkPlan, MarkedCall, MarkedCallee, TreeFunction,
+};
 pub use mechanism::Kind;
 pub(crate) use mechanism::Mechanism;
 pub use names::EventName;

@@ -1,7 +1,5 @@
 //! How to read a function's result from the register in which it is returned.
 
-#![allow(dead_code, reason = "the stage that builds trees is still to come")]
-
 use std::sync::Arc;
 
 use super::errno;

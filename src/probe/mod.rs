@@ -11,6 +11,6 @@ pub(crate) mod arguments;
 
 mod attach;
 
-mod tree;
+pub(crate) mod tree;
 
 pub(crate) mod plan;

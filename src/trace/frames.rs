@@ -4,10 +4,14 @@
 
 use std::sync::Arc;
 
+use super::trees::Named;
+use crate::base::address::RuntimeAddress;
 use crate::base::error::Result;
+use crate::base::frame_address::FrameAddress;
 use crate::binary::{Role, Target};
 use crate::formats::perfdata::Attribute;
 use crate::kernel::Running;
+use crate::lang::without_parameters;
 use crate::tracefs::{Recorder, Sighting, in_initial_pid_namespace, threads_of};
 use crate::unwind::{End, Frame, Live, Options};
 
@@ -34,6 +38,8 @@ pub(super) struct Frames<'a> {
     stack: Stack,
     /// Whether hits and perf have the same id for a thread. In a PID namespace they do not.
     has_same_ids: bool,
+    /// The name of the target's own file.
+    main_file: String,
 }
 
 impl<'a> Frames<'a> {
@@ -72,6 +78,7 @@ impl<'a> Frames<'a> {
         Ok(Self {
             live,
             attribute: None,
+            main_file: main.file_name(),
             has_same_ids: in_initial_pid_namespace(),
             stack: Stack {
                 frames: Vec::new(),
@@ -103,6 +110,20 @@ impl<'a> Frames<'a> {
             // An address that no symbol covers is shown as a bare number.
             hit.names[index] = self.live.name(hit.pid, address).unwrap_or_default();
         }
+    }
+
+    /// The function at an address of a thread's process. Its file is left out if it is the target.
+    pub(super) fn function_at(&self, thread: u32, address: RuntimeAddress) -> Option<Named> {
+        if !self.has_same_ids {
+            return None;
+        }
+
+        let pc = FrameAddress::Interrupted(address);
+        let (name, path) = self.live.function(thread, pc)?;
+        let file = path.as_deref().and_then(|path| path.rsplit('/').next());
+
+        let library = file.filter(|&file| file != self.main_file);
+        Some((without_parameters(&name).into(), library.map(String::from)))
     }
 
     /// The call chain of a hit, if stacks are wanted.

@@ -7,6 +7,7 @@
 mod frames;
 mod replaced;
 pub(crate) mod spans;
+mod trees;
 
 use std::ops::ControlFlow;
 use std::process::{Child, Command};
@@ -18,8 +19,10 @@ pub use frames::Stack;
 use replaced::ProbedFiles;
 pub use spans::SpanTotals;
 use spans::{End, Spans};
+pub use trees::TreeTotals;
+use trees::Trees;
 
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::binary::Target;
 use crate::probe::plan::Outcome;
 use crate::tracefs::{
@@ -79,6 +82,8 @@ pub struct Tracer<'a> {
     frames: Option<Frames<'a>>,
     /// Pairs the completed hits, if the trace is of spans.
     spans: Option<Spans>,
+    /// Gives each hit its call, if the specs were planned for trees or steps.
+    trees: Option<Trees>,
     probed_files: ProbedFiles,
     settings: Settings,
     /// When recording stopped, by the clock that hits have. Unmatched spans last until then.
@@ -95,6 +100,13 @@ impl<'a> Tracer<'a> {
         settings: &Settings,
         is_cancelled: impl Fn() -> bool,
     ) -> Result<Self> {
+        let trees = Trees::planned(outcomes);
+        if trees.is_some() && !settings.until.is_empty() {
+            return Err(Error::input(
+                "a tree is of one whole call, so it cannot also open a span; trace them apart",
+            ));
+        }
+
         let until = spans::set_apart(&settings.until);
         let closing = End::all_of(&until);
         let mut spans = if until.is_empty() {
@@ -113,6 +125,7 @@ impl<'a> Tracer<'a> {
         let request = Request {
             definitions: outcomes.iter().flat_map(Outcome::definitions).collect(),
             existing: existing.collect(),
+            marks: trees.as_ref().map(Trees::plans).unwrap_or_default(),
             closing: ClosingEvents {
                 events: closing.iter().map(|end| &end.event).collect(),
                 is_keyed: spans.as_ref().is_some_and(Spans::is_keyed),
@@ -147,6 +160,7 @@ impl<'a> Tracer<'a> {
             recorder,
             frames,
             spans,
+            trees,
             probed_files,
             settings: settings.clone(),
             stopped_at: OnceLock::new(),
@@ -166,6 +180,10 @@ impl<'a> Tracer<'a> {
             }
         };
 
+        if chosen.is_some() {
+            self.note_scoped();
+        }
+
         // perf reports new mappings by now, so none can fall between it and this look at /proc.
         if let Some(frames) = &mut self.frames {
             frames.add_processes(&chosen.unwrap_or_else(processes));
@@ -178,18 +196,26 @@ impl<'a> Tracer<'a> {
     /// Runs a command, and traces only it and its children, from its exec on.
     pub fn spawn(&mut self, command: &mut Command) -> Result<Child> {
         let child = self.recorder.spawn(command);
+        self.note_scoped();
         self.note_sample_layout();
         child
     }
 
     /// Passes the next hits to `each`, until that breaks. It waits for some, but no longer than
-    /// `patience`.
+    /// `patience`. It stops recording and fails if the probes of a tree are slowing the machine.
     pub fn read(
         &mut self,
         patience: Duration,
         each: impl FnMut(&Hit, Option<&Stack>) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>> {
-        let mut deliver = deliver(&mut self.frames, &mut self.spans, each);
+        if let Some(trees) = &mut self.trees
+            && let Err(too_hot) = trees.check_rate(|| self.recorder.mark_counts())
+        {
+            self.stop()?;
+            return Err(too_hot);
+        }
+
+        let mut deliver = deliver(&mut self.frames, &mut self.spans, &mut self.trees, each);
         self.recorder.read(patience, &mut deliver)
     }
 
@@ -239,7 +265,12 @@ impl<'a> Tracer<'a> {
     ) -> Result<()> {
         let end = self.stop_recording()?;
 
-        let mut deliver = deliver(&mut self.frames, &mut self.spans, &mut each);
+        let mut deliver = deliver(
+            &mut self.frames,
+            &mut self.spans,
+            &mut self.trees,
+            &mut each,
+        );
         self.recorder.drain(&mut deliver)?;
         drop(deliver);
 
@@ -254,9 +285,23 @@ impl<'a> Tracer<'a> {
         self.spans.as_ref().map(Spans::totals)
     }
 
+    /// What the probes inside the calls have done so far, if the trace is of trees or steps.
+    pub fn tree_totals(&self) -> Result<Option<TreeTotals>> {
+        match &self.trees {
+            Some(trees) => Ok(Some(trees.totals(&self.recorder.mark_counts()?))),
+            None => Ok(None),
+        }
+    }
+
     /// Removes what it installed, and says how many hits were read and how many were lost.
     pub fn finish(self) -> Result<Totals> {
         self.recorder.finish()
+    }
+
+    fn note_scoped(&mut self) {
+        if let Some(trees) = &mut self.trees {
+            trees.set_scoped();
+        }
     }
 
     /// Tells the unwinder how samples are laid out, which is known once perf's events are open.
@@ -274,6 +319,7 @@ impl<'a> Tracer<'a> {
 fn deliver(
     frames: &mut Option<Frames<'_>>,
     spans: &mut Option<Spans>,
+    trees: &mut Option<Trees>,
     mut each: impl FnMut(&Hit, Option<&Stack>) -> ControlFlow<()>,
 ) -> impl FnMut(Item<'_>) -> ControlFlow<()> {
     move |item| match item {
@@ -282,6 +328,10 @@ fn deliver(
             if let Some(frames) = frames.as_mut() {
                 frames.name_addresses(&mut sighting);
                 stack = frames.unwind(&sighting);
+            }
+
+            if let Some(trees) = trees.as_mut() {
+                trees.complete(sighting.hit, sighting.root_call);
             }
 
             match spans.as_mut() {
@@ -298,6 +348,27 @@ fn deliver(
         Item::Gap(until) => {
             if let Some(spans) = spans.as_mut() {
                 spans.lose_until(until);
+            }
+            if let Some(trees) = trees.as_mut() {
+                trees.lose_until(until);
+            }
+            ControlFlow::Continue(())
+        }
+        Item::Mark(record, kernel) => {
+            if let Some(trees) = trees.as_mut() {
+                trees.take_mark(record, |is_kernel, address| {
+                    if is_kernel {
+                        kernel.function_at(address)
+                    } else {
+                        frames.as_ref()?.function_at(record.thread, address)
+                    }
+                });
+            }
+            ControlFlow::Continue(())
+        }
+        Item::Unshown(event, call) => {
+            if let Some(trees) = trees.as_mut() {
+                trees.leave_out(event, call);
             }
             ControlFlow::Continue(())
         }

@@ -45,7 +45,7 @@ pub(crate) use pending::{Beginning, Pending};
 pub(crate) use procfs::{in_initial_pid_namespace, processes, threads_of};
 #[cfg(feature = "report")]
 pub(crate) use quoting::push_lossless;
-pub(crate) use reader::{Interrupts, Item, KernelNames, MarkRecord, RootCall, Sighting, Strand};
+pub(crate) use reader::{Interrupts, Item, MarkRecord, RootCall, Sighting, Strand};
 pub(crate) use recorder::{ClosingEvents, MarkCounts, Recorder, Request};
 pub use recorder::{Totals, Unaudited};
 use remove::EventPattern;

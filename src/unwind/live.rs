@@ -207,6 +207,21 @@ impl<'a> Live<'a> {
         ))
     }
 
+    /// The demangled function at an address of a thread's process, with the path of its file.
+    pub(crate) fn function(
+        &self,
+        tid: u32,
+        pc: FrameAddress,
+    ) -> Option<(String, Option<Arc<str>>)> {
+        let pid = self.processes.process_of(tid as i32);
+        let mappings = self.processes.mappings_of(pid);
+
+        let unwinder = self.unwinder();
+        let located = unwinder.locate(&mut Cache::for_one_chain(), &mappings, pc);
+        let real = located.frames.last()?;
+        Some((real.symbol.clone()?, real.dso.clone()))
+    }
+
     /// Appends a sample's chain to `frames`, and says why it ends.
     ///
     /// `replaced` has the thread's calls whose return addresses probes have replaced, innermost

@@ -90,6 +90,7 @@ impl<'a> Job<'a> {
         options.unchecked = flags.unchecked;
         options.destination = destination;
         options.detail = detail;
+        options.tree = self.args.tree_options();
         options
     }
 

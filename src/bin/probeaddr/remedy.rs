@@ -36,6 +36,7 @@ fn as_flag(remedy: &Remedy) -> String {
         Remedy::Trace => "use --trace".into(),
         Remedy::CarryFilter => "use --trace, --add, --format sh or --format json".into(),
         Remedy::DropStacks => "or drop --stack".into(),
+        Remedy::LowerDepth => "or give a lower --depth".into(),
         other => other.to_string(),
     }
 }

@@ -14,6 +14,7 @@ mod functions;
 mod lines;
 mod options;
 mod probe;
+mod roots;
 
 pub use across::plan_across;
 use draft::Draft;
@@ -80,6 +81,7 @@ fn plan_named(
         target,
         parsed.iter().collect(),
         |checker, spec| match spec {
+            Ok(spec) if options.tree.is_some() => draft_root(target, checker, spec, options),
             Ok(spec) => draft_spec(target, checker, spec, options),
             Err(finding) => Err(finding.clone()),
         },
@@ -87,12 +89,22 @@ fn plan_named(
 
     define_events(&mut batch, namer, options.destination);
 
+    let marks = options.tree.as_ref().map(|tree| {
+        let drafts = batch.iter_mut().flatten().flat_map(|each| &mut each.drafts);
+        roots::plan_marks(target, drafts, options, tree)
+    });
+
     let with_texts = texts.iter().map(AsRef::as_ref).zip(batch).collect();
-    map_all(
+    let mut outcomes = map_all(
         with_texts,
         || (),
         |(), (text, drafted)| outcome(target, text, drafted, options),
-    )
+    );
+
+    for outcome in outcomes.iter_mut().filter(|outcome| outcome.is_ok()) {
+        outcome.marks = marks.clone();
+    }
+    outcomes
 }
 
 /// This comes last, since an existing event gives way to every probe of the batch.
@@ -221,6 +233,29 @@ fn draft_spec<'s, 'a>(
     })
 }
 
+/// Drafts a spec as the root of a tree. It gets `$retval` too, if all its sites have one.
+fn draft_root<'s, 'a>(
+    target: &Target<'a>,
+    checker: &mut Checker<'_, 'a>,
+    spec: &'s ProbeSpec,
+    options: &Options,
+) -> Result<DraftedSpec<'s, 'a>, Finding> {
+    let root = roots::as_root(spec, options.destination)?;
+    let with_result = roots::with_result(&root);
+
+    let preferred = with_result.as_ref().unwrap_or(&root);
+    let mut drafted = draft_spec(target, checker, preferred, options)?;
+    if with_result.is_some() && !drafted.drafts.iter().all(Draft::is_accepted) {
+        drafted = draft_spec(target, checker, &root, options)?;
+    }
+
+    Ok(DraftedSpec {
+        spec,
+        drafts: drafted.drafts,
+        notes: drafted.notes,
+    })
+}
+
 fn too_many_sites(accepted: usize, limit: usize) -> Finding {
     let sites = count(accepted, "site", "sites");
     let message = format!("it has {sites}, more than the limit of {limit}");
@@ -298,6 +333,7 @@ fn outcome<'a>(
         existing: None,
         failure: None,
         notes: Vec::new(),
+        marks: None,
     };
 
     match drafted {
@@ -308,6 +344,7 @@ fn outcome<'a>(
             });
         }
         Err(failure) => match as_existing_event(target, text, failure, options) {
+            Ok(_) if options.tree.is_some() => outcome.failure = Some(roots::not_a_function()),
             Ok(event) => outcome.existing = Some(event),
             Err(failure) => outcome.failure = Some(failure),
         },

@@ -3,6 +3,7 @@
 use crate::binary::Target;
 use crate::event::Destination;
 use crate::probe::resolve::{EntryChoice, Resolver};
+use crate::probe::tree::TreeOptions;
 
 /// How to turn specs into probes.
 #[derive(Clone, Debug)]
@@ -20,6 +21,9 @@ pub struct Options {
     pub destination: Destination,
     /// How much to find out about each site.
     pub detail: Detail,
+    /// If this is set, each spec names a function, and its hits show what each call of that did.
+    /// The destination must be [`Destination::Trace`].
+    pub tree: Option<TreeOptions>,
 }
 
 impl Default for Options {
@@ -31,6 +35,7 @@ impl Default for Options {
             unchecked: false,
             destination: Destination::Tracefs,
             detail: Detail::Plain,
+            tree: None,
         }
     }
 }
@@ -52,9 +57,15 @@ pub enum Detail {
 
 impl Options {
     pub(super) fn resolver<'t, 'a>(&self, target: &'t Target<'a>) -> Resolver<'t, 'a> {
+        // A root is named as a bare function, so it must see the calls that skip the global entry.
+        let entry = match self.entry {
+            EntryChoice::Auto if self.tree.is_some() => EntryChoice::Local,
+            chosen => chosen,
+        };
+
         Resolver {
             target,
-            entry: self.entry,
+            entry,
             inlines: self.inlines,
         }
     }

@@ -1,9 +1,11 @@
 //! The results of planning.
 
+use std::sync::Arc;
+
 use crate::base::address::{FileOffset, LinkAddress};
 use crate::base::finding::Finding;
 use crate::debuginfo::dwarf::SourceLine;
-use crate::event::{Definition, EventName, ExistingEvent, Field, Kind};
+use crate::event::{Definition, EventName, ExistingEvent, Field, Kind, MarkPlan};
 use crate::probe::arguments::VisibleVariable;
 use crate::probe::check::{ExcerptLine, Verdict};
 use crate::probe::resolve::Entry;
@@ -22,6 +24,8 @@ pub struct Outcome {
     pub failure: Option<Finding>,
     /// Remarks on the spec as a whole.
     pub notes: Vec<String>,
+    /// For the root of a tree, the marks inside its calls. The specs of one target share them.
+    pub(crate) marks: Option<Arc<MarkPlan>>,
 }
 
 impl Outcome {

@@ -56,6 +56,7 @@ impl Planted {
             comm: slot(names::COMM),
             stack_pointer: slot(names::STACK_POINTER),
             returns_to: slot(names::RETURNS_TO),
+            result: slot(names::RESULT),
             location: LOCATION_FIELDS.into_iter().filter_map(slot).collect(),
             entry,
             waypoints,

@@ -29,7 +29,13 @@ pub(in crate::tracefs) fn mark_probes(plan: &MarkPlan, event: &EventName) -> Vec
         }
 
         let place = mark.place.clone();
-        probes.push(Definition::new(plan.arch, kind, event.clone(), place, fields));
+        probes.push(Definition::new(
+            plan.arch,
+            kind,
+            event.clone(),
+            place,
+            fields,
+        ));
     }
     probes
 }

@@ -59,6 +59,11 @@ impl Planted {
             fields.push(word(names::STACK_POINTER, Fetch::StackPointer));
         }
 
+        // A tree shows its root's result, whatever the user has asked for.
+        if context.has_marks {
+            fields.push(word(names::RESULT, Fetch::ReturnValue));
+        }
+
         // Where there is no room for it, the reader follows the names of threads instead.
         if fields.len() < MAX_FIELDS {
             let comm = Field::new(names::COMM.into(), Fetch::Comm, FetchType::String);

@@ -44,6 +44,7 @@ fn context(cpus: u32, release: &str) -> Context<'static> {
     Context {
         group: "g",
         keeps_callers: false,
+        has_marks: false,
         cpus,
         limits: Limits {
             max_sample: None,

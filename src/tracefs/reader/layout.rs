@@ -34,6 +34,8 @@ pub(crate) struct Layout {
     pub(crate) location: Vec<Slot>,
     /// For a kretprobe, the caller to show if `__probe_ret_ip` is the trampoline.
     pub(crate) returns_to: Option<Slot>,
+    /// For the root of a tree, the result register.
+    pub(crate) result: Option<Slot>,
     /// For a return probe that is paired, the event at its entry.
     pub(crate) entry: Option<EntryLayout>,
     /// For calls that are followed without a return probe, their waypoints.

@@ -80,6 +80,10 @@ pub(crate) struct RootCall {
     /// As [`MarkRecord::position`].
     pub(crate) position: i64,
     pub(crate) began: u64,
+    /// The result register at its return.
+    pub(crate) result: u64,
+    /// Whether a program has switched stacks, so that another thread has returned from it.
+    pub(crate) has_moved: bool,
 }
 
 impl Strand {
@@ -192,10 +196,16 @@ impl Reader {
             None => layout.entry.as_ref()?.stack_pointer.word(entry.bytes)?,
         };
 
+        let has_moved = !layout.is_kernel
+            && matches!(strand, Strand::Thread(_))
+            && Header::of(own.bytes)?.thread != thread;
+
         Some(RootCall {
             strand,
             position: position as i64,
             began: entry.time,
+            result: layout.result.as_ref()?.word(own.bytes)?,
+            has_moved,
         })
     }
 }

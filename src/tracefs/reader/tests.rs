@@ -31,6 +31,7 @@ fn uretprobe() -> Layout {
         stack_pointer: Some(stack_pointer.clone()),
         location: Vec::new(),
         returns_to: None,
+        result: None,
         entry: Some(EntryLayout {
             stack_pointer,
             caller: None,

@@ -27,7 +27,9 @@ impl Recorder {
     ) -> Result<()> {
         for (index, plan) in request.marks.iter().enumerate() {
             let event = mark_event(group, index);
-            let added = self.tracefs.add(&mark_probes(plan, &event), &is_cancelled)?;
+            let added = self
+                .tracefs
+                .add(&mark_probes(plan, &event), &is_cancelled)?;
             self.added.new.extend(added.new);
 
             let schema = self.schema(&event)?;

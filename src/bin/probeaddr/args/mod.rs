@@ -124,7 +124,9 @@ pub struct PlacingFlags {
     #[arg(long)]
     pub no_inlines: bool,
 
-    /// Refuse a spec that has more sites than this. The default is 128, or 1024 with --sum or --by
+    /// Refuse a spec that has more sites than this. The default is 128, or 1024 with --sum or --by.
+    /// With --tree or --steps it limits the probes inside the calls: by default, to 1000 in the
+    /// kernel and 2000 in a program
     #[arg(long, value_name = "N")]
     max_probes: Option<usize>,
 

@@ -4,7 +4,9 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use probeaddr::TreeOptions;
 use probeaddr::report::Question;
+use probeaddr::tracefs::Call;
 
 use super::{Args, Format, Mode};
 use crate::status::Failure;
@@ -14,6 +16,19 @@ pub struct TraceFlags {
     /// Print the call chain of each hit
     #[arg(long, requires = "hits")]
     pub stack: bool,
+
+    /// Show the calls that each call of the function makes, with their times and results
+    #[arg(long)]
+    pub tree: bool,
+
+    /// With --tree, follow this many levels of calls. The default is 3
+    #[arg(long, requires = "tree", value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=Call::MAX_DEPTH as i64))]
+    depth: Option<u8>,
+
+    /// Show the source lines that each call of the function runs
+    #[arg(long)]
+    pub steps: bool,
 
     /// Trace only this running process, and look for files in its root and mappings
     #[arg(long, requires = "trace", value_name = "PID")]
@@ -101,6 +116,8 @@ impl Args {
             ));
         }
 
+        self.check_tree()?;
+
         let has_until = !self.tracing.until.is_empty();
         let takes_until = match self.mode() {
             Mode::Trace => true,
@@ -119,6 +136,43 @@ impl Args {
             ));
         }
         Ok(())
+    }
+
+    fn check_tree(&self) -> Result<(), Failure> {
+        let flag = match (self.tracing.tree, self.tracing.steps) {
+            (true, _) => "--tree",
+            (false, true) => "--steps",
+            (false, false) => return Ok(()),
+        };
+
+        let problem = match self.mode() {
+            Mode::Trace if self.tracing.until.is_empty() => return Ok(()),
+            Mode::Trace => "is of one whole call, and --until is of spans; give one of them",
+            Mode::Replay(_) => "is for --trace; a replay shows the calls and steps that were saved",
+            Mode::Definitions if self.format == Some(Format::Sh) => {
+                "cannot be a script; run --trace on that machine, and save it with --format json"
+            }
+            _ => "follows calls as they happen; give --trace",
+        };
+        Err(Failure::usage(format!("{flag} {problem}")))
+    }
+
+    /// Returns what to show of each call, if --tree or --steps is given.
+    pub fn tree_options(&self) -> Option<TreeOptions> {
+        let flags = &self.tracing;
+        if !flags.tree && !flags.steps {
+            return None;
+        }
+
+        let mut options = TreeOptions::default();
+        options.depth = match flags.depth {
+            _ if !flags.tree => 0,
+            Some(depth) => depth.into(),
+            None => options.depth,
+        };
+        options.steps = flags.steps;
+        options.max_probes = self.placing.max_probes;
+        Some(options)
     }
 }
 

@@ -7,6 +7,7 @@ mod sink;
 mod spans;
 mod subject;
 mod totals;
+mod trees;
 
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
@@ -168,8 +169,11 @@ impl<W: Write> Trace<'_, '_, W> {
 
         let span_totals = self.tracer.span_totals();
         let doubts = self.tracer.doubts_about_threads();
-        let totals = self.tracer.finish();
+        let tree_totals = self.tracer.tree_totals();
+
+        // The answer comes first, since the kernel takes a while to remove each of many kprobes.
         let mut written = self.sink.finish();
+        let totals = self.tracer.finish();
         if let (Ok(totals), Ok(())) = (&totals, &written) {
             let mut caveats = totals::doubts(totals);
             caveats.extend(doubts.iter().flatten().cloned());
@@ -189,6 +193,9 @@ impl<W: Write> Trace<'_, '_, W> {
         }
         for warning in doubts? {
             messages::warning(&warning);
+        }
+        if let Some(tree_totals) = tree_totals? {
+            trees::note_totals(&tree_totals);
         }
         note_totals(&totals);
         self.sink.note_early_ends();

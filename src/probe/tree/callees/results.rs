@@ -26,6 +26,15 @@ impl<'a> Callees<'_, 'a> {
         (!declared.may_be_dropped).then_some(declared.result)
     }
 
+    /// The type that the source gives the result, even if the compiler has dropped it.
+    pub(crate) fn declared_type(
+        &self,
+        binary: &Binary<'a>,
+        function: &Function<'a>,
+    ) -> Option<ResultType> {
+        Some(self.declared_result(binary, function)?.result)
+    }
+
     pub(super) fn declared_result(
         &self,
         binary: &Binary<'a>,

@@ -1,0 +1,127 @@
+//! Turns the nodes of a finished tree into [`Call`]s, and says of each what it may lack.
+
+use std::time::Duration;
+
+use super::growing::{Callee, Node};
+use crate::event::{Closed, MarkPlan, MarkedCall, MarkedCallee, ResultType, TreeFunction};
+use crate::tracefs::{Call, Unseen, Value};
+
+pub(super) struct Finished<'t> {
+    pub(super) plan: &'t MarkPlan,
+    pub(super) nodes: &'t [Node],
+    /// The root's module or library.
+    pub(super) root_file: Option<&'t str>,
+}
+
+impl Finished<'_> {
+    pub(super) fn call(&self, index: usize, level: usize) -> Call {
+        let node = &self.nodes[index];
+        let made_by = node.call.map(|call| &self.plan.calls[call]);
+        let function = node.callee.planned().map(|id| &self.plan.functions[id]);
+
+        let (name, file) = match &node.callee {
+            Callee::Planned(id) => {
+                let function = &self.plan.functions[*id];
+                (&function.name, &function.file)
+            }
+            Callee::Other(other) => (&other.0, &other.1),
+        };
+        let children = node.children.iter();
+
+        let mut call = Call {
+            function: name.clone(),
+            file: file.clone().filter(|file| Some(&**file) != self.root_file),
+            called_at: made_by.map(|call| call.called_at.clone()),
+            start: Duration::from_nanos(node.start),
+            latency: Duration::from_nanos(node.end.saturating_sub(node.start)),
+            calls: children.map(|&child| self.call(child, level + 1)).collect(),
+            probe_hits: node.probe_hits,
+            unseen: self.unseen_calls(function, level),
+            ..Call::default()
+        };
+
+        match node.result {
+            Some(register) => write_result(&mut call, result_type(function, made_by), register),
+            None => call.unseen.push(self.without_return(made_by)),
+        }
+        if node.is_cut {
+            call.unseen.push(Unseen::TooLong);
+        }
+        if let Some(function) = function {
+            self.write_steps(&mut call, function, node);
+        }
+        call
+    }
+
+    /// Fills in [`Call::steps`] from the marks that the call has passed.
+    fn write_steps(&self, _call: &mut Call, _function: &TreeFunction, node: &Node) {
+        // The steps are still to come. They have `node.passed`, and each child's
+        // `passed_by_caller`.
+        _ = node.passed_by_caller;
+        _ = node.passed.iter().map(|each| (each.mark, each.is_taken));
+    }
+
+    /// Why a call may have made calls that it does not show.
+    fn unseen_calls(&self, function: Option<&TreeFunction>, level: usize) -> Vec<Unseen> {
+        if self.plan.depth == 0 || function.is_some_and(|function| function.is_leaf) {
+            return Vec::new();
+        }
+        if level >= self.plan.depth {
+            return vec![Unseen::Depth];
+        }
+        let Some(function) = function else {
+            return vec![Unseen::Pointer];
+        };
+
+        let reason = match &function.closed {
+            None => {
+                let refusals = function.refusals.iter().cloned();
+                return refusals.map(Unseen::Refused).collect();
+            }
+            // Only a pointer can have led here above the last level.
+            Some(Closed::Depth) => Unseen::Pointer,
+            Some(Closed::ProbeLimit) => Unseen::ProbeLimit,
+            Some(Closed::Hot) => Unseen::Hot,
+            Some(Closed::Refused(why)) => Unseen::Refused(why.clone()),
+        };
+        vec![reason]
+    }
+
+    fn without_return(&self, made_by: Option<&MarkedCall>) -> Unseen {
+        match made_by.and_then(|call| call.unseen_return.as_ref()) {
+            Some(why) => Unseen::Refused(format!(
+                "its return is not seen, so its time is an upper bound: {why}"
+            )),
+            // The kernel has no exceptions, so a kprobe has missed its hit.
+            None if self.plan.is_kernel() => Unseen::Lost,
+            None => Unseen::NoReturn,
+        }
+    }
+}
+
+/// The callee's own type of result, or else that of the pointer through which it was called.
+fn result_type<'p>(
+    function: Option<&'p TreeFunction>,
+    made_by: Option<&'p MarkedCall>,
+) -> Option<&'p ResultType> {
+    let own = function.and_then(|function| function.result.as_ref());
+
+    own.or_else(|| match &made_by?.callee {
+        MarkedCallee::Pointer { result, .. } => result.as_ref(),
+        MarkedCallee::Function(_) => None,
+    })
+}
+
+fn write_result(call: &mut Call, ty: Option<&ResultType>, register: u64) {
+    let Some(returned) = ty.map(|ty| ty.read(register)) else {
+        return;
+    };
+
+    call.retval = Some(if returned.is_pointer {
+        Value::Other(format!("{:#x}", returned.number))
+    } else {
+        Value::Number(returned.number)
+    });
+    call.retval_name = returned.name.into();
+    call.errno = returned.errno;
+}
