@@ -19,6 +19,7 @@ mod marking;
 mod orc;
 mod ppc64le;
 mod sdt;
+mod transfer;
 pub mod unsupported;
 mod word;
 mod x86;
@@ -43,6 +44,7 @@ pub use kernel::{
 pub use linkage::{Reference, Relocation};
 pub use orc::{OrcEntry, OrcLayout, OrcValue};
 pub use sdt::Operand;
+pub use transfer::{Holder, Transfer};
 
 /// Every supported architecture.
 pub static ALL: [&dyn Arch; 4] = [
@@ -86,7 +88,8 @@ pub fn by_elf_header(machine: u16, width: Width, flags: u32) -> Option<&'static 
 /// 5. `entry.rs`: [`entry_window`](Self::entry_window), and any local entry or landing pad.
 /// 6. `kernel.rs`: the [`KernelTraits`], with the signs of the architecture's own features.
 /// 7. `linkage.rs` and `sdt.rs`: relocations, PLT stubs, GOT references and SDT operands.
-/// 8. `mod.rs`: this trait, as calls into those files. Override a method that has a default only
+/// 8. `transfer.rs`: the moves and comparisons by which an error code is followed.
+/// 9. `mod.rs`: this trait, as calls into those files. Override a method that has a default only
 ///    if its documentation describes the new machine or its compilers.
 ///
 /// What only some machines have gets a file of its own: x86 has `orc.rs` and `alternatives.rs`,
@@ -166,6 +169,9 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
     fn additions(&self, _code: &[u8]) -> Vec<Addition> {
         Vec::new()
     }
+
+    /// What the instruction that starts `code` does with a number, if it is not a call.
+    fn transfer(&self, code: &[u8]) -> Option<Transfer>;
 
     /// Whether the straight-line code at the end of `before` has popped the stack frame.
     /// Some compilers leave epilogues out of their unwind tables.

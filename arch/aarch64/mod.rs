@@ -14,6 +14,7 @@ mod modules;
 mod opcodes;
 mod scan;
 mod sdt;
+mod transfer;
 
 use std::ops::Range;
 
@@ -23,7 +24,7 @@ use crate::arch::disassemble::DataUnit;
 use crate::arch::{
     Arch, ChainHead, ChainRepair, Disassembler, EntryWindow, Facts, Feature, Instruction,
     KernelVersion, LoaderSection, Operand, PartialFrame, PointerOperand, Reference, Register,
-    Relocation,
+    Relocation, Transfer,
 };
 
 #[derive(Debug)]
@@ -99,6 +100,10 @@ impl Arch for Aarch64 {
         far_branches: &dyn Fn(&[u32]) -> u64,
     ) -> Option<LoaderSection> {
         modules::loader_section(name, version, far_branches)
+    }
+
+    fn transfer(&self, code: &[u8]) -> Option<Transfer> {
+        transfer::transfer(code)
     }
 
     fn relocation(&self, r_type: u32) -> Option<Relocation> {

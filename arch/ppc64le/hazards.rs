@@ -55,14 +55,14 @@ pub(super) fn prefixed_changes_non_volatile(second_word: Insn) -> bool {
 }
 
 /// Which of an instruction's RT and RA fields name a general register that it writes.
-enum Written {
+pub(super) enum Written {
     Neither,
     Rt,
     Ra,
     Both,
 }
 
-fn written_registers(insn: Insn) -> Written {
+pub(super) fn written_registers(insn: Insn) -> Written {
     match insn.primary() {
         // Arithmetic and loads write RT.
         op::MULLI | op::SUBFIC | op::ADDIC | op::ADDIC_RECORD | op::ADDI | op::ADDIS => Written::Rt,

@@ -15,6 +15,7 @@ mod linkage;
 mod opcodes;
 mod scan;
 mod sdt;
+mod transfer;
 
 use std::ops::Range;
 
@@ -25,7 +26,7 @@ use crate::arch::disassemble::DataUnit;
 use crate::arch::{
     Addition, Arch, BranchCondition, ChainHead, ChainRepair, Disassembler, EntryWindow, Facts,
     Feature, Instruction, KernelVersion, LoaderSection, LocalEntry, Operand, PointerOperand,
-    PrologueAhead, Reference, Register, Relocation,
+    PrologueAhead, Reference, Register, Relocation, Transfer,
 };
 
 /// The ABI version in `e_flags` that means ELFv1, which has function descriptors.
@@ -129,6 +130,10 @@ impl Arch for Ppc64le {
             ".stubs" => Some(LoaderSection::OfUnknownSize),
             _ => None,
         }
+    }
+
+    fn transfer(&self, code: &[u8]) -> Option<Transfer> {
+        transfer::transfer(code)
     }
 
     fn relocation(&self, r_type: u32) -> Option<Relocation> {

@@ -14,6 +14,7 @@ mod orc;
 mod registers;
 mod scan;
 mod sdt;
+mod transfer;
 
 use capstone::prelude::*;
 use iced_x86::{Decoder, DecoderOptions};
@@ -21,7 +22,7 @@ use iced_x86::{Decoder, DecoderOptions};
 use crate::arch::disassemble::DataUnit;
 use crate::arch::{
     Arch, BranchCondition, Disassembler, EntryWindow, Facts, Feature, Instruction, Operand,
-    PointerOperand, Reference, Register, Relocation, Width,
+    PointerOperand, Reference, Register, Relocation, Transfer, Width,
 };
 
 #[derive(Debug)]
@@ -101,6 +102,10 @@ impl Arch for X86 {
 
     fn pushed_in_stub(&self, is_first: bool, offset: u64) -> u8 {
         linkage::pushed_in_stub(is_first, offset)
+    }
+
+    fn transfer(&self, code: &[u8]) -> Option<Transfer> {
+        transfer::transfer(code, self.width)
     }
 
     fn relocation(&self, r_type: u32) -> Option<Relocation> {

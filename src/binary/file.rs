@@ -19,7 +19,7 @@ use crate::event::Mechanism;
 use crate::formats::cfi::UnwindTables;
 use crate::formats::elf::Elf;
 use crate::formats::symbols::{Pclntab, SymbolTable};
-use crate::kernel::{self, KernelTables};
+use crate::kernel::{self, KernelTables, SideJumps};
 use crate::lang::cpp::EXCEPTION_SYMBOLS;
 use crate::lang::go;
 
@@ -57,6 +57,7 @@ pub(crate) struct Binary<'a> {
     pub(super) dwarf: OnceLock<Result<Dwarf<'a>, Finding>>,
     pclntab: OnceLock<Option<Pclntab<'a>>>,
     tables: OnceLock<KernelTables>,
+    side_jumps: OnceLock<SideJumps>,
     release: OnceLock<Option<&'a str>>,
     uses_exceptions: OnceLock<bool>,
 }
@@ -91,6 +92,7 @@ impl<'a> Binary<'a> {
             dwarf: OnceLock::new(),
             pclntab: OnceLock::new(),
             tables: OnceLock::new(),
+            side_jumps: OnceLock::new(),
             release: OnceLock::new(),
             uses_exceptions: OnceLock::new(),
         }
@@ -274,6 +276,12 @@ impl<'a> Binary<'a> {
     pub(crate) fn kernel_tables(&self) -> &KernelTables {
         self.tables
             .get_or_init(|| KernelTables::read(self.facts(), self.elf.as_ref(), self.symbols()))
+    }
+
+    /// Where the kernel's jump labels, alternatives and exception fixups lead.
+    pub(crate) fn side_jumps(&self) -> &SideJumps {
+        self.side_jumps
+            .get_or_init(|| SideJumps::read(self.facts(), self.elf.as_ref(), self.symbols()))
     }
 
     /// An address as readelf prints it. In a module, it counts from the start of its section.

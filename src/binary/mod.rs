@@ -14,6 +14,7 @@ mod file;
 mod flow_graph;
 mod for_kernel;
 mod function;
+mod hidden_edges;
 mod kallsyms_names;
 mod kernel_info;
 mod landing;

@@ -4,7 +4,7 @@
 //! number. A call is seen in its caller, by a mark on the call instruction and another on the
 //! instruction after it. So a callee needs no probe unless its own calls are wanted.
 
-use super::{AttachPoint, EventName, Fetch, Mechanism, ResultType};
+use super::{AttachPoint, EventName, Fetch, Mechanism, ResultType, StepMap};
 use crate::arch::{BranchCondition, Register};
 use crate::base::address::LinkAddress;
 use crate::base::architecture::Architecture;
@@ -23,6 +23,8 @@ pub(crate) struct MarkPlan {
     pub(crate) mechanism: Mechanism,
     /// How many levels of calls are shown below a root. It is 0 for steps alone.
     pub(crate) depth: usize,
+    /// Whether the lines that each call ran are wanted.
+    pub(crate) wants_steps: bool,
     pub(crate) marks: Vec<Mark>,
     pub(crate) functions: Vec<TreeFunction>,
     pub(crate) calls: Vec<MarkedCall>,
@@ -69,8 +71,8 @@ pub(crate) struct TreeFunction {
     pub(crate) closed: Option<Closed>,
     /// Why some of its calls have no marks, although it is open.
     pub(crate) refusals: Vec<String>,
-    /// Whether it has the marks that its steps need.
-    pub(crate) has_steps: bool,
+    /// How its marks tell its steps, or why they cannot. It is `None` if it has no marks for them.
+    pub(crate) steps: Option<Result<StepMap, String>>,
 }
 
 /// Why a function was not opened.

@@ -30,6 +30,7 @@ pub(crate) mod record;
 mod result_type;
 pub(crate) mod schema;
 mod script;
+mod step_map;
 mod syscall_types;
 mod waypoints;
 
@@ -53,4 +54,5 @@ pub(crate) use names::{EventNamer, MAX_EVENT_NAME, legal_group};
 pub(crate) use result_type::{ResultKind, ResultType};
 pub(crate) use script::{Fingerprint, notes};
 pub use script::{Script, ScriptEvents, script};
+pub(crate) use step_map::{Act, LineId, StepLine, StepMap, Stretch};
 pub(crate) use waypoints::{Arrival, Departure, StackOwner, Step, Waypoint, Waypoints};

@@ -90,7 +90,7 @@ pub(super) fn replacements(
     })
 }
 
-fn location(table: &AlternativesTable) -> TableLocation<'_> {
+pub(super) fn location(table: &AlternativesTable) -> TableLocation<'_> {
     TableLocation {
         sections: std::slice::from_ref(&table.section),
         bounds: table.section,

@@ -13,6 +13,7 @@ mod kallsyms;
 mod raw_image;
 mod raw_table;
 mod running;
+mod side_jumps;
 mod tables;
 
 pub(crate) use config::Config;
@@ -26,4 +27,5 @@ pub(crate) use image::{
 pub(crate) use kallsyms::{Surroundings, decode_kallsyms};
 pub(crate) use kallsyms::{embedded_symbols, find_kallsyms};
 pub(crate) use running::Running;
+pub(crate) use side_jumps::SideJumps;
 pub(crate) use tables::{KernelTables, Patch};

@@ -93,7 +93,7 @@ const FTRACE_SITES: TableLocation = TableLocation {
 };
 
 /// `struct jump_entry` has two 32-bit distances and a word. Before Linux 4.20 it had three words.
-const JUMP_LABELS: SiteTable = SiteTable {
+pub(super) const JUMP_LABELS: SiteTable = SiteTable {
     location: TableLocation {
         sections: &["__jump_table"],
         bounds: "__jump_table",
@@ -142,7 +142,7 @@ const KCFI_TRAPS: SiteTable = SiteTable {
 };
 
 /// `struct exception_table_entry` has two 32-bit distances, and since Linux 5.16 a type and data.
-const EXCEPTION_SITES: SiteTable = SiteTable {
+pub(super) const EXCEPTION_SITES: SiteTable = SiteTable {
     location: TableLocation {
         sections: &["__ex_table"],
         bounds: "__ex_table",

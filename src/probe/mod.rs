@@ -11,6 +11,8 @@ pub(crate) mod arguments;
 
 mod attach;
 
+pub(crate) mod steps;
+
 pub(crate) mod tree;
 
 pub(crate) mod plan;

@@ -7,6 +7,7 @@
 mod frames;
 mod replaced;
 pub(crate) mod spans;
+mod steps;
 mod trees;
 
 use std::ops::ControlFlow;

@@ -152,6 +152,12 @@ impl FlowGraph {
         None
     }
 
+    /// Whether an instruction is a direct jump that stays in the function.
+    pub(crate) fn jumps_inside(&self, node: usize) -> bool {
+        let [_, by_jumping] = self.nodes[node].direct_successors;
+        by_jumping.is_some()
+    }
+
     /// The instructions that can run just before this one.
     pub(crate) fn predecessors(&self, node: usize) -> Vec<usize> {
         let mut found = Vec::new();

@@ -60,7 +60,7 @@ impl<'a> Dwarf<'a> {
         self.line_of_row(unit, row)
     }
 
-    fn line_of_row(&self, unit: &Unit<'a>, row: &Row) -> Option<SourceLine> {
+    pub(super) fn line_of_row(&self, unit: &Unit<'a>, row: &Row) -> Option<SourceLine> {
         Some(SourceLine {
             file: self.source_file(unit, row.file.into())?,
             number: row.line,

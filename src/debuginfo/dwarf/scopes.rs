@@ -172,7 +172,7 @@ impl<'a> Dwarf<'a> {
 }
 
 /// A mangled name is preferred, since it has the namespaces and the parameters.
-fn demangled_name<'a>(function: &Die<'_, 'a>) -> Option<Cow<'a, str>> {
+pub(super) fn demangled_name<'a>(function: &Die<'_, 'a>) -> Option<Cow<'a, str>> {
     let name = match function.linkage_name() {
         Some(name) if is_mangled(name) => name,
         _ => return Some(demangle(function.name()?)),

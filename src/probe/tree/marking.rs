@@ -21,6 +21,7 @@ use crate::probe::attach::attach;
 use crate::probe::check::{Checker, check_build, check_live_patch};
 use crate::probe::resolve::{Resolver, Route, Site};
 use crate::probe::spec::Trigger;
+use crate::probe::steps::{StepPlan, plan_steps};
 
 /// A larger kernel function that is not opened is not searched to see if it calls nothing.
 const LARGEST_LIKELY_LEAF: u64 = 512;
@@ -112,7 +113,7 @@ impl<'a> Body<'a> {
 }
 
 impl<'t, 'a> Marking<'t, 'a> {
-    pub(super) fn new(resolver: Resolver<'t, 'a>, depth: usize) -> Self {
+    pub(super) fn new(resolver: Resolver<'t, 'a>, depth: usize, wants_steps: bool) -> Self {
         let target = resolver.target;
         Self {
             resolver,
@@ -122,6 +123,7 @@ impl<'t, 'a> Marking<'t, 'a> {
                 arch: target.architecture(),
                 mechanism: target.main.mechanism,
                 depth,
+                wants_steps,
                 marks: Vec::new(),
                 functions: Vec::new(),
                 calls: Vec::new(),
@@ -319,11 +321,63 @@ impl<'t, 'a> Marking<'t, 'a> {
     }
 
     /// Gives a function the marks that its steps need. It treats `limit` as [`Self::open`] does.
-    pub(super) fn add_steps(&mut self, id: FunctionId, limit: usize) -> Result<(), usize> {
-        // The marks of steps are still to come: check them with `check` and `check_room`, make
-        // them with `mark`, and set `has_steps`.
-        _ = (id, limit);
+    pub(super) fn add_steps(
+        &mut self,
+        id: FunctionId,
+        is_root: bool,
+        limit: usize,
+    ) -> Result<(), usize> {
+        if self.plan.functions[id].steps.is_some() {
+            return Ok(());
+        }
+        let (body, steps) = match self.plan_steps(id, is_root) {
+            Ok(planned) => planned,
+            Err(why) => {
+                self.plan.functions[id].steps = Some(Err(why));
+                return Ok(());
+            }
+        };
+
+        let addresses = BTreeSet::from_iter(steps.marks.into_iter().chain(steps.map.entry_mark));
+        self.check_room(&body, addresses.clone(), limit)?;
+
+        for address in addresses {
+            self.mark(id, address);
+        }
+        self.plan.functions[id].steps = Some(Ok(steps.map));
         Ok(())
+    }
+
+    fn plan_steps(
+        &mut self,
+        id: FunctionId,
+        is_root: bool,
+    ) -> Result<(Body<'a>, StepPlan), String> {
+        let (body, _) = self.openable(id)?;
+
+        // A call that has no marks may come back into the function. Only its entry shows that.
+        let function = &self.plan.functions[id];
+        let hides_calls = function.closed.is_some() || !function.refusals.is_empty();
+        let mut entry = None;
+        if is_root || (hides_calls && !function.is_leaf) {
+            let checked = self.check_entry(id);
+            entry = Some(
+                checked
+                    .map_err(|refusal| refusal.cause().to_string())?
+                    .address,
+            );
+        }
+
+        let own = self.plan.marks.iter().filter(|mark| mark.function == id);
+        let marked = Vec::from_iter(own.map(|mark| mark.address).chain(entry));
+        let mut check = |address| match self.check(&body, address) {
+            Ok(_) => Ok(()),
+            Err(refusal) => Err(refusal.cause().into()),
+        };
+
+        let mut steps = plan_steps(&body.binary, &body.function, &marked, &mut check)?;
+        steps.map.entry_mark = entry;
+        Ok((body, steps))
     }
 
     /// Fails with the number of marks that the plan would have, if that is more than `limit`.

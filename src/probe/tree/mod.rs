@@ -77,7 +77,7 @@ impl<'t, 'a> TreePlanner<'t, 'a> {
         };
 
         Self {
-            marking: Marking::new(resolver, options.depth),
+            marking: Marking::new(resolver, options.depth, options.steps),
             options,
             limit: options.max_probes.unwrap_or(default_limit),
             waiting: BinaryHeap::new(),
@@ -114,8 +114,8 @@ impl<'t, 'a> TreePlanner<'t, 'a> {
         }
         if self.options.steps {
             self.marking
-                .add_steps(root, room)
-                .map_err(|needed| self.too_wide(&function.name(), needed + 1))?;
+                .add_steps(root, true, self.limit)
+                .map_err(|needed| self.too_wide(&function.name(), needed))?;
         }
 
         self.marking.make_root(root, entry, event);
@@ -193,7 +193,7 @@ impl<'t, 'a> TreePlanner<'t, 'a> {
     fn give_steps(&mut self, is_wanted: impl Fn(&Waiting) -> bool) {
         for waiting in self.without_steps.extract_if(.., |each| is_wanted(each)) {
             // A function for which there is no room shows that it lacks its steps.
-            _ = self.marking.add_steps(waiting.function, self.limit);
+            _ = self.marking.add_steps(waiting.function, false, self.limit);
         }
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::growing::{Callee, Node};
 use crate::event::{Closed, MarkPlan, MarkedCall, MarkedCallee, ResultType, TreeFunction};
+use crate::trace::steps::add_steps;
 use crate::tracefs::{Call, Unseen, Value};
 
 pub(super) struct Finished<'t> {
@@ -47,18 +48,10 @@ impl Finished<'_> {
         if node.is_cut {
             call.unseen.push(Unseen::TooLong);
         }
-        if let Some(function) = function {
-            self.write_steps(&mut call, function, node);
+        if self.plan.wants_steps {
+            write_steps(&mut call, function, node);
         }
         call
-    }
-
-    /// Fills in [`Call::steps`] from the marks that the call has passed.
-    fn write_steps(&self, _call: &mut Call, _function: &TreeFunction, node: &Node) {
-        // The steps are still to come. They have `node.passed`, and each child's
-        // `passed_by_caller`.
-        _ = node.passed_by_caller;
-        _ = node.passed.iter().map(|each| (each.mark, each.is_taken));
     }
 
     /// Why a call may have made calls that it does not show.
@@ -96,6 +89,26 @@ impl Finished<'_> {
             None if self.plan.is_kernel() => Unseen::Lost,
             None => Unseen::NoReturn,
         }
+    }
+}
+
+/// Fills in [`Call::steps`] from the marks that the call has passed, or says why it has none.
+fn write_steps(call: &mut Call, function: Option<&TreeFunction>, node: &Node) {
+    let reason = match function.map(|function| (&function.steps, &function.closed)) {
+        Some((Some(Ok(map)), _)) => {
+            let is_whole = node.result.is_some() && !node.is_cut;
+            return add_steps(call, map, &node.passed, is_whole);
+        }
+        Some((Some(Err(why)), _) | (None, Some(Closed::Refused(why)))) => {
+            Unseen::Refused(why.clone())
+        }
+        Some((None, Some(Closed::Hot))) => Unseen::Hot,
+        Some((None, _)) => Unseen::StepLimit,
+        None => Unseen::Pointer,
+    };
+
+    if !call.unseen.contains(&reason) {
+        call.unseen.push(reason);
     }
 }
 

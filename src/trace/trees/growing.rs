@@ -10,7 +10,8 @@
 use std::sync::Arc;
 
 use crate::arch::ReturnAddress;
-use crate::event::{CallId, FunctionId, Mark, MarkId, MarkPlan, MarkedCallee};
+use crate::event::{CallId, FunctionId, Mark, MarkPlan, MarkedCallee};
+use crate::trace::steps::Sighting;
 use crate::tracefs::{Interrupts, MarkRecord};
 
 /// The most calls and passed marks that one tree holds.
@@ -39,21 +40,11 @@ pub(super) struct Node {
     /// The result register, if it was seen to return.
     pub(super) result: Option<u64>,
     /// The marks of its own function that it passed, in order, if that has steps.
-    pub(super) passed: Vec<Passed>,
-    /// How many marks its caller had passed when it was called, that of the call included.
-    pub(super) passed_by_caller: usize,
+    pub(super) passed: Vec<Sighting>,
     /// How many marks fired during it.
     pub(super) probe_hits: u64,
     /// Whether some of its calls or marks were left out for lack of room.
     pub(super) is_cut: bool,
-}
-
-/// A mark that a call has passed.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Passed {
-    pub(super) mark: MarkId,
-    /// Whether the mark's branch was taken, if it has a condition.
-    pub(super) is_taken: Option<bool>,
 }
 
 /// A call that has not returned.
@@ -191,14 +182,15 @@ impl Growing {
 
     fn pass(&mut self, plan: &MarkPlan, node: usize, record: &MarkRecord) {
         let mark = &plan.marks[record.mark];
-        if !plan.functions[mark.function].has_steps || !self.make_room(node) {
+        let has_steps = matches!(plan.functions[mark.function].steps, Some(Ok(_)));
+        if !has_steps || !self.make_room(node) {
             return;
         }
 
-        let condition = mark.condition.as_ref();
-        self.nodes[node].passed.push(Passed {
-            mark: record.mark,
-            is_taken: condition.map(|condition| condition.is_taken(record.tested)),
+        self.nodes[node].passed.push(Sighting {
+            mark: mark.address,
+            position: record.position,
+            callee: None,
         });
     }
 
@@ -214,11 +206,14 @@ impl Growing {
         let is_shown = self.frames.len() <= plan.depth && self.make_room(caller);
         let node = is_shown.then_some(self.nodes.len());
         if let Some(node) = node {
-            self.nodes.push(Node {
-                passed_by_caller: self.nodes[caller].passed.len(),
-                ..Node::new(callee.clone(), Some(call), record.time)
-            });
-            self.nodes[caller].children.push(node);
+            self.nodes
+                .push(Node::new(callee.clone(), Some(call), record.time));
+
+            let caller = &mut self.nodes[caller];
+            if let Some(sighting) = caller.passed.last_mut() {
+                sighting.callee = Some(caller.children.len());
+            }
+            caller.children.push(node);
         }
 
         let mut frame = Frame {
@@ -289,7 +284,6 @@ impl Node {
             end: start,
             result: None,
             passed: Vec::new(),
-            passed_by_caller: 0,
             probe_hits: 0,
             is_cut: false,
         }

@@ -233,6 +233,7 @@ impl Trees {
         call.is_steps_only = plan.depth == 0;
 
         if ended.has_moved {
+            call.steps = None;
             let why = "it returned on another thread, whose part of the call was not followed";
             call.unseen.push(Unseen::Refused(why.into()));
         }
