@@ -27,7 +27,7 @@ mod x86;
 use std::ops::Range;
 
 pub use branch::BranchCondition;
-pub use calls::PointerOperand;
+pub use calls::{Move, PointerOperand, Transfer};
 pub use disassemble::Disassembler;
 pub use entry::{EntryWindow, LocalEntry, SiteSearch};
 pub use facts::{CallingConvention, Facts, Register, RegisterInfo, Width};
@@ -141,6 +141,15 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
 
     /// Where the indirect call or jump that starts `code` finds its target, if a probe can fetch it.
     fn pointer_operand(&self, code: &[u8]) -> Option<PointerOperand>;
+
+    /// The register that a [`PointerOperand`] names.
+    fn register_of_operand(&self, name: &str) -> Option<Register> {
+        let mut registers = self.facts().registers.iter();
+        Some(registers.find(|info| info.tracefs == name)?.register)
+    }
+
+    /// What the instruction that starts `code` does to the general registers.
+    fn transfer(&self, code: &[u8]) -> Transfer;
 
     /// If `symbol` names a thunk that stands for an indirect branch, as a retpoline does, where the
     /// thunk finds its target.

@@ -73,6 +73,10 @@ impl Arch for Aarch64 {
         calls::pointer_operand(self.facts(), code)
     }
 
+    fn transfer(&self, code: &[u8]) -> Transfer {
+        calls::transfer(code)
+    }
+
     fn reads_before_writing(&self, code: &[u8], register: Register) -> bool {
         convention::reads_before_writing(code, register)
     }

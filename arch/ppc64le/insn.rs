@@ -39,6 +39,8 @@ pub(super) const ANY_DS: u32 = ANY_D | XO_OF_DS_FORM.mask();
 /// The mask for a [`Pattern`] of an instruction with any source register.
 pub(super) const ANY_RS: u32 = !RT.mask();
 
+/// `mtctr`, from any register.
+pub(super) const MTCTR: Pattern = Pattern::new(ANY_RS, 0x7c09_03a6);
 /// `bctr`
 pub(super) const BCTR: Insn = Insn(0x4e80_0420);
 

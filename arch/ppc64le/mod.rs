@@ -98,6 +98,14 @@ impl Arch for Ppc64le {
         calls::is_linkage_helper(symbol)
     }
 
+    fn register_of_operand(&self, name: &str) -> Option<Register> {
+        calls::register_of_operand(name)
+    }
+
+    fn transfer(&self, code: &[u8]) -> Transfer {
+        calls::transfer(code)
+    }
+
     fn reads_before_writing(&self, code: &[u8], register: Register) -> bool {
         convention::reads_before_writing(code, register)
     }

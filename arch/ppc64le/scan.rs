@@ -7,15 +7,14 @@
 use std::ops::Range;
 
 use super::hazards::{changes_non_volatile, hazard, prefixed_changes_non_volatile};
-use super::insn::{ANY_RS, BCTR, Insn, insns};
+use super::insn::{BCTR, Insn, MTCTR, insns};
 use super::opcodes::{op, x};
 use crate::arch::marking::{AtomicRole, mark_atomic_sequences, mark_padding};
-use crate::arch::word::{Pattern, WORD_SIZE, words};
+use crate::arch::word::{WORD_SIZE, words};
 use crate::arch::{Content, Flow, Hazard, Instruction, Work};
 
 /// `nop`, and the two forms that end a dispatch group: `ori r1,r1,0` and `ori r2,r2,0`.
 const NOPS: [u32; 3] = [0x6000_0000, 0x6021_0000, 0x6042_0000];
-const MTCTR: Pattern = Pattern::new(ANY_RS, 0x7c09_03a6);
 
 /// How many words after a zero word must be free of `blr` for it to start a traceback table.
 const TRACEBACK_LOOKAHEAD: usize = 64;

@@ -1,9 +1,9 @@
 //! How x86 code calls through a pointer, and the helpers that its compilers call.
 
-use iced_x86::{OpKind, Register as Decoded};
+use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register as Decoded};
 
 use super::decoder;
-use crate::arch::{Facts, PointerOperand, Register, Width};
+use crate::arch::{Facts, Move, PointerOperand, Register, Transfer, Width};
 
 /// A thunk's name is one of these, and then the register that it branches through. They are
 /// retpolines, or the kernel's thunks for call depth tracking and against ITS.
@@ -78,4 +78,50 @@ pub(super) fn thunk_operand(facts: &Facts, symbol: &str) -> Option<PointerOperan
 
 pub(super) fn is_linkage_helper(symbol: &str) -> bool {
     symbol.ends_with("_return_thunk") || symbol.contains(".get_pc_thunk.")
+}
+
+pub(super) fn transfer(code: &[u8], width: Width) -> Transfer {
+    let decoded = decoder(code, width).decode();
+
+    let mut factory = InstructionInfoFactory::new();
+    let used = factory.info(&decoded).used_registers().iter();
+    let written = used
+        .filter(|each| !matches!(each.access(), OpAccess::Read | OpAccess::CondRead))
+        .filter_map(|each| whole_register(each.register(), width));
+
+    Transfer::new(written, word_move(&decoded, width))
+}
+
+fn word_move(decoded: &iced_x86::Instruction, width: Width) -> Option<Move> {
+    let word = |register: Decoded| {
+        whole_register(register, width).filter(|_| register.size() == usize::from(width.bytes()))
+    };
+    let base = || word(decoded.memory_base()).filter(|_| is_plain_memory(decoded));
+    let displacement = displacement(decoded);
+
+    Some(
+        match (decoded.mnemonic(), decoded.op0_kind(), decoded.op1_kind()) {
+            (Mnemonic::Mov, OpKind::Register, OpKind::Register) => Move::Copy {
+                from: word(decoded.op1_register())?,
+            },
+            (Mnemonic::Mov, OpKind::Register, OpKind::Memory) => Move::Load {
+                base: word(decoded.op0_register()).and(base())?,
+                displacement,
+            },
+            (Mnemonic::Mov, OpKind::Memory, OpKind::Register) => Move::Store {
+                from: word(decoded.op1_register())?,
+                base: base()?,
+                displacement,
+            },
+            (Mnemonic::Lea, ..) => Move::Add {
+                to: base()?,
+                addend: displacement,
+            },
+            (Mnemonic::Add, OpKind::Register, _) => Move::Add {
+                to: word(decoded.op0_register())?,
+                addend: i64::from(decoded.try_immediate(1).ok()? as i32),
+            },
+            _ => return None,
+        },
+    )
 }

@@ -84,6 +84,10 @@ impl Arch for X86 {
         calls::is_linkage_helper(symbol)
     }
 
+    fn transfer(&self, code: &[u8]) -> Transfer {
+        calls::transfer(code, self.width)
+    }
+
     fn reads_before_writing(&self, code: &[u8], register: Register) -> bool {
         convention::reads_before_writing(code, register, self.width)
     }

@@ -4,6 +4,8 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
+
 use super::{Binary, Function};
 use crate::arch::{Reference, Relocation};
 use crate::base::address::LinkAddress;
@@ -58,14 +60,41 @@ impl<'a> Binary<'a> {
 
     /// What a pointer in the file's data will hold once the file is loaded.
     fn pointer_at(&self, address: LinkAddress) -> Option<LinkAddress> {
-        let elf = self.elf.as_ref()?;
-
         match self.slot_at(address) {
             Some(slot) if slot.kind == Some(Relocation::LoadBias) => {
                 Some(LinkAddress(slot.addend as u64))
             }
             Some(slot) => self.symbols().address_of(slot.symbol),
-            None => word_at(elf.bytes_from(address)?, 0, elf.width()).map(LinkAddress),
+            None => self.word_at(address),
+        }
+    }
+
+    /// The word that the file has at an address, before the loader has changed it.
+    pub(crate) fn word_at(&self, address: LinkAddress) -> Option<LinkAddress> {
+        let elf = self.elf.as_ref()?;
+        word_at(elf.bytes_from(address)?, 0, elf.width()).map(LinkAddress)
+    }
+
+    /// The pointers into this file that the loader fills in, by their places.
+    pub(crate) fn relocated_pointers(&self) -> FxHashMap<LinkAddress, LinkAddress> {
+        let target = |slot: &Slot<'a>| match slot.kind {
+            Some(Relocation::LoadBias) => Some(LinkAddress(slot.addend as u64)),
+            _ => self.symbols().address_of(slot.symbol),
+        };
+
+        let slots = self.elf.iter().flat_map(|elf| &elf.dynamic().slots);
+        slots
+            .filter_map(|slot| Some((slot.address, target(slot)?)))
+            .collect()
+    }
+
+    /// The name that the loader looks up to fill a slot of the GOT.
+    pub(crate) fn got_import(&self, slot: LinkAddress) -> Option<&'a str> {
+        let slot = self.slot_at(slot)?;
+
+        match slot.kind? {
+            Relocation::GlobalData | Relocation::JumpSlot => Some(slot.symbol),
+            _ => None,
         }
     }
 

@@ -5,6 +5,12 @@ use cpp_demangle::{DemangleOptions, DemangleWrite};
 use super::{StringClass, source_name};
 use crate::base::text::is_identifier_char;
 
+/// How the mangled name of a vtable starts.
+pub(crate) const VTABLE_PREFIX: &str = "_ZTV";
+
+/// The offset to the top and the pointer to the type's info come before a vtable's first method.
+pub(crate) const VTABLE_HEADER_WORDS: u64 = 2;
+
 /// The layouts of `std::string` and `std::string_view`. The `std::string` of libc++ is not among
 /// them, since it has no pointer to a short string.
 pub(super) fn string_classes(type_name: &str) -> &'static [StringClass] {

@@ -123,7 +123,7 @@ impl<'a> Die<'_, 'a> {
     }
 
     /// Whether it is the `...` of a variadic function.
-    fn is_ellipsis(&self) -> bool {
+    pub(super) fn is_ellipsis(&self) -> bool {
         self.tag() == gimli::DW_TAG_unspecified_parameters
     }
 

@@ -26,6 +26,7 @@ mod lines;
 mod location;
 mod location_lists;
 mod members;
+mod prototypes;
 mod scope_tree;
 mod scopes;
 mod search;

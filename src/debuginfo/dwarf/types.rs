@@ -5,7 +5,7 @@ use super::unit::{UnitId, UnitSection, Value};
 use super::{DieRef, Dwarf};
 use crate::base::address::LinkAddress;
 use crate::base::limits::NESTING;
-use crate::formats::types::{Keyword, Member, Type, TypeId, Types};
+use crate::formats::types::{Keyword, Member, Signature, Type, TypeId, Types};
 
 // A `TypeId` packs a `DieRef` into 64 bits. From the top, it has the unit's offset in 32 bits, the
 // entry's offset in 30, and the unit's section in 2.
@@ -195,7 +195,7 @@ impl<'a> Die<'_, 'a> {
 
 impl<'a> Dwarf<'a> {
     /// The entry of a type. A stub that refers to a type unit is followed.
-    fn type_entry(&self, id: TypeId) -> Option<Die<'_, 'a>> {
+    pub(super) fn type_entry(&self, id: TypeId) -> Option<Die<'_, 'a>> {
         let die = self.die(unpack(id)?)?;
         Some(die.follow(gimli::DW_AT_signature).unwrap_or(die))
     }
@@ -313,6 +313,10 @@ impl<'a> Types<'a> for Dwarf<'a> {
             Some(die) => die.children().iter().filter_map(Die::member).collect(),
             None => Vec::new(),
         }
+    }
+
+    fn prototype(&self, function: TypeId) -> Option<Signature<'a>> {
+        self.prototype_of(function)
     }
 
     fn is_at_most_word_aligned(&self, record: TypeId) -> bool {

@@ -5,7 +5,7 @@ use super::entry::{
     ARRAY, CONST, ENUM, ENUM64, Entry, FLOAT, FORWARD, INT, Item, POINTER, PROTOTYPE, RESTRICT,
     STRUCT, TYPE_TAG, TYPEDEF, UNION, VOLATILE,
 };
-use crate::formats::types::{Keyword, Member, MemberKind, Type, TypeId, Types};
+use crate::formats::types::{Keyword, Member, MemberKind, Signature, Type, TypeId, Types};
 
 // In a struct that has `kind_flag`, a member's offset also holds its width as a bitfield.
 const BIT_OFFSET_MASK: u64 = 0xff_ffff;
@@ -121,6 +121,11 @@ impl<'a> Types<'a> for Btf<'a> {
             }
             _ => Vec::new(),
         }
+    }
+
+    fn prototype(&self, function: TypeId) -> Option<Signature<'a>> {
+        let entry = self.entry(function)?;
+        (entry.kind() == PROTOTYPE).then(|| self.signature(entry))
     }
 
     fn definition(&self, declared: TypeId) -> Option<TypeId> {

@@ -117,6 +117,32 @@ impl<'a> Elf<'a> {
         count
     }
 
+    /// Returns each place in a range of a module that refers to an undefined symbol, and its name.
+    pub(crate) fn imports_in(&self, range: &Range<LinkAddress>) -> Vec<(LinkAddress, &'a str)> {
+        let (true, Some(section)) = (self.is_relocatable, self.section_at(range.start)) else {
+            return Vec::new();
+        };
+
+        let mut entries = Vec::new();
+        for table in self.sections.iter().filter(|it| it.info == section.index) {
+            if table.kind == elf::SHT_RELA {
+                entries.extend(rela64_entries(table));
+            } else if table.kind == elf::SHT_REL {
+                let records = records::<elf::Rel32<LE>>(table).unwrap_or_default();
+                entries.extend(records.iter().map(Entry::from_rel));
+            }
+        }
+
+        let symtab = self.symtab();
+        let import = |entry: Entry| {
+            let place = Some(section.address.plus(entry.offset)).filter(|it| range.contains(it))?;
+            let symbol = symtab.get(entry.symbol as usize)?;
+            let name = str::from_utf8(symbol.name()).ok()?;
+            (!symbol.is_defined && !name.is_empty()).then_some((place, name))
+        };
+        entries.into_iter().filter_map(import).collect()
+    }
+
     /// Returns `bytes`, the content of `section`, with its relocations applied.
     pub(super) fn relocated(
         &self,

@@ -151,6 +151,11 @@ pub(crate) trait Types<'a> {
 
     fn pointer_size(&self) -> u64;
 
+    /// Returns what a [`Type::Function`] takes and returns.
+    fn prototype(&self, _function: TypeId) -> Option<Signature<'a>> {
+        None
+    }
+
     /// Whether a struct is known to need no more than a word's alignment. BTF does not show that.
     fn is_at_most_word_aligned(&self, _record: TypeId) -> bool {
         false

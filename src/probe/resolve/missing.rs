@@ -218,7 +218,7 @@ fn imported(binary: &Binary<'_>, name: &str) -> Option<String> {
 }
 
 /// The paths, on the host, of those `DT_NEEDED` libraries that can be found.
-fn needed_libraries(binary: &Binary<'_>, elf: &Elf<'_>) -> Vec<PathBuf> {
+pub(crate) fn needed_libraries(binary: &Binary<'_>, elf: &Elf<'_>) -> Vec<PathBuf> {
     let root = &binary.locator.root;
     let dynamic = elf.dynamic();
 

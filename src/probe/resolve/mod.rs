@@ -34,8 +34,9 @@ use std::sync::Arc;
 
 pub use entry::{Entry, EntryChoice};
 pub(crate) use exits::ways_out;
-pub(crate) use missing::undescribed;
+pub(crate) use missing::{needed_libraries, undescribed};
 pub(crate) use source::source_text;
+pub(crate) use static_calls::stand_ins;
 pub(crate) use symbols::{matching_symbols, narrow};
 pub(crate) use waypoints::{Course, Obstacle};
 

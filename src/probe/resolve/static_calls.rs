@@ -30,14 +30,19 @@ pub(super) fn sites_for_exit<'a>(
     vec![exit]
 }
 
-fn stand_ins(
+/// The instructions of which exactly one runs just before the static call at `call`.
+pub(crate) fn stand_ins(
     binary: &Binary<'_>,
     graph: &FlowGraph,
-    exit: LinkAddress,
+    call: LinkAddress,
 ) -> Option<Vec<LinkAddress>> {
-    let node = graph.index_at(exit)?;
-    let is_conditional = graph.instruction(node).flow.falls_through();
-    if node == ENTRY_NODE || is_conditional || may_be_jump_label_target(binary, graph) {
+    let node = graph.index_at(call)?;
+    if node == ENTRY_NODE {
+        return None;
+    }
+
+    let flow = graph.instruction(node).flow;
+    if flow != Flow::Call && (flow.falls_through() || may_be_jump_label_target(binary, graph)) {
         return None;
     }
 

@@ -4,10 +4,24 @@
 //! has been checked yet. What the source does not show as a call, such as an fentry site or a
 //! return thunk, is left out.
 
+#![allow(dead_code, reason = "the plan of a tree is still to come")]
+
+mod candidates;
+mod imports;
+mod origin;
+mod pointer_types;
 mod results;
 mod sites;
+mod static_calls;
+#[cfg(test)]
+mod tests;
 
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use crate::arch::BranchCondition;
 use crate::base::address::LinkAddress;
@@ -61,6 +75,17 @@ pub(crate) struct Callee<'a> {
     pub(crate) result: Option<ResultType>,
 }
 
+impl Callee<'_> {
+    /// A function of which only the name is known.
+    fn named(name: String) -> Self {
+        Self {
+            name,
+            body: None,
+            result: None,
+        }
+    }
+}
+
 /// What the types say about a call through a pointer.
 #[derive(Clone, Default)]
 pub(crate) struct Candidates<'a> {
@@ -74,21 +99,21 @@ pub(crate) struct Candidates<'a> {
 /// Finds the calls of a target's functions. It keeps its indexes, so make one for a whole tree.
 pub(crate) struct Callees<'t, 'a> {
     target: &'t Target<'a>,
+    /// The libraries in which a program's imports are looked for.
+    scope: RefCell<imports::Scope<'a>>,
+    indexes: RefCell<FxHashMap<FileKey<'a>, Rc<candidates::Index>>>,
 }
+
+/// The path of a binary and, since one symbol list has many, the name of its module.
+type FileKey<'a> = (PathBuf, Option<&'a str>);
 
 impl<'t, 'a> Callees<'t, 'a> {
     pub(crate) fn new(target: &'t Target<'a>) -> Self {
-        Self { target }
-    }
-
-    /// The likely targets of a call through a pointer in `function`.
-    pub(crate) fn candidates(
-        &self,
-        _binary: &Arc<Binary<'a>>,
-        _function: &Function<'a>,
-        _site: &CallSite<'a>,
-    ) -> Candidates<'a> {
-        Candidates::default()
+        Self {
+            target,
+            scope: RefCell::default(),
+            indexes: RefCell::default(),
+        }
     }
 
     /// How many places call a function directly, counted up to `limit`. It is `None` in a program,

@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
-use super::{After, CallSite, CallTarget, Callee, Callees};
-use crate::arch::{Flow, Instruction, PointerOperand};
+use super::{After, CallSite, CallTarget, Callees, static_calls};
+use crate::arch::{Flow, Hazard, PointerOperand};
 use crate::base::address::LinkAddress;
-use crate::binary::{Binary, FlowGraph, Function};
+use crate::binary::{Binary, FlowGraph, Function, Role};
 use crate::event::Fetch;
-use crate::lang::{display_name, is_runtime_hook};
-use crate::probe::resolve::ways_out;
+use crate::kernel::Patch;
+use crate::lang::is_runtime_hook;
+use crate::probe::resolve::{stand_ins, ways_out};
+
+/// How many bytes after a call are searched for a use of its result.
+const RESULT_USE_WINDOW: u64 = 64;
 
 impl<'a> Callees<'_, 'a> {
     /// The calls of a function and of its cold parts. Returns `None` if its code is not at hand.
@@ -17,110 +21,310 @@ impl<'a> Callees<'_, 'a> {
         binary: &Arc<Binary<'a>>,
         function: &Function<'a>,
     ) -> Option<Vec<CallSite<'a>>> {
-        let (parts, exits) = ways_out(binary, function)?;
-        let caller = Caller {
-            callees: self,
-            binary,
-            graph: binary.graph(&parts),
-            parts,
-        };
-
-        let is_call = |&node: &usize| match caller.graph.instruction(node).flow {
-            Flow::Call => true,
-            Flow::Next | Flow::Return { .. } | Flow::Stop => false,
-            _ => exits.contains(&caller.graph.address(node)),
-        };
-        let calls = (0..caller.graph.len()).filter(is_call);
-        Some(calls.filter_map(|node| caller.site(node)).collect())
+        Some(Caller::new(self, binary, function)?.sites())
     }
 }
 
 /// The function whose calls are being found.
-struct Caller<'c, 'a> {
-    callees: &'c Callees<'c, 'a>,
-    binary: &'c Arc<Binary<'a>>,
-    parts: Vec<Function<'a>>,
-    graph: FlowGraph,
+pub(super) struct Caller<'c, 'a> {
+    pub(super) callees: &'c Callees<'c, 'a>,
+    pub(super) binary: &'c Arc<Binary<'a>>,
+    /// Its main body, and then its cold parts.
+    pub(super) parts: Vec<Function<'a>>,
+    pub(super) graph: FlowGraph,
+    exits: Vec<LinkAddress>,
+    /// In a module, each place that the loader fills in, with the symbol that it imports.
+    imports: Vec<(LinkAddress, &'a str)>,
 }
 
-impl<'a> Caller<'_, 'a> {
+/// Where a branch leads, as far as its instruction shows.
+pub(super) enum Destination<'a> {
+    /// To code in the same file.
+    Code(LinkAddress),
+    /// To a function that the loader finds by its name.
+    Import(&'a str),
+    /// Through the pointer variable at this address.
+    Variable(LinkAddress),
+    /// Through a register, or through memory that a register points to.
+    Operand(Option<PointerOperand>),
+}
+
+impl<'c, 'a> Caller<'c, 'a> {
+    pub(super) fn new(
+        callees: &'c Callees<'c, 'a>,
+        binary: &'c Arc<Binary<'a>>,
+        function: &Function<'a>,
+    ) -> Option<Self> {
+        let elf = binary.elf.as_ref()?;
+        let (parts, exits) = ways_out(binary, function)?;
+        let imports = parts.iter().flat_map(|part| elf.imports_in(&part.range));
+
+        Some(Self {
+            callees,
+            binary,
+            graph: binary.graph(&parts),
+            imports: imports.collect(),
+            parts,
+            exits,
+        })
+    }
+
+    fn sites(&self) -> Vec<CallSite<'a>> {
+        let is_call = |&node: &usize| match self.graph.instruction(node).flow {
+            Flow::Call => true,
+            Flow::Next | Flow::Return { .. } | Flow::Stop => false,
+            _ => self.exits.contains(&self.graph.address(node)),
+        };
+
+        let calls = (0..self.graph.len()).filter(is_call);
+        calls.filter_map(|node| self.site(node)).collect()
+    }
+
     /// Returns `None` for a branch that is no call to the user.
     fn site(&self, node: usize) -> Option<CallSite<'a>> {
-        let instruction = self.graph.instruction(node);
         let address = self.graph.address(node);
-        let end = address.plus(instruction.length.into());
-        let code = self.binary.bytes_in(&(address..end))?;
+        let destination = self.destination(node);
+        let name = self.name_of(&destination);
+        if self.is_left_out(address, &destination, name) {
+            return None;
+        }
 
-        let is_conditional = instruction.flow != Flow::Call && instruction.flow.falls_through();
-        let after = match instruction.flow {
-            Flow::Call if self.graph.successors(node).is_empty() => After::Never,
-            Flow::Call => After::Returns(end),
-            _ => After::Tail,
+        let mut seen_at = vec![address];
+        let target = match name.and_then(static_calls::name_of_trampoline) {
+            Some(name) if static_calls::is_left_out(name) => return None,
+            Some(name) => {
+                seen_at = stand_ins(self.binary, &self.graph, address).unwrap_or(seen_at);
+                let fetch = self.callees.static_call_fetch(self.binary, name);
+                CallTarget::Pointer { fetch }
+            }
+            None => self.target(node, destination),
+        };
+
+        let flow = self.graph.instruction(node).flow;
+        let condition = if flow != Flow::Call && flow.falls_through() {
+            self.binary.arch.branch_condition(self.code(node))
+        } else {
+            None
         };
 
         Some(CallSite {
             address,
-            seen_at: vec![address],
-            after,
-            condition: self
-                .binary
-                .arch
-                .branch_condition(code)
-                .filter(|_| is_conditional),
-            target: self.target(address, instruction, code)?,
+            seen_at,
+            after: self.after(node),
+            condition,
+            target,
         })
     }
 
-    fn target(
-        &self,
-        address: LinkAddress,
-        instruction: &Instruction,
-        code: &[u8],
-    ) -> Option<CallTarget<'a>> {
-        let binary = self.binary;
-        let part = self
-            .parts
-            .iter()
-            .find(|part| part.range.contains(&address))?;
+    /// The bytes of an instruction.
+    pub(super) fn code(&self, node: usize) -> &'a [u8] {
+        let start = self.graph.address(node);
+        let end = start.plus(self.graph.instruction(node).length.into());
+        self.binary.bytes_in(&(start..end)).unwrap_or_default()
+    }
+
+    /// The address that a direct branch, or an operand relative to the program counter, refers to.
+    pub(super) fn referent(&self, node: usize) -> Option<LinkAddress> {
+        let instruction = self.graph.instruction(node);
         let offset = match instruction.flow {
-            Flow::Jump { target, .. } => Some(target),
-            _ => instruction.refers_to,
-        };
-        let Some(offset) = offset else {
-            return Some(through(binary.arch.pointer_operand(code)));
+            Flow::Jump { target, .. } => target,
+            _ => instruction.refers_to?,
         };
 
-        let name = binary.callee_name(part, instruction);
-        if let Some(name) = name {
-            if is_runtime_hook(name) || binary.arch.is_linkage_helper(name) {
-                return None;
-            }
-            if let Some(operand) = binary.arch.thunk_operand(name) {
-                return Some(through(Some(operand)));
+        let distance = i64::from(offset) - i64::from(instruction.offset);
+        Some(self.graph.address(node).shifted(distance))
+    }
+
+    pub(super) fn destination(&self, node: usize) -> Destination<'a> {
+        let code = self.code(node);
+        let start = self.graph.address(node);
+        let bytes = start..start.plus(code.len() as u64);
+
+        let import = self.imports.iter().find(|(place, _)| bytes.contains(place));
+        let destination = match (import, self.referent(node)) {
+            (Some(&(_, name)), _) => Destination::Import(name),
+            (None, Some(address)) => self.destination_at(address),
+            (None, None) => Destination::Operand(self.binary.arch.pointer_operand(code)),
+        };
+
+        let name = self.name_of(&destination);
+        match name.and_then(|name| self.binary.arch.thunk_operand(name)) {
+            Some(operand) => Destination::Operand(Some(operand)),
+            None => destination,
+        }
+    }
+
+    /// Where a branch leads that goes to an address, or through a pointer at that address.
+    pub(super) fn destination_at(&self, address: LinkAddress) -> Destination<'a> {
+        let binary = self.binary;
+
+        if binary.code_range_at(address).is_none() {
+            return match (binary.fixed_got_target(address), binary.got_import(address)) {
+                (Some(function), _) => Destination::Code(function),
+                (None, Some(name)) => Destination::Import(name),
+                (None, None) => Destination::Variable(address),
+            };
+        }
+
+        // A large kernel has long-branch stubs, which only their symbols show.
+        let through_stub = match binary.stub_at(address) {
+            Some(stub) => stub.target,
+            None if binary.role == Role::Program => None,
+            None => (binary.symbols().at(address)).find_map(|at| binary.arch.stub_target(at.name)),
+        };
+        match through_stub {
+            Some(name) => Destination::Import(name),
+            None => Destination::Code(address),
+        }
+    }
+
+    pub(super) fn name_of(&self, destination: &Destination<'a>) -> Option<&'a str> {
+        match *destination {
+            Destination::Code(address) => Some(self.binary.function_at(address)?.symbol?.name),
+            Destination::Import(name) => Some(name),
+            Destination::Variable(_) | Destination::Operand(_) => None,
+        }
+    }
+
+    fn is_left_out(
+        &self,
+        address: LinkAddress,
+        destination: &Destination<'a>,
+        name: Option<&str>,
+    ) -> bool {
+        let binary = self.binary;
+        let is_helper = |name: &str| is_runtime_hook(name) || binary.arch.is_linkage_helper(name);
+        if name.is_some_and(is_helper) {
+            return true;
+        }
+
+        if let Destination::Code(target) = *destination {
+            // Code calls into its own middle to read the program counter.
+            let main = &self.parts[0];
+            let is_inside = main.range.contains(&target) && target > binary.common_entry(main);
+
+            // A return thunk has several names, and a kernel may list another one first.
+            let mut aliases = binary.symbols().at(target);
+            if is_inside || aliases.any(|alias| is_helper(alias.name)) {
+                return true;
             }
         }
 
-        let destination = part.range.start.shifted(offset.into());
-        let function = binary
-            .function_at(destination)
-            .filter(|_| binary.stub_at(destination).is_none());
-        Some(CallTarget::Known(Callee {
-            name: name.map_or_else(|| destination.to_string(), |name| display_name(name).into()),
-            result: function
-                .as_ref()
-                .and_then(|function| self.callees.result_of(binary, function)),
-            body: function.map(|function| (binary.clone(), function)),
-        }))
+        if binary.role == Role::Program {
+            return false;
+        }
+
+        // What the image has at a paravirt site or an alternative is not what runs there.
+        let tables = binary.kernel_tables();
+        let mut patches = tables.patches_at(address);
+        patches.any(|(patch, _)| patch == Patch::Alternative)
+            || tables.ftrace_site_in(&(address..address.plus(1))).is_some()
+    }
+
+    fn target(&self, node: usize, destination: Destination<'a>) -> CallTarget<'a> {
+        let callees = self.callees;
+
+        match destination {
+            Destination::Code(address) => {
+                let mut callee = callees.callee_at(self.binary, address);
+                if callee.result.is_none()
+                    && let Some((_, function)) = &callee.body
+                    && self.uses_result(node, function)
+                {
+                    let declared = callees.declared_result(self.binary, function);
+                    callee.result = declared.map(|declared| declared.result);
+                }
+                CallTarget::Known(callee)
+            }
+            Destination::Import(name) => CallTarget::Known(callees.imported(self.binary, name)),
+            Destination::Variable(address) => CallTarget::Pointer {
+                fetch: self.variable_fetch(node, address),
+            },
+            Destination::Operand(operand) => CallTarget::Pointer {
+                fetch: operand.map(operand_fetch),
+            },
+        }
+    }
+
+    /// Whether the code after a call reads its result, so that the compiler cannot have dropped it.
+    fn uses_result(&self, node: usize, callee: &Function<'a>) -> bool {
+        let register = self.binary.facts().result_register;
+        if self.graph.instruction(node).flow != Flow::Call {
+            return false;
+        }
+
+        let start = self.graph.address(node).plus(self.code(node).len() as u64);
+        let Some(part) = self.parts.iter().find(|part| part.range.contains(&start)) else {
+            return false;
+        };
+        let window = start..part.range.end.min(start.plus(RESULT_USE_WINDOW));
+        let after = self.binary.bytes_in(&window).unwrap_or_default();
+
+        // With `-fipa-ra`, a caller keeps a value of its own in a register that the callee spares.
+        self.binary.arch.reads_before_writing(after, register) && self.writes_result(callee)
+    }
+
+    fn writes_result(&self, callee: &Function<'a>) -> bool {
+        let binary = self.binary;
+        let code = binary.code_of(callee).unwrap_or_default();
+
+        binary.arch.scan(code).iter().any(|instruction| {
+            let transfer = binary.arch.transfer(&code[instruction.offset as usize..]);
+            transfer.writes(binary.facts().result_register)
+        })
+    }
+
+    fn after(&self, node: usize) -> After {
+        if self.graph.instruction(node).flow != Flow::Call {
+            return After::Tail;
+        }
+        let Some(mut next) = self.graph.successors(node).pop() else {
+            return After::Never;
+        };
+
+        while self.can_pass_over(next) && self.graph.successors(next) == [next + 1] {
+            next += 1;
+        }
+        After::Returns(self.graph.address(next))
+    }
+
+    /// Whether an instruction after a call takes no uprobe, and leaves the result and the stack
+    /// pointer for the next one to see. On ppc64le, `mr r31,r3` is such an instruction.
+    fn can_pass_over(&self, node: usize) -> bool {
+        let facts = self.binary.facts();
+        let instruction = self.graph.instruction(node);
+        if self.binary.role != Role::Program
+            || instruction.uprobe_hazard != Some(Hazard::ResultIsLost)
+        {
+            return false;
+        }
+
+        let transfer = self.binary.arch.transfer(self.code(node));
+        !transfer.writes(facts.result_register) && !transfer.writes(facts.stack_pointer)
+    }
+
+    /// The fetch of a pointer variable, at the call through it.
+    fn variable_fetch(&self, node: usize, variable: LinkAddress) -> Option<Fetch> {
+        let facts = self.binary.facts();
+
+        match self.binary.role {
+            // At a uprobe, the program counter is the address of the probe.
+            Role::Program => {
+                let counter = facts.tracefs_name(facts.program_counter)?;
+                let distance = variable.since(self.graph.address(node)) as i64;
+                Some(Fetch::Register(counter.into()).deref(distance))
+            }
+            Role::Kernel => self.callees.kernel_word(self.binary, variable),
+            Role::Module(_) => None,
+        }
     }
 }
 
-fn through<'a>(operand: Option<PointerOperand>) -> CallTarget<'a> {
-    let fetch = operand.map(|operand| match operand {
+fn operand_fetch(operand: PointerOperand) -> Fetch {
+    match operand {
         PointerOperand::Register(name) => Fetch::Register(name.into()),
         PointerOperand::Memory { base, displacement } => {
             Fetch::Register(base.into()).deref(displacement)
         }
-    });
-
-    CallTarget::Pointer { fetch }
+    }
 }
