@@ -14,6 +14,8 @@ pub enum PointerOperand {
         /// The distance from that register's value.
         displacement: i64,
     },
+    /// The target is in memory, at the address that the instruction refers to.
+    Variable,
 }
 
 /// What an instruction does to the general registers, as far as it takes to follow a pointer.

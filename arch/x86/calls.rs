@@ -56,6 +56,7 @@ pub(super) fn pointer_operand(facts: &Facts, code: &[u8]) -> Option<PointerOpera
 
     match branch.op0_kind() {
         OpKind::Register => Some(PointerOperand::Register(name(branch.op0_register())?)),
+        OpKind::Memory if branch.is_ip_rel_memory_operand() => Some(PointerOperand::Variable),
         OpKind::Memory if is_plain_memory(&branch) => Some(PointerOperand::Memory {
             base: name(branch.memory_base())?,
             displacement: displacement(&branch),

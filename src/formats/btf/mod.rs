@@ -223,6 +223,18 @@ impl<'a> Btf<'a> {
             .collect()
     }
 
+    /// Returns the name and the signature of each function that has so many parameters.
+    pub(crate) fn functions_taking(
+        &self,
+        count: usize,
+    ) -> impl Iterator<Item = (&'a str, Signature<'a>)> {
+        self.own_functions().filter_map(move |function| {
+            let prototype = self.entry(function.target()?)?;
+            (prototype.count() == count)
+                .then(|| (self.name_of(function), self.signature(prototype)))
+        })
+    }
+
     fn index_functions(&self) -> FxHashMap<&'a str, Vec<TypeId>> {
         let mut by_name = FxHashMap::<_, Vec<_>>::default();
 

@@ -5,12 +5,9 @@
 //! time, and then any function of its type will do. The real target is checked when the call is
 //! made, so a wrong candidate only wastes probes.
 
-use std::cell::OnceCell;
-use std::rc::Rc;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
+use super::index::{is_plain, is_text};
 use super::origin::{Origin, Root};
 use super::pointer_types::{self, Holder, shape};
 use super::results::result_type;
@@ -20,23 +17,10 @@ use crate::arch::{Flow, Register};
 use crate::base::address::LinkAddress;
 use crate::binary::{Binary, Function};
 use crate::event::ResultType;
-use crate::formats::symbols::SymbolKind;
 use crate::formats::types::{Signature, Type, TypeId, Types};
-use crate::lang::{Piece, cpp, display_name, gcc, last_component, source_name};
 
 /// A call with more candidates than this is not opened, since each of them costs probes.
-const MAX_CANDIDATES: usize = 16;
-/// The most functions whose types are read from DWARF for one pointer.
-const MAX_READ_FROM_DWARF: usize = 2000;
-
-/// What has been worked out about one file.
-#[derive(Default)]
-pub(super) struct Index {
-    /// The pointers that the loader fills in, by their places.
-    relocated: OnceCell<FxHashMap<LinkAddress, LinkAddress>>,
-    /// Its functions, by the shapes of their prototypes.
-    by_shape: OnceCell<FxHashMap<String, Vec<LinkAddress>>>,
-}
+const MAX_CANDIDATES: usize = 32;
 
 impl<'a> Callees<'_, 'a> {
     /// The likely targets of a call through a pointer in `function`.
@@ -52,153 +36,6 @@ impl<'a> Callees<'_, 'a> {
         };
         find().unwrap_or_default()
     }
-
-    fn index(&self, binary: &Binary<'a>) -> Rc<Index> {
-        let key = (binary.path.clone(), binary.module());
-        self.indexes.borrow_mut().entry(key).or_default().clone()
-    }
-
-    /// A file's BTF, which is the quicker to read, or else its DWARF.
-    fn types_of<'s>(&'s self, binary: &'s Binary<'a>) -> Option<&'s dyn Types<'a>> {
-        match self.target.btf(binary).get() {
-            Some(btf) => Some(btf),
-            None => Some(binary.dwarf().ok()?),
-        }
-    }
-
-    /// The prototypes that the function at an address may have, in the terms of `types_of()`. BTF
-    /// has one for each function of its name.
-    fn signatures(&self, binary: &Binary<'a>, address: LinkAddress) -> Vec<Signature<'a>> {
-        if let Some(btf) = self.target.btf(binary).get() {
-            let names = binary.symbols().at(address);
-            return names
-                .flat_map(|symbol| btf.signatures(source_name(symbol.name)))
-                .collect();
-        }
-
-        let in_dwarf = || {
-            let entry = *binary.dwarf().ok()?.functions_at(address).first()?;
-            Some(binary.function_facts(entry, address)?.signature)
-        };
-        in_dwarf().into_iter().collect()
-    }
-
-    fn shapes(&self, binary: &Binary<'a>, address: LinkAddress) -> Vec<String> {
-        let Some(types) = self.types_of(binary) else {
-            return Vec::new();
-        };
-
-        let signatures = self.signatures(binary, address);
-        signatures.iter().map(|each| shape(types, each)).collect()
-    }
-
-    /// Whether it is quick enough to read the types of so many functions.
-    fn can_read(&self, binary: &Binary<'a>, functions: usize) -> bool {
-        functions <= MAX_READ_FROM_DWARF || self.target.btf(binary).get().is_some()
-    }
-
-    /// The functions whose entries are stored at some places in a file's data.
-    fn stored_at(
-        &self,
-        binary: &Binary<'a>,
-        places: impl Iterator<Item = LinkAddress>,
-    ) -> Vec<LinkAddress> {
-        let index = self.index(binary);
-        let relocated = index.relocated.get_or_init(|| binary.relocated_pointers());
-
-        let mut functions: Vec<_> = places
-            .filter_map(|place| {
-                relocated
-                    .get(&place)
-                    .copied()
-                    .or_else(|| binary.word_at(place))
-            })
-            .filter(|&address| address != LinkAddress::default())
-            .filter(|&address| binary.symbols().at(address).any(|symbol| symbol.is_code()))
-            .collect();
-        functions.sort();
-        functions.dedup();
-        functions
-    }
-
-    /// The functions of one shape that static objects of `size` bytes hold at an offset.
-    fn in_objects(
-        &self,
-        binary: &Binary<'a>,
-        size: u64,
-        offset: u64,
-        wanted: &str,
-    ) -> Vec<LinkAddress> {
-        let symbols = binary.symbols();
-        let objects = symbols
-            .all()
-            .filter(|symbol| symbol.kind == SymbolKind::Data);
-
-        // kallsyms has no sizes, so there an object is not known to be an array.
-        let places = objects.flat_map(|object| {
-            let count = match u64::from(object.size) {
-                0 => 1,
-                whole if whole.is_multiple_of(size) => whole / size,
-                _ => 0,
-            };
-            let elements = 0..count.min(MAX_CANDIDATES as u64 + 1);
-            elements.map(move |element| object.address.plus(element * size).plus(offset))
-        });
-
-        let mut functions = self.stored_at(binary, places);
-        if !self.can_read(binary, functions.len()) {
-            return Vec::new();
-        }
-        functions.retain(|&address| self.shapes(binary, address).iter().any(|own| own == wanted));
-        functions
-    }
-
-    /// Every function of one shape.
-    fn of_shape(&self, binary: &Binary<'a>, wanted: &str) -> Vec<LinkAddress> {
-        let functions = binary.symbols().code();
-        if !self.can_read(binary, functions.len()) {
-            return Vec::new();
-        }
-
-        let index = self.index(binary);
-        let by_shape = index.by_shape.get_or_init(|| {
-            let mut by_shape = FxHashMap::<_, Vec<_>>::default();
-
-            // Nothing takes the address of a clone.
-            for symbol in functions.filter(|symbol| is_plain(symbol.name)) {
-                for shape in self.shapes(binary, symbol.address) {
-                    by_shape.entry(shape).or_default().push(symbol.address);
-                }
-            }
-            by_shape
-        });
-        by_shape.get(wanted).cloned().unwrap_or_default()
-    }
-
-    /// The methods of one name that the file's vtables have at an offset.
-    fn in_vtables(&self, binary: &Binary<'a>, offset: u64, method: &str) -> Vec<LinkAddress> {
-        let header = cpp::VTABLE_HEADER_WORDS * u64::from(binary.facts().width.bytes());
-        let entry = header.saturating_add(offset);
-
-        let places = (binary.symbols().all())
-            .filter(|symbol| symbol.name.starts_with(cpp::VTABLE_PREFIX))
-            .filter(|vtable| entry < vtable.size.into())
-            .map(|vtable| vtable.address.plus(entry));
-
-        // Each class has its own name for its destructor.
-        let overrides = |name: &str| {
-            let name = last_component(&display_name(name));
-            name == method || name.starts_with('~') && method.starts_with('~')
-        };
-        let mut functions = self.stored_at(binary, places);
-        functions.retain(|&address| binary.symbols().at(address).any(|at| overrides(at.name)));
-        functions
-    }
-}
-
-/// Whether a symbol is a whole function, with the prototype that the source gives it.
-fn is_plain(symbol: &str) -> bool {
-    Piece::of(symbol) == Piece::Whole && !gcc::is_clone(symbol)
 }
 
 impl<'a> Caller<'_, 'a> {
@@ -240,13 +77,17 @@ impl<'a> Caller<'_, 'a> {
     /// A slot of the GOT has one target. A variable has at least the one that it starts with.
     fn candidates_in_variable(&self, address: LinkAddress) -> Option<Candidates<'a>> {
         let callees = self.callees;
-        let callee = match self.destination_at(address) {
+        let destination = if is_text(self.binary, address) {
+            self.code_at(address)
+        } else {
+            self.slot_at(address)
+        };
+
+        let callee = match destination {
             Destination::Code(address) => callees.callee_at(self.binary, address),
             Destination::Import(name) => callees.imported(self.binary, name),
             _ => {
-                let first = callees
-                    .stored_at(self.binary, [address].into_iter())
-                    .pop()?;
+                let first = callees.stored_at(self.binary, address)?;
                 callees.callee_at(self.binary, first)
             }
         };
@@ -360,7 +201,8 @@ impl<'a> Caller<'_, 'a> {
             None => Vec::new(),
         };
         if functions.is_empty() {
-            functions = in_each_file(&|file| callees.of_shape(file, &wanted));
+            let count = prototype.parameters.len();
+            functions = in_each_file(&|file| callees.of_shape(file, count, &wanted));
         }
         Some((
             functions,

@@ -8,6 +8,7 @@
 
 mod candidates;
 mod imports;
+mod index;
 mod origin;
 mod pointer_types;
 mod results;
@@ -101,7 +102,7 @@ pub(crate) struct Callees<'t, 'a> {
     target: &'t Target<'a>,
     /// The libraries in which a program's imports are looked for.
     scope: RefCell<imports::Scope<'a>>,
-    indexes: RefCell<FxHashMap<FileKey<'a>, Rc<candidates::Index>>>,
+    indexes: RefCell<FxHashMap<FileKey<'a>, Rc<index::Index<'a>>>>,
 }
 
 /// The path of a binary and, since one symbol list has many, the name of its module.

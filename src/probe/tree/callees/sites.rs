@@ -141,10 +141,12 @@ impl<'c, 'a> Caller<'c, 'a> {
         let bytes = start..start.plus(code.len() as u64);
 
         let import = self.imports.iter().find(|(place, _)| bytes.contains(place));
-        let destination = match (import, self.referent(node)) {
-            (Some(&(_, name)), _) => Destination::Import(name),
-            (None, Some(address)) => self.destination_at(address),
-            (None, None) => Destination::Operand(self.binary.arch.pointer_operand(code)),
+        let operand = self.binary.arch.pointer_operand(code);
+        let destination = match (self.referent(node), operand, import) {
+            (Some(_), None, Some(&(_, name))) => Destination::Import(name),
+            (Some(address), None, None) => self.code_at(address),
+            (Some(address), Some(_), None) => self.slot_at(address),
+            _ => Destination::Operand(operand),
         };
 
         let name = self.name_of(&destination);
@@ -154,17 +156,21 @@ impl<'c, 'a> Caller<'c, 'a> {
         }
     }
 
-    /// Where a branch leads that goes to an address, or through a pointer at that address.
-    pub(super) fn destination_at(&self, address: LinkAddress) -> Destination<'a> {
-        let binary = self.binary;
-
-        if binary.code_range_at(address).is_none() {
-            return match (binary.fixed_got_target(address), binary.got_import(address)) {
-                (Some(function), _) => Destination::Code(function),
-                (None, Some(name)) => Destination::Import(name),
-                (None, None) => Destination::Variable(address),
-            };
+    /// Where a branch through the pointer at an address leads.
+    pub(super) fn slot_at(&self, slot: LinkAddress) -> Destination<'a> {
+        match (
+            self.binary.fixed_got_target(slot),
+            self.binary.got_import(slot),
+        ) {
+            (Some(function), _) => Destination::Code(function),
+            (None, Some(name)) => Destination::Import(name),
+            (None, None) => Destination::Variable(slot),
         }
+    }
+
+    /// Where a branch to an address leads.
+    pub(super) fn code_at(&self, address: LinkAddress) -> Destination<'a> {
+        let binary = self.binary;
 
         // A large kernel has long-branch stubs, which only their symbols show.
         let through_stub = match binary.stub_at(address) {
@@ -241,7 +247,7 @@ impl<'c, 'a> Caller<'c, 'a> {
                 fetch: self.variable_fetch(node, address),
             },
             Destination::Operand(operand) => CallTarget::Pointer {
-                fetch: operand.map(operand_fetch),
+                fetch: operand.and_then(operand_fetch),
             },
         }
     }
@@ -320,11 +326,12 @@ impl<'c, 'a> Caller<'c, 'a> {
     }
 }
 
-fn operand_fetch(operand: PointerOperand) -> Fetch {
+fn operand_fetch(operand: PointerOperand) -> Option<Fetch> {
     match operand {
-        PointerOperand::Register(name) => Fetch::Register(name.into()),
+        PointerOperand::Register(name) => Some(Fetch::Register(name.into())),
         PointerOperand::Memory { base, displacement } => {
-            Fetch::Register(base.into()).deref(displacement)
+            Some(Fetch::Register(base.into()).deref(displacement))
         }
+        PointerOperand::Variable => None,
     }
 }

@@ -163,34 +163,83 @@ fn kernel_file(directory: &str, prefix: &str) -> PathBuf {
 
     let entries = std::fs::read_dir(cache.join("kernels").join(directory)).unwrap();
     let mut paths = entries.map(|entry| entry.unwrap().path());
-    let is_wanted = |path: &PathBuf| path.file_name().unwrap().to_str().unwrap().starts_with(prefix);
+    let is_wanted = |path: &PathBuf| {
+        path.file_name()
+            .unwrap()
+            .to_str()
+            .unwrap()
+            .starts_with(prefix)
+    };
     paths.find(is_wanted).unwrap()
 }
 
 #[test]
 #[ignore = "needs what tests/run installs"]
-fn dump() {
-    for kernel in ["x86_64-5.10", "x86_64-7.3", "ppc64le-7.2", "aarch64-6.12"] {
-        with_callees(kernel_file(&format!("{kernel}/boot"), "vmlinu"), |callees| {
-            let b = &callees.target.main;
-            for name in ["__sys_setsockopt", "do_sock_setsockopt", "sock_common_setsockopt", "__sys_bind", "inet_bind", "inet_bind_sk","vfs_get_tree", "mmap_region", "__mmap_new_vma", "do_dentry_open", "vfs_read", "security_socket_bind", "__sys_listen", "do_mmap"] {
-                if b.symbols().named(name).is_empty() { continue }
-                let t = std::time::Instant::now();
-                let calls = Calls::of(callees, name);
-                println!("\n{kernel} {name} {:?}", t.elapsed());
-                for site in &calls.sites {
-                    match &site.target {
-                        CallTarget::Known(c) => print!(" {}{}{}", c.name, if c.result.is_some() {"="} else {""}, if c.body.is_none() {"?"} else {""}),
-                        CallTarget::Pointer { fetch } => {
-                            let t = std::time::Instant::now();
-                            let c = callees.candidates(b, &calls.function, site);
-                            let caller = sites::Caller::new(callees, b, &calls.function).unwrap();
-                            let o = caller.origin(caller.graph.index_at(site.address).unwrap());
-                            println!("\n   * {:?} {} {:x?} {:?} {:?} {:?}", fetch.as_ref().map(|f| f.to_string()), site.seen_at != [site.address], o.offsets, c.result.map(|r| r.size), c.functions.iter().map(|f| &f.name).collect::<Vec<_>>(), t.elapsed());
-                        }
-                    }
-                }
+fn a_boot_image_alone_shows_where_a_kernels_pointers_lead() {
+    for kernel in ["x86_64-5.10", "x86_64-7.3", "ppc64le-7.2"] {
+        let image = kernel_file(&format!("{kernel}/boot"), "vmlinu");
+
+        with_callees(image, |callees| {
+            // Each row has a caller, a function that is stored in the member that it calls, and
+            // one of the same type that is not.
+            for (caller, stored, other) in [
+                ("__sys_bind", "inet_bind", "kernel_bind"),
+                (
+                    "sock_common_setsockopt",
+                    "tcp_setsockopt",
+                    "do_ip_setsockopt",
+                ),
+                ("vfs_get_tree", "proc_get_tree", "proc_init_fs_context"),
+            ] {
+                let (names, sizes) = Calls::of(callees, caller).candidates();
+                let has = |name: &str| names.iter().any(|each| each == name);
+
+                assert!(has(stored) && !has(other), "{kernel} {caller}: {names:?}");
+                assert_eq!(sizes, [Some(4)], "{kernel} {caller}");
             }
+
+            let bind = Calls::of(callees, "__sys_bind");
+            let check = bind.known("security_socket_bind").unwrap();
+            assert_eq!(
+                check.result.as_ref().unwrap().read(0xffff_ffea).errno,
+                Some(22)
+            );
+            assert!(bind.known("__fentry__").is_none() && bind.known("_mcount").is_none());
+
+            // On x86 this only has paravirt sites and a return thunk, beside its slow path.
+            if kernel.starts_with("x86") {
+                let lock = Calls::of(callees, "_raw_spin_lock_irqsave");
+                assert_eq!(lock.candidates().1, [], "{kernel}");
+            }
+
+            // The hooks of security modules are static calls on x86, and pointers elsewhere.
+            let hooks = Calls::of(callees, "security_socket_bind");
+            assert!(!hooks.candidates().1.is_empty(), "{kernel}");
         });
+    }
+}
+
+#[test]
+#[ignore = "needs what tests/run installs"]
+fn a_modules_calls_lead_into_the_kernel() {
+    for kernel in ["x86_64-7.3", "ppc64le-7.2"] {
+        let mut options = TargetOptions::default();
+        let image = kernel_file(&format!("{kernel}/boot"), "vmlinu");
+        options.search.sysroot = image.ancestors().nth(2).map(PathBuf::from);
+
+        let store = Store::new();
+        let target = Target::open(&store, &image, &options).unwrap();
+        let target = target.into_module("dummy").unwrap();
+        let callees = Callees::new(&target);
+
+        let setup = Calls::of(&callees, "dummy_setup");
+        for name in ["ether_setup", "get_random_bytes", "dev_addr_mod"] {
+            let (file, function) = setup.known(name).unwrap().body.as_ref().unwrap();
+            assert_eq!((file.module(), function.name()), (None, name.into()));
+        }
+
+        let is_known = |site: &CallSite<'_>| matches!(site.target, CallTarget::Known(_));
+        assert!(setup.sites.iter().all(is_known), "{kernel}");
+        assert!(setup.sites.iter().all(|site| site.after != After::Tail));
     }
 }
