@@ -139,6 +139,12 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
         None
     }
 
+    /// Whether the instruction that starts `code` has [`Flow::Call`], but calls the kernel or a
+    /// hypervisor and not a function.
+    fn is_system_call(&self, _code: &[u8]) -> bool {
+        false
+    }
+
     /// Where the indirect call or jump that starts `code` finds its target, if a probe can fetch it.
     fn pointer_operand(&self, code: &[u8]) -> Option<PointerOperand>;
 

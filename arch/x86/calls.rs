@@ -1,6 +1,8 @@
 //! How x86 code calls through a pointer, and the helpers that its compilers call.
 
-use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register as Decoded};
+use iced_x86::{
+    FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register as Decoded,
+};
 
 use super::decoder;
 use crate::arch::{Facts, Move, PointerOperand, Register, Transfer, Width};
@@ -48,6 +50,11 @@ fn displacement(decoded: &iced_x86::Instruction) -> i64 {
 fn is_plain_memory(decoded: &iced_x86::Instruction) -> bool {
     decoded.memory_index() == Decoded::None
         && !matches!(decoded.segment_prefix(), Decoded::FS | Decoded::GS)
+}
+
+pub(super) fn is_system_call(code: &[u8], width: Width) -> bool {
+    let decoded = decoder(code, width).decode();
+    decoded.flow_control() == FlowControl::Call && decoded.mnemonic() != Mnemonic::Call
 }
 
 pub(super) fn pointer_operand(facts: &Facts, code: &[u8]) -> Option<PointerOperand> {

@@ -72,6 +72,10 @@ impl Arch for X86 {
         branch::condition(code, self.width)
     }
 
+    fn is_system_call(&self, code: &[u8]) -> bool {
+        calls::is_system_call(code, self.width)
+    }
+
     fn pointer_operand(&self, code: &[u8]) -> Option<PointerOperand> {
         calls::pointer_operand(self.facts(), code)
     }

@@ -71,13 +71,19 @@ impl<'c, 'a> Caller<'c, 'a> {
 
     fn sites(&self) -> Vec<CallSite<'a>> {
         let is_call = |&node: &usize| match self.graph.instruction(node).flow {
-            Flow::Call => true,
+            Flow::Call => !self.binary.arch.is_system_call(self.code(node)),
             Flow::Next | Flow::Return { .. } | Flow::Stop => false,
-            _ => self.exits.contains(&self.graph.address(node)),
+            _ => self.exits.contains(&self.graph.address(node)) && !self.is_go_switch(node),
         };
 
         let calls = (0..self.graph.len()).filter(is_call);
         calls.filter_map(|node| self.site(node)).collect()
+    }
+
+    /// Go makes no tail calls through pointers. With no frame, its `switch` only looks like one.
+    fn is_go_switch(&self, node: usize) -> bool {
+        self.binary.is_go_code(self.graph.address(node))
+            && matches!(self.destination(node), Destination::Operand(None))
     }
 
     /// Returns `None` for a branch that is no call to the user.
@@ -218,6 +224,11 @@ impl<'c, 'a> Caller<'c, 'a> {
 
         if binary.role == Role::Program {
             return false;
+        }
+
+        // To be preempted is like being interrupted, and is no part of the function's work.
+        if name.is_some_and(|name| name.starts_with(static_calls::PREEMPTION)) {
+            return true;
         }
 
         // What the image has at a paravirt site or an alternative is not what runs there.

@@ -13,11 +13,14 @@ use crate::event::Fetch;
 const TRAMPOLINE_PREFIX: &str = "__SCT__";
 const KEY_PREFIX: &str = "__SCK__";
 
+/// How the functions start that `preempt_enable()` calls, directly or by a static call.
+pub(super) const PREEMPTION: &str = "preempt_schedule";
+
 /// The starts of the names of tracepoints, of preemption points and of the trap of a WARN. They are
 /// in most functions, and are no part of those functions' work.
 const LEFT_OUT: [&str; 5] = [
     "tp_func_",
-    "preempt_schedule",
+    PREEMPTION,
     "might_resched",
     "cond_resched",
     "WARN_trap",

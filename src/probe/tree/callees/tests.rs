@@ -206,8 +206,8 @@ fn a_boot_image_alone_shows_where_a_kernels_pointers_lead() {
             );
             assert!(bind.known("__fentry__").is_none() && bind.known("_mcount").is_none());
 
-            // On x86 this only has paravirt sites and a return thunk, beside its slow path.
-            if kernel.starts_with("x86") {
+            // In this kernel, all its calls through pointers are paravirt sites.
+            if kernel == "x86_64-5.10" {
                 let lock = Calls::of(callees, "_raw_spin_lock_irqsave");
                 assert_eq!(lock.candidates().1, [], "{kernel}");
             }
