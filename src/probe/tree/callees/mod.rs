@@ -4,8 +4,6 @@
 //! has been checked yet. What the source does not show as a call, such as an fentry site or a
 //! return thunk, is left out.
 
-#![allow(dead_code, reason = "the plan of a tree is still to come")]
-
 mod candidates;
 mod imports;
 mod index;
