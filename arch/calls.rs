@@ -20,7 +20,7 @@ pub enum PointerOperand {
 
 /// What an instruction does to the general registers, as far as it takes to follow a pointer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Transfer {
+pub struct DataFlow {
     /// A bit for the DWARF number of each register that it writes.
     written: u128,
     /// What it does, if it only moves a word.
@@ -45,7 +45,7 @@ pub enum Move {
     },
 }
 
-impl Transfer {
+impl DataFlow {
     pub(super) fn new(written: impl IntoIterator<Item = Register>, moved: Option<Move>) -> Self {
         let written = written.into_iter().fold(0, |all, each| all | bit(each));
         Self { written, moved }

@@ -27,7 +27,7 @@ mod x86;
 use std::ops::Range;
 
 pub use branch::BranchCondition;
-pub use calls::{Move, PointerOperand, Transfer};
+pub use calls::{DataFlow, Move, PointerOperand};
 pub use disassemble::Disassembler;
 pub use entry::{EntryWindow, LocalEntry, SiteSearch};
 pub use facts::{CallingConvention, Facts, Register, RegisterInfo, Width};
@@ -155,7 +155,7 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
     }
 
     /// What the instruction that starts `code` does to the general registers.
-    fn transfer(&self, code: &[u8]) -> Transfer;
+    fn data_flow(&self, code: &[u8]) -> DataFlow;
 
     /// If `symbol` names a thunk that stands for an indirect branch, as a retpoline does, where the
     /// thunk finds its target.

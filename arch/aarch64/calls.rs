@@ -3,7 +3,7 @@
 use super::insn::insn_at;
 use super::opcodes as op;
 use crate::arch::word::{Field, Pattern};
-use crate::arch::{Facts, Move, PointerOperand, Register, Transfer};
+use crate::arch::{DataFlow, Facts, Move, PointerOperand, Register};
 
 const STR_X_UNSIGNED_OFFSET: Pattern = Pattern::new(0xffc0_0000, 0xf900_0000);
 /// `mov Xd,Xm`, which is an `orr` with the zero register.
@@ -23,9 +23,9 @@ pub(super) fn pointer_operand(facts: &Facts, code: &[u8]) -> Option<PointerOpera
 
 /// Of the instructions that write no register, only stores, branches and hints are recognised.
 /// A comparison names the zero register, which has the number of the stack pointer.
-pub(super) fn transfer(code: &[u8]) -> Transfer {
+pub(super) fn data_flow(code: &[u8]) -> DataFlow {
     let Some(insn) = insn_at(code, 0) else {
-        return Transfer::default();
+        return DataFlow::default();
     };
     let register = |number: u32| Register(number as u16);
     let base = register(insn.rn());
@@ -38,13 +38,13 @@ pub(super) fn transfer(code: &[u8]) -> Transfer {
             base,
             displacement,
         };
-        return Transfer::new([], Some(store));
+        return DataFlow::new([], Some(store));
     }
     if insn.is_any([op::STORE_REGISTER, op::STORE_PAIR, op::BRANCH_OR_SYSTEM]) {
-        return Transfer::default();
+        return DataFlow::default();
     }
     if insn.is(op::LDP_X) {
-        return Transfer::new([register(insn.rt()), register(insn.rt2())], None);
+        return DataFlow::new([register(insn.rt()), register(insn.rt2())], None);
     }
 
     let moved = if insn.is(op::LDR_X_UNSIGNED_OFFSET) {
@@ -55,5 +55,5 @@ pub(super) fn transfer(code: &[u8]) -> Transfer {
     } else {
         None
     };
-    Transfer::new([register(insn.rd())], moved)
+    DataFlow::new([register(insn.rd())], moved)
 }

@@ -22,7 +22,7 @@ use capstone::prelude::*;
 
 use crate::arch::disassemble::DataUnit;
 use crate::arch::{
-    Arch, ChainHead, ChainRepair, Disassembler, EntryWindow, Facts, Feature, Instruction,
+    Arch, ChainHead, ChainRepair, DataFlow, Disassembler, EntryWindow, Facts, Feature, Instruction,
     KernelVersion, LoaderSection, Operand, PartialFrame, PointerOperand, Reference, Register,
     Relocation, Transfer,
 };
@@ -73,8 +73,8 @@ impl Arch for Aarch64 {
         calls::pointer_operand(self.facts(), code)
     }
 
-    fn transfer(&self, code: &[u8]) -> Transfer {
-        calls::transfer(code)
+    fn data_flow(&self, code: &[u8]) -> DataFlow {
+        calls::data_flow(code)
     }
 
     fn reads_before_writing(&self, code: &[u8], register: Register) -> bool {

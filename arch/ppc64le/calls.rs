@@ -4,7 +4,7 @@ use super::hazards::{Written, written_registers};
 use super::insn::{MTCTR, insn_at};
 use super::opcodes::{op, x, xl};
 use crate::arch::word::Pattern;
-use crate::arch::{Move, PointerOperand, Register, Transfer};
+use crate::arch::{DataFlow, Move, PointerOperand, Register};
 
 /// The count register, through which a pointer is called.
 const CTR: Register = Register(66);
@@ -39,21 +39,21 @@ pub(super) fn register_of_operand(name: &str) -> Option<Register> {
     (name == "ctr").then_some(CTR)
 }
 
-pub(super) fn transfer(code: &[u8]) -> Transfer {
+pub(super) fn data_flow(code: &[u8]) -> DataFlow {
     let Some(insn) = insn_at(code, 0) else {
-        return Transfer::default();
+        return DataFlow::default();
     };
     let rt = Register(insn.rt() as u16);
     let ra = Register(insn.ra() as u16);
 
     if insn.is(MTCTR) {
-        return Transfer::new([CTR], Some(Move::Copy { from: rt }));
+        return DataFlow::new([CTR], Some(Move::Copy { from: rt }));
     }
 
     // A prefixed load or addition names its target in its second word.
     if insn.primary() == op::PREFIX {
         let target = insn_at(code, 1).map(|suffix| Register(suffix.rt() as u16));
-        return Transfer::new(target, None);
+        return DataFlow::new(target, None);
     }
 
     let displacement = insn.d();
@@ -79,9 +79,9 @@ pub(super) fn transfer(code: &[u8]) -> Transfer {
     };
 
     match written_registers(insn) {
-        Written::Neither => Transfer::new([], moved),
-        Written::Rt => Transfer::new([rt], moved),
-        Written::Ra => Transfer::new([ra], moved),
-        Written::Both => Transfer::new([rt, ra], moved),
+        Written::Neither => DataFlow::new([], moved),
+        Written::Rt => DataFlow::new([rt], moved),
+        Written::Ra => DataFlow::new([ra], moved),
+        Written::Both => DataFlow::new([rt, ra], moved),
     }
 }

@@ -24,8 +24,8 @@ use object::elf::EF_PPC64_ABI;
 
 use crate::arch::disassemble::DataUnit;
 use crate::arch::{
-    Addition, Arch, BranchCondition, ChainHead, ChainRepair, Disassembler, EntryWindow, Facts,
-    Feature, Instruction, KernelVersion, LoaderSection, LocalEntry, Operand, PointerOperand,
+    Addition, Arch, BranchCondition, ChainHead, ChainRepair, DataFlow, Disassembler, EntryWindow,
+    Facts, Feature, Instruction, KernelVersion, LoaderSection, LocalEntry, Operand, PointerOperand,
     PrologueAhead, Reference, Register, Relocation, Transfer,
 };
 
@@ -102,8 +102,8 @@ impl Arch for Ppc64le {
         calls::register_of_operand(name)
     }
 
-    fn transfer(&self, code: &[u8]) -> Transfer {
-        calls::transfer(code)
+    fn data_flow(&self, code: &[u8]) -> DataFlow {
+        calls::data_flow(code)
     }
 
     fn reads_before_writing(&self, code: &[u8], register: Register) -> bool {

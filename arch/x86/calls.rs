@@ -5,7 +5,7 @@ use iced_x86::{
 };
 
 use super::decoder;
-use crate::arch::{Facts, Move, PointerOperand, Register, Transfer, Width};
+use crate::arch::{DataFlow, Facts, Move, PointerOperand, Register, Width};
 
 /// A thunk's name is one of these, and then the register that it branches through. They are
 /// retpolines, or the kernel's thunks for call depth tracking and against ITS.
@@ -88,7 +88,7 @@ pub(super) fn is_linkage_helper(symbol: &str) -> bool {
     symbol.ends_with("_return_thunk") || symbol.contains(".get_pc_thunk.")
 }
 
-pub(super) fn transfer(code: &[u8], width: Width) -> Transfer {
+pub(super) fn data_flow(code: &[u8], width: Width) -> DataFlow {
     let decoded = decoder(code, width).decode();
 
     let mut factory = InstructionInfoFactory::new();
@@ -97,7 +97,7 @@ pub(super) fn transfer(code: &[u8], width: Width) -> Transfer {
         .filter(|each| !matches!(each.access(), OpAccess::Read | OpAccess::CondRead))
         .filter_map(|each| whole_register(each.register(), width));
 
-    Transfer::new(written, word_move(&decoded, width))
+    DataFlow::new(written, word_move(&decoded, width))
 }
 
 fn word_move(decoded: &iced_x86::Instruction, width: Width) -> Option<Move> {

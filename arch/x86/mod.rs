@@ -21,8 +21,8 @@ use iced_x86::{Decoder, DecoderOptions};
 
 use crate::arch::disassemble::DataUnit;
 use crate::arch::{
-    Arch, BranchCondition, Disassembler, EntryWindow, Facts, Feature, Instruction, Operand,
-    PointerOperand, Reference, Register, Relocation, Transfer, Width,
+    Arch, BranchCondition, DataFlow, Disassembler, EntryWindow, Facts, Feature, Instruction,
+    Operand, PointerOperand, Reference, Register, Relocation, Transfer, Width,
 };
 
 #[derive(Debug)]
@@ -88,8 +88,8 @@ impl Arch for X86 {
         calls::is_linkage_helper(symbol)
     }
 
-    fn transfer(&self, code: &[u8]) -> Transfer {
-        calls::transfer(code, self.width)
+    fn data_flow(&self, code: &[u8]) -> DataFlow {
+        calls::data_flow(code, self.width)
     }
 
     fn reads_before_writing(&self, code: &[u8], register: Register) -> bool {

@@ -75,7 +75,7 @@ impl Caller<'_, '_> {
             // Code relies on no other register that a call may change. A profiler changes none.
             let sets_it = |node| match self.graph.instruction(node).flow {
                 Flow::Call => register == result && !self.is_hook(node),
-                _ => arch.transfer(self.code(node)).writes(register),
+                _ => arch.data_flow(self.code(node)).writes(register),
             };
             let Some(setter) = self.nearest_before(node, sets_it) else {
                 // Only a jump label or an exception leads to some code, and the graph lacks those.
@@ -94,7 +94,7 @@ impl Caller<'_, '_> {
                 return Root::Static(address);
             }
 
-            (node, register) = match arch.transfer(self.code(setter)).moved {
+            (node, register) = match arch.data_flow(self.code(setter)).moved {
                 Some(Move::Copy { from }) => (setter, from),
                 Some(Move::Add { to, addend }) if !offsets.is_empty() => {
                     let last = offsets.len() - 1;
@@ -126,7 +126,7 @@ impl Caller<'_, '_> {
             return None;
         }
 
-        let stored = |node| match self.binary.arch.transfer(self.code(node)).moved {
+        let stored = |node| match self.binary.arch.data_flow(self.code(node)).moved {
             Some(Move::Store {
                 from,
                 base: other_base,

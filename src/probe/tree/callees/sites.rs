@@ -286,8 +286,8 @@ impl<'c, 'a> Caller<'c, 'a> {
         let code = binary.code_of(callee).unwrap_or_default();
 
         binary.arch.scan(code).iter().any(|instruction| {
-            let transfer = binary.arch.transfer(&code[instruction.offset as usize..]);
-            transfer.writes(binary.facts().result_register)
+            let data_flow = binary.arch.data_flow(&code[instruction.offset as usize..]);
+            data_flow.writes(binary.facts().result_register)
         })
     }
 
@@ -316,8 +316,8 @@ impl<'c, 'a> Caller<'c, 'a> {
             return false;
         }
 
-        let transfer = self.binary.arch.transfer(self.code(node));
-        !transfer.writes(facts.result_register) && !transfer.writes(facts.stack_pointer)
+        let data_flow = self.binary.arch.data_flow(self.code(node));
+        !data_flow.writes(facts.result_register) && !data_flow.writes(facts.stack_pointer)
     }
 
     /// The fetch of a pointer variable, at the call through it.
