@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::support::saved::{call, failing, replay, tree, with};
+use crate::replay::replay as replay_text;
+use crate::support::saved::{call, failing, hit, replay, tree, with};
 
 /// The lines of a tree's text, without the hit's own and the headings.
 fn text_of(root: Value, flags: &[&str]) -> Vec<String> {
@@ -133,6 +134,41 @@ fn the_deepest_tree_replays_and_one_past_the_limits_is_refused() {
     assert_eq!(replay(&[nested(60)], &[]).ok().lines().len(), 63);
     replay(&[nested(70)], &[]).fails(2, &["line 1", "deeper than the limit of 60"]);
 
-    let huge = tree(call(&"f".repeat(9 << 20), 0, 1, &[]));
-    replay(&[huge], &[]).fails(2, &["line 1", "more than the limit of 8 MiB"]);
+    let line = nested(0).to_string();
+    let padded = |size| line.replacen("[]", &format!("[{}]", " ".repeat(size)), 1);
+
+    assert_eq!(replay_text(padded(9 << 20), &[]).ok().lines().len(), 3);
+    replay_text(padded(128 << 20), &[]).fails(2, &["line 1", "more than the limit of 128 MiB"]);
+}
+
+#[test]
+fn a_replay_shows_what_the_flags_name_and_refuses_what_the_file_lacks() {
+    assert_eq!(
+        text_of(configure(), &["--tree"])[1],
+        "   300ns   300ns    try() = -22 (EINVAL)  at a.c:11"
+    );
+    assert_eq!(
+        text_of(configure(), &["--steps"])[..3],
+        [
+            "  1.00us       -  configure() = -22 (EINVAL)",
+            "                    a.c:11",
+            "                    a.c:12",
+        ]
+    );
+
+    replay(&[hit("say", 0)], &["--tree"]).fails(2, &["without their trees"]);
+    replay(&[tree(call("f", 0, 1, &[]))], &["--steps"]).fails(2, &["without their steps"]);
+}
+
+#[test]
+fn depth_prunes_a_saved_tree_and_says_so() {
+    let middle = call("middle", 1, 5, &[call("leaf", 2, 2, &[])]);
+    let hits = [tree(call("root", 0, 9, &[middle]))];
+
+    let run = replay(&hits, &["--tree", "--depth=1"]).ok();
+    let run = run.says(&["--depth left out 1 call"]);
+    assert_eq!(
+        run.lines()[3..],
+        ["     5ns     5ns    middle() = 0  [depth]"]
+    );
 }

@@ -3,10 +3,14 @@
 use std::borrow::Cow;
 use std::io::{self, BufRead, Read};
 
+use crate::report::saved::has_tree;
 use crate::tracefs::push_lossless;
 
 /// A longer line is no hit. The longest real one describes every event of a large trace.
-pub(super) const MAX_LINE: usize = 8 << 20;
+const MAX_LINE: usize = 8 << 20;
+
+/// The same for a line with a tree or steps. A trace keeps up to 100,000 calls in one hit.
+pub(super) const MAX_LINE_WITH_TREE: usize = 128 << 20;
 
 pub(super) struct Lines<R> {
     input: R,
@@ -18,6 +22,8 @@ pub(super) struct Line<'l> {
     pub(super) text: Cow<'l, str>,
     /// False if the input ends within the line, or if the line is too long.
     pub(super) is_whole: bool,
+    /// Whether it has a tree, and is too long even for that.
+    pub(super) has_huge_tree: bool,
 }
 
 impl<R: BufRead> Lines<R> {
@@ -35,8 +41,15 @@ impl<R: BufRead> Lines<R> {
             return Ok(None);
         }
 
+        if self.is_cut_at(MAX_LINE) && has_tree(&self.bytes) {
+            let room = MAX_LINE_WITH_TREE - MAX_LINE;
+            let mut bounded = self.input.by_ref().take(room as u64);
+            bounded.read_until(b'\n', &mut self.bytes)?;
+        }
+
         let is_whole = self.bytes.ends_with(b"\n");
-        if !is_whole && self.bytes.len() == MAX_LINE {
+        let has_huge_tree = self.is_cut_at(MAX_LINE_WITH_TREE);
+        if self.is_cut_at(MAX_LINE) || has_huge_tree {
             self.input.skip_until(b'\n')?;
         }
 
@@ -55,6 +68,14 @@ impl<R: BufRead> Lines<R> {
             },
             Cow::Borrowed,
         );
-        Ok(Some(Line { text, is_whole }))
+        Ok(Some(Line {
+            text,
+            is_whole,
+            has_huge_tree,
+        }))
+    }
+
+    fn is_cut_at(&self, limit: usize) -> bool {
+        self.bytes.len() == limit && !self.bytes.ends_with(b"\n")
     }
 }

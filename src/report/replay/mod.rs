@@ -17,7 +17,7 @@ use std::path::Path;
 
 use account::no_spans;
 pub use account::{Account, Item, Losses, Skipped};
-use lines::{Lines, MAX_LINE};
+use lines::{Lines, MAX_LINE_WITH_TREE};
 use outlet::{Flow, Outlet, Stop};
 
 use super::saved;
@@ -91,9 +91,7 @@ fn read(
             Some(script) => script.read(&line, number, outlet),
             None if line.text.trim_start().is_empty() => Ok(()),
             None if wanted.unmatched && line.text.starts_with('{') => Err(no_spans().into()),
-            None if line.text.len() >= MAX_LINE && saved::has_tree(&line.text) => {
-                Err(tree_too_large(number).into())
-            }
+            None if line.has_huge_tree => Err(tree_too_large(number).into()),
             None => json::read(&mut json, &line.text, number, outlet),
         };
     }
@@ -110,6 +108,6 @@ fn tree_too_large(line: u64) -> Error {
     Error::input(format!(
         "line {line} has a tree or steps of more than the limit of {} MiB; take that line out, or \
          record fewer levels",
-        MAX_LINE / MIB
+        MAX_LINE_WITH_TREE / MIB
     ))
 }

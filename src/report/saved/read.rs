@@ -131,7 +131,9 @@ impl<'l> Line<'l> {
             }
             Ok(line) => line.version,
             Err(_) if !text.contains("\"comm\"") => return Err(Problem::NotAHit),
-            Err(error) if is_too_deep(&error) && has_tree(text) => return Err(Problem::TooDeep),
+            Err(error) if is_too_deep(&error) && has_tree(text.as_bytes()) => {
+                return Err(Problem::TooDeep);
+            }
             Err(_) => Versioned::deserialize(&mut parser()).map_or(0, |line| line.version),
         };
 
@@ -210,9 +212,10 @@ fn is_too_deep(error: &serde_json::Error) -> bool {
     error.to_string().starts_with("recursion limit exceeded")
 }
 
-/// Whether a line that cannot be parsed seems to have a tree or steps.
-pub(in crate::report) fn has_tree(text: &str) -> bool {
-    text.contains("\"call\":") || text.contains("\"steps\":")
+/// Whether a line that has not been parsed seems to have a tree or steps.
+pub(in crate::report) fn has_tree(line: &[u8]) -> bool {
+    let has = |key: &str| memchr::memmem::find(line, key.as_bytes()).is_some();
+    has("\"call\":") || has("\"steps\":")
 }
 
 /// One string of an array. JSON says only of the whole array whether it was cut.
