@@ -4,6 +4,8 @@
 //! number. A call is seen in its caller, by a mark on the call instruction and another on the
 //! instruction after it. So a callee needs no probe unless its own calls are wanted.
 
+use std::path::PathBuf;
+
 use super::{AttachPoint, EventName, Fetch, Mechanism, ResultType, StepMap};
 use crate::arch::{BranchCondition, Register};
 use crate::base::address::LinkAddress;
@@ -58,9 +60,13 @@ pub(crate) struct TreeFunction {
     pub(crate) name: String,
     /// Its module or library, unless that is the kernel proper or the target's own program.
     pub(crate) file: Option<String>,
+    /// The path of that file, if it is a library whose code was found.
+    pub(crate) library: Option<PathBuf>,
     /// Where it starts, if its code was found.
     pub(crate) start: Option<LinkAddress>,
     pub(crate) result: Option<ResultType>,
+    /// Without a `result`, the type that the result register may have all the same.
+    pub(crate) possible_result: Option<ResultType>,
     /// The events of the specs whose root it is.
     pub(crate) root_of: Vec<EventName>,
     /// Whether one call of this root may pass its entry again, in a loop.

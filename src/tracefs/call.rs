@@ -26,6 +26,9 @@ pub struct Call {
     pub retval_name: String,
     /// The errno that the result is, as a negative number or as an `ERR_PTR`. It is positive here.
     pub errno: Option<u16>,
+    /// The errno that the result register seems to hold, if the result is unknown. That of a clone
+    /// such as `f.isra.0` is, since the compiler may have dropped it.
+    pub possible_errno: Option<u16>,
     /// The calls that it made, in order.
     pub calls: Vec<Call>,
     /// The lines that it ran, in order, if they were followed.

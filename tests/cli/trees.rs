@@ -117,11 +117,12 @@ fn a_command_goes_on_from_each_leaf_once() {
 
 #[test]
 fn an_error_is_followed_through_a_clone_whose_result_is_unknown() {
-    let clone = call("parse.isra.0", 0, 5, &[failing(call("check", 0, 1, &[]))]);
-    let root = call("walk", 0, 9, &[with(clone, json!({ "retval": null }))]);
+    let unknown = json!({ "retval": null, "possible_errno": 22 });
+    let root = call("walk", 0, 9, &[with(call("parse", 0, 5, &[]), unknown)]);
 
-    let lines = text_of(failing(root), &[]);
-    assert!(lines[2].ends_with("check() = -22 (EINVAL)  <== the error may start here"));
+    let run = replay(&[tree(failing(root))], &[]).ok();
+    let run = run.says(&["'parse if $retval:s32 == -EINVAL'"]);
+    assert!(run.lines()[3].ends_with("parse() = -EINVAL?  <== the error starts here, it seems"));
 }
 
 #[test]

@@ -23,6 +23,8 @@ pub(super) struct CallRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     errno: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    possible_errno: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     file: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     called_at: Option<String>,
@@ -99,6 +101,7 @@ impl CallRecord {
             retval: call.retval.as_ref().and_then(Retval::new),
             retval_name: Some(call.retval_name.clone()).filter(|name| !name.is_empty()),
             errno: call.errno,
+            possible_errno: call.possible_errno,
             file: call.file.clone(),
             called_at: call.called_at.clone(),
             caller_step: call.caller_step,
@@ -132,6 +135,7 @@ impl CallRecord {
             retval: self.retval.map(Retval::into_value),
             retval_name: self.retval_name.unwrap_or_default(),
             errno: self.errno,
+            possible_errno: self.possible_errno,
             calls: calls.collect(),
             steps,
             is_steps_only,

@@ -2,11 +2,13 @@
 //! are worth a trace of their own.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
-use super::cause::chain_of_error;
+use super::cause::{chain_of_error, errno_of, negated};
 use super::unseen::{may_hide_calls, meaning, reason, tag};
 use crate::base::text::list;
-use crate::event::{EventName, errno};
+use crate::event::EventName;
+use crate::probe::plan::Outcome;
 use crate::tracefs::{Call, Hit, Unseen, Value};
 
 /// The most leads of each kind, and the most reasons for each tag. More would bury the others.
@@ -56,7 +58,7 @@ impl Advice {
         };
 
         if let Some(call) = end_of_error(root) {
-            let lead = Lead::new(&hit.event, call, root.errno);
+            let lead = Lead::new(&hit.event, call, errno_of(call));
             self.has_more_leads |= !keep(&mut self.errors, lead);
         }
         self.visit(&hit.event, root);
@@ -169,10 +171,7 @@ impl Explanation {
 
 impl Lead {
     fn new(event: &EventName, call: &Call, errno: Option<u16>) -> Self {
-        let error = errno.map(|number| match errno::name(number.into()) {
-            Some(name) => format!("-{name}"),
-            None => format!("-{number}"),
-        });
+        let error = errno.map(negated);
 
         let spec = match &error {
             Some(error) => format!("{} if {} == {error}", call.function, signed_result(call)),
@@ -188,6 +187,18 @@ impl Lead {
         }
     }
 
+    /// Returns the path of its library, if the plan of the trace has found that. The name alone
+    /// would not lead to a library that only its program knows of, by a RUNPATH.
+    pub fn library<'o>(&self, outcomes: &'o [Outcome]) -> Option<&'o Path> {
+        let plans = outcomes.iter().filter_map(|it| it.marks.as_deref());
+        let mut functions = plans.flat_map(|plan| &plan.functions);
+
+        functions
+            .find(|it| it.file == self.file)?
+            .library
+            .as_deref()
+    }
+
     fn has_function_of(&self, other: &Self) -> bool {
         self.function == other.function && self.file == other.file
     }
@@ -196,13 +207,10 @@ impl Lead {
 /// How a condition must name a call's result, to compare it with a negative errno.
 ///
 /// The low 32 bits have the errno whether the result is an `int`, a `long` or an `ERR_PTR`. So a
-/// cast serves where the type is another or unknown, as that of a clone such as `f.isra.0` may be.
+/// cast serves where the type is another or unknown, as that of a clone such as `f.isra.0` is.
 fn signed_result(call: &Call) -> &'static str {
-    let is_signed = matches!(call.retval, Some(Value::Number(..0)));
-
-    if is_signed && !call.function.contains('.') {
-        "$retval"
-    } else {
-        "$retval:s32"
+    match call.retval {
+        Some(Value::Number(..0)) => "$retval",
+        _ => "$retval:s32",
     }
 }

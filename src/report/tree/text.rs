@@ -12,7 +12,7 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use super::cause::{chain_of_error, mark_of};
+use super::cause::{chain_of_error, mark_of, negated};
 use super::folding::{Kind, Node, fold};
 use super::unseen::tag;
 use crate::base::text::printable;
@@ -170,6 +170,9 @@ fn describe_call(call: &Call) -> String {
 
     if let Some(retval) = &call.retval {
         text.extend([" = ", &retval.to_string()]);
+    }
+    if let Some(errno) = call.possible_errno {
+        text.extend([" = ", &negated(errno), "?"]);
     }
     if !call.retval_name.is_empty() {
         text.extend([" (", &call.retval_name, ")"]);

@@ -31,7 +31,7 @@ impl Finished<'_> {
 
         let mut call = Call {
             function: name.clone(),
-            file: file.clone().filter(|file| Some(&**file) != self.root_file),
+            file: self.file_unless_the_roots(file.as_deref()),
             called_at: made_by.map(|call| call.called_at.clone()),
             start: Duration::from_nanos(node.start),
             latency: Duration::from_nanos(node.end.saturating_sub(node.start)),
@@ -45,6 +45,10 @@ impl Finished<'_> {
             Some(register) => write_result(&mut call, result_type(function, made_by), register),
             None => call.unseen.push(self.without_return(made_by)),
         }
+        if let (None, Some(register)) = (&call.retval, node.result) {
+            let ty = function.and_then(|function| function.possible_result.as_ref());
+            call.possible_errno = ty.and_then(|ty| ty.read(register).errno);
+        }
         if node.is_cut {
             call.unseen.push(Unseen::TooLong);
         }
@@ -52,6 +56,15 @@ impl Finished<'_> {
             write_steps(&mut call, function, node);
         }
         call
+    }
+
+    /// A plan has no name for the kernel proper, which needs one under a root in a module.
+    fn file_unless_the_roots(&self, file: Option<&str>) -> Option<String> {
+        match file {
+            _ if file == self.root_file => None,
+            None if self.plan.is_kernel() => Some("vmlinux".into()),
+            _ => file.map(String::from),
+        }
     }
 
     /// Why a call may have made calls that it does not show.

@@ -24,7 +24,7 @@ pub struct TraceFlags {
     /// With --tree, follow this many levels of calls. The default is 3
     #[arg(long, requires = "tree", value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=Call::MAX_DEPTH as i64))]
-    depth: Option<u8>,
+    pub depth: Option<u8>,
 
     /// Show the source lines that each call of the function runs
     #[arg(long)]
@@ -148,7 +148,7 @@ impl Args {
         let problem = match self.mode() {
             Mode::Trace if self.tracing.until.is_empty() => return Ok(()),
             Mode::Trace => "is of one whole call, and --until is of spans; give one of them",
-            Mode::Replay(_) => "is for --trace; a replay shows the calls and steps that were saved",
+            Mode::Replay(_) => return Ok(()),
             Mode::Definitions if self.format == Some(Format::Sh) => {
                 "cannot be a script; run --trace on that machine, and save it with --format json"
             }

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
 use probeaddr::report::{Advice, Lead};
 use probeaddr::{EventName, Outcome, printable};
@@ -13,7 +14,7 @@ use crate::job::Job;
 use crate::messages;
 
 /// What a callee's `file` is if it lies in the kernel proper, and the root in a module.
-const KERNEL_NAMES: [&str; 2] = ["vmlinux", "kernel"];
+const KERNEL: &str = "vmlinux";
 
 /// Some words of a command line, not yet quoted.
 type Words = Vec<OsString>;
@@ -29,7 +30,8 @@ struct Home {
 /// Makes the commands that go on from the trees of one trace.
 pub struct NextSteps<'a> {
     args: &'a Args,
-    /// It is empty in a replay, which does not know how its hits were recorded.
+    /// These two are empty in a replay, which does not know how its hits were recorded.
+    outcomes: &'a [Outcome],
     homes: BTreeMap<EventName, Home>,
 }
 
@@ -37,11 +39,12 @@ impl<'a> NextSteps<'a> {
     pub fn of_replay(args: &'a Args) -> Self {
         Self {
             args,
+            outcomes: &[],
             homes: BTreeMap::new(),
         }
     }
 
-    pub fn of_trace(job: &Job<'a>, outcomes: &[Outcome]) -> Self {
+    pub fn of_trace(job: &Job<'a>, outcomes: &'a [Outcome]) -> Self {
         let mut homes = BTreeMap::new();
 
         for (index, outcome) in outcomes.iter().enumerate() {
@@ -57,6 +60,7 @@ impl<'a> NextSteps<'a> {
 
         Self {
             args: job.args,
+            outcomes,
             homes,
         }
     }
@@ -114,9 +118,12 @@ impl<'a> NextSteps<'a> {
         // The name of a module has neither a directory nor a suffix.
         let is_module = home.map_or(!file.contains(['/', '.']), |home| home.is_in_kernel);
         match is_module {
-            true if KERNEL_NAMES.contains(&file.as_str()) => Words::new(),
+            true if file == KERNEL => Words::new(),
             true => vec!["-m".into(), file.into()],
-            false => vec!["-x".into(), file.into()],
+            false => {
+                let library = lead.library(self.outcomes).unwrap_or(Path::new(file));
+                vec!["-x".into(), library.into()]
+            }
         }
     }
 }
@@ -124,7 +131,7 @@ impl<'a> NextSteps<'a> {
 /// The words with which the user named the file of one spec.
 fn file_of_spec(job: &Job<'_>, index: usize) -> Words {
     let args = job.args;
-    let flagged = |flag: &str, file: &std::path::Path| vec![flag.into(), file.into()];
+    let flagged = |flag: &str, file: &Path| vec![flag.into(), file.into()];
 
     if let Some(sections) = &args.sections {
         // The lines of --from come after the positionals.

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use probeaddr::report::replay::{self, Account, Item, Skipped, Wanted};
-use probeaddr::report::{Events, count};
+use probeaddr::report::{Events, Lack, View, count};
 use probeaddr::tracefs::Hit;
 
 use super::next_steps::NextSteps;
@@ -42,13 +42,14 @@ fn replay_into(sink: &mut Sink<'_, impl Write>, args: &Args, path: &Path) -> Run
     let mut unseen_keys = OPTIONAL_KEYS.to_vec();
     unseen_keys.retain(|key| question.has_key(key));
 
+    let mut pruned = 0;
     let mut failure = None;
     let account = replay::replay(input, path, wanted, |item| {
         if let Item::Hit { hit, .. } = item {
             unseen_keys.retain(|key| !has_key(hit, key));
         }
 
-        take(item, args, sink).unwrap_or_else(|problem| {
+        take(item, args, sink, &mut pruned).unwrap_or_else(|problem| {
             failure = Some(problem);
             ControlFlow::Break(())
         })
@@ -77,6 +78,9 @@ fn replay_into(sink: &mut Sink<'_, impl Write>, args: &Args, path: &Path) -> Run
             "the file has several traces, and the intervals are wrong unless those are from one \
              boot and follow each other in time; replay each by itself",
         );
+    }
+    if pruned > 0 {
+        messages::note(&format!("--depth left out {}", count(pruned, "call")));
     }
     print_account(&account, &warnings);
     sink.note_early_ends();
@@ -121,10 +125,12 @@ fn check_binaries(args: &Args) -> Result<(), Failure> {
     Ok(())
 }
 
+/// `pruned` counts the calls that --depth leaves out.
 fn take(
     item: Item<'_>,
     args: &Args,
     sink: &mut Sink<'_, impl Write>,
+    pruned: &mut u64,
 ) -> Result<ControlFlow<()>, Failure> {
     match item {
         Item::Events(events) => sink.add_events(events)?,
@@ -141,10 +147,35 @@ fn take(
 
             sink.set_losses(lost);
             let shown_stack = stack.filter(|_| needs_stack || !sink.is_summary());
-            return Ok(sink.take(hit, shown_stack));
+
+            let view = View {
+                tree: args.tracing.tree,
+                steps: args.tracing.steps,
+                depth: args.tracing.depth.map(Into::into),
+            };
+            if view.is_whole() {
+                return Ok(sink.take(hit, shown_stack));
+            }
+
+            let mut hit = hit.clone();
+            *pruned += view.apply(&mut hit).map_err(|lack| lacking(&hit, lack))?;
+            return Ok(sink.take(&hit, shown_stack));
         }
     }
     Ok(ControlFlow::Continue(()))
+}
+
+fn lacking(hit: &Hit, lack: Lack) -> Failure {
+    let (what, flag) = match lack {
+        Lack::Tree => ("trees", "--tree"),
+        Lack::Steps => ("steps", "--steps"),
+    };
+
+    Failure::usage(format!(
+        "the hits of {} were saved without their {what}; \
+         record them with --trace {flag} --format json",
+        hit.event.name
+    ))
 }
 
 /// Returns the ways in which this replay falls short. Hits that are saved again keep them.
