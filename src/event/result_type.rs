@@ -42,6 +42,13 @@ pub(crate) struct Returned<'t> {
 }
 
 impl ResultType {
+    /// A kernel's `int`. It also finds the errno in a `long` and in an `ERR_PTR`.
+    pub(crate) const KERNEL_INT: Self = Self {
+        size: INT_SIZE,
+        kind: ResultKind::Signed,
+        is_kernel: true,
+    };
+
     pub(crate) fn read(&self, register: u64) -> Returned<'_> {
         let unused_bits = u64::BITS - u32::from(self.size.clamp(1, 8)) * u8::BITS;
         let unsigned = i128::from(register << unused_bits >> unused_bits);

@@ -48,7 +48,7 @@ fn the_last_failure_is_marked_and_steps_hold_their_calls() {
             "   400ns   400ns      check() = -22 (EINVAL)  <== the error starts here",
             r"                        a.c:4  if (n > 9) \x1b[2J  <== last branch",
             "                        a.c:5  (in refuse)",
-            "  about 250ns (25%) of the time is the probes' own: 5 probe hits of about 50ns each",
+            "  at least 250ns (25%) of the time is the probes' own: 5 probe hits of about 50ns each",
         ]
     );
 }

@@ -14,7 +14,7 @@ use crate::base::finding::{Code, Finding};
 use crate::binary::{Binary, Function, Role};
 use crate::event::{
     AttachPoint, Closed, EventName, FunctionId, Mark, MarkId, MarkPlan, MarkedCall, MarkedCallee,
-    ResultKind, ResultType, TreeFunction,
+    TreeFunction,
 };
 use crate::lang::display_name;
 use crate::probe::attach::attach;
@@ -200,7 +200,8 @@ impl<'t, 'a> Marking<'t, 'a> {
                 function.library = Some(body.binary.path.clone());
             }
             if function.result.is_none() {
-                function.possible_result = self.possible_result(body);
+                function.possible_result =
+                    self.callees.possible_result(&body.binary, &body.function);
             }
             function.start = Some(start);
             function.closed = Some(Closed::Depth);
@@ -223,32 +224,16 @@ impl<'t, 'a> Marking<'t, 'a> {
         }
     }
 
-    /// The declared result, even if a clone may have dropped it. In a kernel without types, any
-    /// function may return an `int`.
-    fn possible_result(&self, body: &Body<'a>) -> Option<ResultType> {
-        if self.resolver.target.is_kernel() && !self.is_kernel_with_types() {
-            return Some(ResultType {
-                size: size_of::<i32>() as u8,
-                kind: ResultKind::Signed,
-                is_kernel: true,
-            });
-        }
-        self.callees.declared_type(&body.binary, &body.function)
-    }
-
-    fn is_kernel_with_types(&self) -> bool {
-        let target = self.resolver.target;
-
-        target.is_kernel()
-            && (target.btf(&target.main).get().is_some() || target.main.dwarf().is_ok())
-    }
-
     fn may_fail(&self, id: FunctionId) -> bool {
+        let target = self.resolver.target;
+        let has_types = target.is_kernel()
+            && (target.btf(&target.main).get().is_some() || target.main.dwarf().is_ok());
+
         // The result of a clone is not shown, but its caller may well pass it on.
         let body = self.known[id].body.as_ref();
         let declared =
             body.and_then(|body| self.callees.declared_type(&body.binary, &body.function));
-        worth::may_fail(declared.as_ref(), self.is_kernel_with_types())
+        worth::may_fail(declared.as_ref(), has_types)
     }
 
     /// Whether so much code runs a function that it is to have no marks.

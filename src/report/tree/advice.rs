@@ -157,7 +157,10 @@ impl Explanation {
             return;
         };
 
-        if self.reasons.len() == MAX_REASONS && !self.reasons.contains_key(reason) {
+        // One function's many call sites would leave no room for the others.
+        let has_a_reason = || self.reasons.values().any(|all| all.contains(function));
+        let is_new = !self.reasons.contains_key(reason);
+        if is_new && (self.reasons.len() == MAX_REASONS || has_a_reason()) {
             self.has_more_reasons = true;
             return;
         }

@@ -207,12 +207,12 @@ fn cost_of_probes(root: &Call) -> Option<String> {
         return Some(format!("the times include {hits}, of unknown cost"));
     };
 
-    // An estimate can come out above the time that was measured.
+    // The cost is estimated from the quickest hits, but it can still exceed the measured time.
     let hit_count = u32::try_from(root.probe_hits).unwrap_or(u32::MAX);
     let total = each.saturating_mul(hit_count);
     let share = if total < root.latency {
         let percent = 100.0 * total.div_duration_f64(root.latency);
-        format!("about {} ({percent:.0}%)", show(total))
+        format!("at least {} ({percent:.0}%)", show(total))
     } else {
         "nearly all".into()
     };

@@ -46,8 +46,7 @@ impl Finished<'_> {
             None => call.unseen.push(self.without_return(made_by)),
         }
         if let (None, Some(register)) = (&call.retval, node.result) {
-            let ty = function.and_then(|function| function.possible_result.as_ref());
-            call.possible_errno = ty.and_then(|ty| ty.read(register).errno);
+            call.possible_errno = self.possible_errno(function, register);
         }
         if node.is_cut {
             call.unseen.push(Unseen::TooLong);
@@ -56,6 +55,15 @@ impl Finished<'_> {
             write_steps(&mut call, function, node);
         }
         call
+    }
+
+    /// The errno that the result register seems to hold, after a call whose result is unknown.
+    fn possible_errno(&self, function: Option<&TreeFunction>, register: u64) -> Option<u16> {
+        match function.filter(|function| function.start.is_some()) {
+            Some(function) => function.possible_result.as_ref()?.read(register).errno,
+            None if self.plan.is_kernel() => ResultType::KERNEL_INT.read(register).errno,
+            None => None,
+        }
     }
 
     /// A plan has no name for the kernel proper, which needs one under a root in a module.

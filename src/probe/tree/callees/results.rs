@@ -35,6 +35,25 @@ impl<'a> Callees<'_, 'a> {
         Some(self.declared_result(binary, function)?.result)
     }
 
+    /// The type that the result register may have: the declared one, or for a function of the
+    /// kernel that nothing describes, an `int`.
+    pub(crate) fn possible_result(
+        &self,
+        binary: &Binary<'a>,
+        function: &Function<'a>,
+    ) -> Option<ResultType> {
+        let is_in_dwarf = || {
+            let dwarf = binary.dwarf();
+            dwarf.is_ok_and(|dwarf| !dwarf.functions_at(function.range.start).is_empty())
+        };
+        let is_described = || self.declared_in_btf(binary, function).is_some() || is_in_dwarf();
+
+        if binary.role != Role::Program && !is_described() {
+            return Some(ResultType::KERNEL_INT);
+        }
+        self.declared_type(binary, function)
+    }
+
     pub(super) fn declared_result(
         &self,
         binary: &Binary<'a>,
