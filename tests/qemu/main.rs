@@ -59,6 +59,7 @@ mod safety;
 mod scopes;
 mod stacks;
 mod strings;
+mod timelines;
 mod truth;
 mod unwinding;
 mod values;

@@ -31,3 +31,4 @@ mod replay;
 mod returns;
 mod scopes;
 mod stacks;
+mod timelines;
