@@ -32,7 +32,12 @@ fn configure() -> Value {
         with(failing(call("check", 400, 400, &[])), check),
     ];
 
-    let details = json!({ "steps": ["a.c:11", "a.c:12"], "probe_hits": 5, "probe_cost": 50 });
+    let details = json!({
+        "steps": ["a.c:11", "a.c:12"],
+        "step_details": [{}, { "last_branch": true }],
+        "probe_hits": 5,
+        "probe_cost": 50,
+    });
     with(failing(call("configure", 0, 1000, &calls)), details)
 }
 
@@ -153,7 +158,7 @@ fn a_replay_shows_what_the_flags_name_and_refuses_what_the_file_lacks() {
         [
             "  1.00us       -  configure() = -22 (EINVAL)",
             "                    a.c:11",
-            "                    a.c:12",
+            "                    a.c:12  <== last branch",
         ]
     );
 

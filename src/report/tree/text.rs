@@ -36,6 +36,9 @@ struct Place {
     source_width: usize,
     /// Whether it is under a step, which then says where a call was made.
     is_under_step: bool,
+    /// Whether a last branch gets its mark here. In a call that only passed the error on, or whose
+    /// failure was handled, the mark would mislead.
+    marks_branch: bool,
 }
 
 struct Printer<'p, W> {
@@ -56,6 +59,7 @@ pub(in crate::report) fn write_call(out: &mut impl Write, root: &Call) -> io::Re
         level: 0,
         source_width: 0,
         is_under_step: false,
+        marks_branch: false,
     };
 
     let mut printer = Printer { out, cause, mark };
@@ -94,23 +98,30 @@ impl<W: Write> Printer<'_, W> {
                 place.is_under_step
             }
             Kind::Step(step) => {
-                self.line(["", ""], place, &describe_step(step, place.source_width))?;
+                self.line(["", ""], place, &describe_step(step, place))?;
                 true
             }
         };
 
-        self.children(node, place.level + 1, is_under_step)
+        self.children(
+            node,
+            Place {
+                is_under_step,
+                ..place
+            },
+        )
     }
 
-    fn children(&mut self, node: &Node<'_>, level: usize, is_under_step: bool) -> io::Result<()> {
+    /// Writes the nodes one level below `above`.
+    fn children(&mut self, node: &Node<'_>, above: Place) -> io::Result<()> {
         let widths = node.children.iter().map(|child| match child.kind {
             Kind::Step(step) => step.source.len(),
             _ => 0,
         });
         let place = Place {
-            level,
+            level: above.level + 1,
             source_width: widths.max().unwrap_or(0).min(MAX_SOURCE_WIDTH),
-            is_under_step,
+            ..above
         };
 
         let mut children = node.children.iter();
@@ -137,7 +148,8 @@ impl<W: Write> Printer<'_, W> {
             text.extend(["  [", &tags.join(", "), "]"]);
         }
 
-        if self.cause.is_some_and(|cause| std::ptr::eq(cause, call)) {
+        let is_cause = self.cause.is_some_and(|cause| std::ptr::eq(cause, call));
+        if is_cause {
             text.extend(["  <== ", self.mark]);
         }
 
@@ -147,7 +159,13 @@ impl<W: Write> Printer<'_, W> {
             false => show(node.own_time),
         };
         self.line([&show(node.time), &own_time], place, &text)?;
-        self.children(node, place.level + 1, false)
+
+        let inside = Place {
+            is_under_step: false,
+            marks_branch: is_cause || (self.cause.is_none() && place.level == 0),
+            ..place
+        };
+        self.children(node, inside)
     }
 }
 
@@ -180,7 +198,8 @@ fn describe_call(call: &Call) -> String {
     text
 }
 
-fn describe_step(step: &Step, source_width: usize) -> String {
+fn describe_step(step: &Step, place: Place) -> String {
+    let source_width = place.source_width;
     let mut text = step.source.clone();
 
     if let Some(code) = &step.text {
@@ -190,7 +209,7 @@ fn describe_step(step: &Step, source_width: usize) -> String {
     if let Some(function) = &step.inlined {
         text.extend(["  (in ", function, ")"]);
     }
-    if step.is_last_branch {
+    if step.is_last_branch && place.marks_branch {
         text.push_str("  <== last branch");
     }
     text
