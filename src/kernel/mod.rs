@@ -9,6 +9,7 @@ mod elf_wrapper;
 mod features;
 mod finder;
 mod image;
+mod jump_labels;
 mod kallsyms;
 mod raw_image;
 mod raw_table;
@@ -23,6 +24,7 @@ pub(crate) use image::{
     banners, constants, is_boot_image, module_info, release, unpack_boot_image,
     without_unified_image,
 };
+pub(crate) use jump_labels::only_jump_label_to;
 #[cfg(any(test, fuzzing))]
 pub(crate) use kallsyms::{Surroundings, decode_kallsyms};
 pub(crate) use kallsyms::{embedded_symbols, find_kallsyms};

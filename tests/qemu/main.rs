@@ -37,6 +37,7 @@ mod support;
 
 mod audit;
 mod bpftrace;
+mod callees;
 mod console;
 mod cpus;
 mod current;

@@ -24,6 +24,7 @@ macro_rules! matrix {
 #[path = "../support/mod.rs"]
 mod support;
 
+mod callees;
 mod guest;
 mod initramfs;
 mod recipes;

@@ -55,6 +55,11 @@ impl Targets {
             return Some(callee);
         }
 
+        // A static call with no target is not made.
+        if plan.is_kernel() && record.target == RuntimeAddress(0) {
+            return None;
+        }
+
         // A 64-bit kernel fetches more than a 32-bit program's pointer.
         let target = match plan.arch.0.facts().width {
             Width::Bits32 => RuntimeAddress(record.target.0 & u64::from(u32::MAX)),

@@ -12,12 +12,15 @@ use super::origin::{Origin, Root};
 use super::pointer_types::{self, Holder, shape};
 use super::results::result_type;
 use super::sites::{Caller, Destination};
-use super::{CallSite, Callees, Candidates};
+use super::{CallSite, Callees, Candidates, static_calls};
 use crate::arch::{Flow, Register};
 use crate::base::address::LinkAddress;
-use crate::binary::{Binary, Function};
+use crate::binary::{Binary, Function, Role};
 use crate::event::ResultType;
 use crate::formats::types::{Signature, Type, TypeId, Types};
+
+/// The kernel calls the hook `HOOK` of each security module from `security_HOOK()`.
+const HOOK_CALLER_PREFIX: &str = "security_";
 
 /// A call with more candidates than this is not opened, since each of them costs probes.
 const MAX_CANDIDATES: usize = 32;
@@ -40,6 +43,20 @@ impl<'a> Callees<'_, 'a> {
 
 impl<'a> Caller<'_, 'a> {
     fn candidates(&self, node: usize) -> Option<Candidates<'a>> {
+        let name = self.name_of(&self.destination(node));
+        let static_call = name.and_then(static_calls::name_of_trampoline);
+        if let Some(hooks) = self.hooks(static_call) {
+            return Some(hooks);
+        }
+        if let Some(name) = static_call {
+            return self.first_target_of(name);
+        }
+
+        // Go's closures and interfaces have no C prototype.
+        if self.binary.is_go_code(self.graph.address(node)) {
+            return None;
+        }
+
         let origin = self.origin(node);
         if let (Root::Static(address), []) = (origin.root, &origin.offsets[..]) {
             return self.candidates_in_variable(address);
@@ -71,6 +88,45 @@ impl<'a> Caller<'_, 'a> {
         Some(Candidates {
             functions: addresses.iter().map(callee).collect(),
             result,
+        })
+    }
+
+    /// The functions that security modules have for the hook that is called here. They are stored
+    /// at boot, but each module names its function after the hook, as in `apparmor_file_open`.
+    fn hooks(&self, static_call: Option<&str>) -> Option<Candidates<'a>> {
+        if self.binary.role != Role::Kernel {
+            return None;
+        }
+
+        let hook = match static_call {
+            Some(name) => static_calls::hook_of(name)?,
+            None => self.parts[0]
+                .symbol?
+                .name
+                .strip_prefix(HOOK_CALLER_PREFIX)?,
+        };
+        let caller = format!("{HOOK_CALLER_PREFIX}{hook}");
+        let entries = self.callees.named_after(self.binary, hook, &caller);
+        if !(1..=MAX_CANDIDATES).contains(&entries.len()) {
+            return None;
+        }
+
+        // The function may call other hooks too, so only each candidate's own result is known.
+        let callee = |&entry| self.callees.callee_at(self.binary, entry);
+        Some(Candidates {
+            functions: entries.iter().map(callee).collect(),
+            result: None,
+        })
+    }
+
+    /// The target that a static call has in the image. That may be a stub of any type.
+    fn first_target_of(&self, static_call: &str) -> Option<Candidates<'a>> {
+        let (kernel, key) = self.callees.static_call_key(static_call)?;
+        let entry = self.callees.stored_at(kernel, key)?;
+
+        Some(Candidates {
+            functions: vec![self.callees.callee_at(kernel, entry)],
+            result: None,
         })
     }
 

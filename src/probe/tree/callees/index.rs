@@ -29,6 +29,8 @@ pub(super) struct Index<'a> {
     objects: OnceCell<Vec<Object>>,
     /// The shapes of the prototypes that have been read, by their function's entry.
     shapes: RefCell<FxHashMap<LinkAddress, Vec<String>>>,
+    /// The functions that are named after each hook.
+    by_hook: RefCell<FxHashMap<String, Vec<LinkAddress>>>,
     /// The name and the shape of each function in BTF that has so many parameters.
     by_parameter_count: RefCell<FxHashMap<usize, Vec<(&'a str, String)>>>,
 }
@@ -232,6 +234,38 @@ impl<'a> Callees<'_, 'a> {
         entries
             .filter(|&entry| self.has_shape(binary, &index, entry, wanted))
             .collect()
+    }
+
+    /// The functions whose names end in `_HOOK`, other than `caller`. If that has a known
+    /// prototype, they must take the same first parameter.
+    pub(super) fn named_after(
+        &self,
+        binary: &Binary<'a>,
+        hook: &str,
+        caller: &str,
+    ) -> Vec<LinkAddress> {
+        let first_parameter = |entry| {
+            let mut signature = self.signatures(binary, entry).pop()?;
+            signature.parameters.truncate(1);
+            Some(shape(self.types_of(binary)?, &signature))
+        };
+
+        let find = || {
+            let symbols = binary.symbols();
+            let suffix = format!("_{hook}");
+            let wanted = symbols.address_of(caller).and_then(first_parameter);
+
+            (symbols.code())
+                .filter(|symbol| symbol.name.ends_with(&suffix) && symbol.name != caller)
+                .filter(|symbol| !symbol.name.starts_with("__"))
+                .map(|symbol| symbol.address)
+                .filter(|&entry| wanted.is_none() || first_parameter(entry) == wanted)
+                .collect()
+        };
+
+        let index = self.index(binary);
+        let mut by_hook = index.by_hook.borrow_mut();
+        by_hook.entry(hook.into()).or_insert_with(find).clone()
     }
 
     /// The methods of one name that the file's vtables have at an offset.

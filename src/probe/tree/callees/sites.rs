@@ -99,7 +99,10 @@ impl<'c, 'a> Caller<'c, 'a> {
         let target = match name.and_then(static_calls::name_of_trampoline) {
             Some(name) if static_calls::is_left_out(name) => return None,
             Some(name) => {
-                seen_at = stand_ins(self.binary, &self.graph, address).unwrap_or(seen_at);
+                let before = stand_ins(self.binary, &self.graph, address)
+                    .or_else(|| static_calls::before_hook(self.binary, &self.graph, name, address));
+                seen_at = before.unwrap_or(seen_at);
+
                 let fetch = self.callees.static_call_fetch(self.binary, name);
                 CallTarget::Pointer { fetch }
             }

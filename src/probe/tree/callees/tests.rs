@@ -214,7 +214,8 @@ fn a_boot_image_alone_shows_where_a_kernels_pointers_lead() {
 
             // The hooks of security modules are static calls on x86, and pointers elsewhere.
             let hooks = Calls::of(callees, "security_socket_bind");
-            assert!(!hooks.candidates().1.is_empty(), "{kernel}");
+            let (names, _) = hooks.candidates();
+            assert!(names.contains(&"apparmor_socket_bind".into()), "{kernel}");
         });
     }
 }
