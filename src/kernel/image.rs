@@ -152,6 +152,12 @@ pub(crate) fn banners<'a>(elf: &Elf<'a>) -> impl Iterator<Item = &'a str> {
         .map(|text| store.text(text))
 }
 
+/// Whether a kernel's banner says that GCC built it.
+pub(crate) fn is_built_by_gcc(elf: &Elf<'_>) -> bool {
+    let names_gcc = |banner: &str| banner.contains("gcc") && !banner.contains("clang");
+    banners(elf).next().is_some_and(names_gcc)
+}
+
 /// What `uname -r` prints for a kernel, or for the kernel that a module was built for.
 pub(crate) fn release<'a>(elf: &Elf<'a>) -> Option<&'a str> {
     let text = if elf.is_relocatable {

@@ -21,7 +21,7 @@ pub(crate) use config::Config;
 pub(crate) use features::{NEWEST_TESTED, OLDEST_TESTED, README_START, feature_rules};
 pub(crate) use finder::ONLY_SYMBOLS;
 pub(crate) use image::{
-    banners, constants, is_boot_image, module_info, release, unpack_boot_image,
+    banners, constants, is_boot_image, is_built_by_gcc, module_info, release, unpack_boot_image,
     without_unified_image,
 };
 pub(crate) use jump_labels::only_jump_label_to;

@@ -16,7 +16,7 @@ fn pointers_show_their_real_targets(kernel: Kernel) {
     guest.sh("mkdir /mounted").ok();
 
     // This is `fc->ops->get_tree(fc)`.
-    let mount = tree(guest, "vfs_get_tree", "mount -t proc none /mounted");
+    let mount = tree(guest, "vfs_get_tree --depth 2 --max-probes 400");
     let get_tree = call_named(&mount, "proc_get_tree");
 
     // Types come from BTF, which the oldest ppc64le kernel lacks.
@@ -26,23 +26,20 @@ fn pointers_show_their_real_targets(kernel: Kernel) {
     }
 
     // Since Linux 6.12 a hook is a static call. The capability module has the first of them.
-    let check = tree(guest, "security_capable", "mount -t proc none /mounted");
-    let hook = call_named(&check, "cap_capable");
+    let check = tree(guest, "security_capable --depth 1");
+    call_named(&check, "cap_capable");
     if kernel.arch == Arch::X86_64 {
-        assert_eq!(hook["retval"], 0);
+        let hooks = check["calls"].as_array().unwrap();
+        assert!(hooks.iter().all(|hook| hook["retval"] == 0), "{check}");
     }
 }
 
-/// The first call of a function while a command runs.
-fn tree(guest: &mut Guest, function: &str, command: &str) -> Value {
-    let flags = "--tree --depth 2 --format json --max-hits 1 -k /vmlinuz";
-    let run = guest.sh(&format!(
-        "probeaddr --trace {flags} {function} -- {command}"
-    ));
+/// The first call of a function while procfs is mounted.
+fn tree(guest: &mut Guest, root: &str) -> Value {
+    let flags = "--trace --tree --format json --max-hits 1 -k /vmlinuz";
+    let command = format!("probeaddr {flags} {root} -- mount -t proc none /mounted");
 
-    let call = run.ok().json()[0]["call"].clone();
-    eprintln!("{call}");
-    call
+    guest.sh(&command).ok().json()[0]["call"].clone()
 }
 
 fn call_named<'v>(caller: &'v Value, name: &str) -> &'v Value {

@@ -3,6 +3,11 @@
 //! A call is seen in its caller, so a [`CallSite`] has addresses in the caller only. None of them
 //! has been checked yet. What the source does not show as a call, such as an fentry site or a
 //! return thunk, is left out.
+//!
+//! - `sites` finds the calls. `static_calls` and `imports` say where some of them lead.
+//! - `results` gives the types of results.
+//! - `candidates` guesses the targets of a pointer. `origin` finds the loads that fetched it,
+//!   `pointer_types` turns those into a type, and `index` finds the functions of that type.
 
 mod candidates;
 mod imports;
@@ -15,7 +20,7 @@ mod static_calls;
 #[cfg(test)]
 mod tests;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -100,6 +105,7 @@ pub(crate) struct Callees<'t, 'a> {
     target: &'t Target<'a>,
     /// The libraries in which a program's imports are looked for.
     scope: RefCell<imports::Scope<'a>>,
+    is_built_by_gcc: OnceCell<bool>,
     indexes: RefCell<FxHashMap<FileKey<'a>, Rc<index::Index<'a>>>>,
 }
 
@@ -111,6 +117,7 @@ impl<'t, 'a> Callees<'t, 'a> {
         Self {
             target,
             scope: RefCell::default(),
+            is_built_by_gcc: OnceCell::new(),
             indexes: RefCell::default(),
         }
     }

@@ -5,6 +5,7 @@ use crate::binary::{Binary, Function, Role};
 use crate::event::{ResultKind, ResultType};
 use crate::formats::symbols::Symbol;
 use crate::formats::types::{Type, TypeId, Types};
+use crate::kernel;
 use crate::lang::{Piece, gcc, source_name};
 
 /// A result as the source declares it.
@@ -72,6 +73,19 @@ impl<'a> Callees<'_, 'a> {
         Some(declared)
     }
 
+    /// Whether that is known of the kernel. Its modules are built by the same compiler.
+    fn is_built_by_gcc(&self) -> bool {
+        *self
+            .is_built_by_gcc
+            .get_or_init(|| match self.target.profile.config() {
+                Some(config) => config.has("CC_IS_GCC"),
+                None => {
+                    let elf = self.kernel().and_then(|kernel| kernel.elf.as_ref());
+                    elf.is_some_and(kernel::is_built_by_gcc)
+                }
+            })
+    }
+
     /// The outer `None` means that BTF does not settle the type.
     fn declared_in_btf(
         &self,
@@ -102,8 +116,7 @@ impl<'a> Callees<'_, 'a> {
         };
 
         // clang drops the result of a static function, and leaves its name alone.
-        let config = self.target.profile.config();
-        let may_be_clang = config.is_none_or(|config| !config.has("CC_IS_GCC"));
+        let may_be_clang = !self.is_built_by_gcc();
 
         let result = result_type(btf, signature.returns, binary);
         Some(result.map(|result| Declared {
