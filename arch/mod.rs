@@ -145,7 +145,7 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
         false
     }
 
-    /// Where the indirect call or jump that starts `code` finds its target, if a probe can fetch it.
+    /// Where the indirect call or jump that starts `code` finds its target, if that is plain.
     fn pointer_operand(&self, code: &[u8]) -> Option<PointerOperand>;
 
     /// The register that a [`PointerOperand`] names.

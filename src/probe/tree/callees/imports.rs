@@ -1,4 +1,4 @@
-//! Finds the function that a call reaches, in its own file or in the one that the loader would pick.
+//! Finds the function that a call reaches, in its own file or in the one that the loader picks.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;

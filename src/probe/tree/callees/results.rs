@@ -105,7 +105,7 @@ impl<'a> Callees<'_, 'a> {
             return None;
         }
 
-        // An alias has no entry of its own, as `__x64_sys_getpid` has none beside `__do_sys_getpid`.
+        // An alias has no entry of its own. `__x64_sys_getpid` is listed as `__do_sys_getpid`.
         let aliases = binary.symbols().at(symbol.address);
         let signatures = std::iter::once(name)
             .chain(aliases.map(|alias| alias.name))
