@@ -35,6 +35,8 @@ pub(crate) struct Stretch {
     pub(crate) may_leave: bool,
     /// Whether control comes here by no edge that is known, as to an exception's landing pad.
     pub(crate) is_side_entry: bool,
+    /// Whether it has the trap of a BUG or a WARN. The code does not show if control goes on.
+    pub(crate) has_trap: bool,
     /// What it does, in order.
     pub(crate) acts: Vec<Act>,
     /// Why it takes no probe, if it takes none.
@@ -53,7 +55,11 @@ pub(crate) enum Act {
     /// A number is moved or compared, in this line.
     Transfer(Transfer, Option<LineId>),
     /// A function is called, in this line.
-    Call(Option<LineId>),
+    Call {
+        line: Option<LineId>,
+        /// Whether the callee leaves the result register as it is.
+        keeps_result: bool,
+    },
     /// The stretch ends with a choice among several ways, in this line.
     Branch(Option<LineId>),
     /// The call ends with a jump to another function, in this line, if it ends here.

@@ -13,7 +13,7 @@ pub(crate) mod rust;
 mod suffixes;
 
 pub(crate) use assignments::may_assign;
-pub(crate) use hooks::is_runtime_hook;
+pub(crate) use hooks::{is_runtime_hook, never_returns};
 pub(crate) use names::{
     MANGLED_PREFIXES, demangle, display_name, is_mangled, last_component, without_parameters,
 };

@@ -1,11 +1,12 @@
 //! A function's flow graph as a path needs it, with every edge that control can take.
 //!
-//! A [`FlowGraph`] has the edges that instructions spell out. Here it gains those of `switch` tables
-//! and of the kernel's patched code. Code that still has no way in, such as the landing pad of an
-//! exception, is a *side entry*.
+//! A [`FlowGraph`] has the edges that instructions spell out. Here it gains those of `switch`
+//! tables and of the kernel's patched code. Code that still has no way in, such as the landing pad
+//! of an exception, is a *side entry*.
 
 use std::ops::Range;
 
+use super::targets::Targets;
 use crate::arch::{Content, Flow};
 use crate::base::address::LinkAddress;
 use crate::base::limits::NESTING;
@@ -84,7 +85,11 @@ fn cold_part_at<'a>(
 }
 
 impl Chart {
-    pub(super) fn of<'a>(binary: &Binary<'a>, parts: &[Function<'a>]) -> Result<Self, String> {
+    pub(super) fn of<'a>(
+        binary: &Binary<'a>,
+        parts: &[Function<'a>],
+        targets: &Targets<'_, 'a>,
+    ) -> Result<Self, String> {
         let graph = binary.graph(parts);
         let entry = parts.first().map(|main| binary.common_entry(main));
         let Some(entry) = entry.and_then(|entry| graph.index_at(entry)) else {
@@ -96,21 +101,27 @@ impl Chart {
             edges.extend(cases.into_iter().map(|case| (switch, case)));
         }
 
-        let mut chart = Self::new(graph, entry, &edges)?;
+        let dead_ends = targets.dead_ends(&graph);
+        let mut chart = Self::new(graph, entry, &edges, &dead_ends)?;
         if binary.role != Role::Program && !binary.side_jumps().is_whole {
             chart.doubt = Some(UNREAD_PATCHES);
         }
         Ok(chart)
     }
 
-    /// Adds `hidden` edges, each from one node to another, to those that the graph has.
+    /// Adds `hidden` edges, each from one node to another, to those that the graph has. No edge
+    /// leaves a dead end.
     pub(super) fn new(
         graph: FlowGraph,
         entry: usize,
         hidden: &[(usize, usize)],
+        dead_ends: &[usize],
     ) -> Result<Self, String> {
         let mut nodes = Vec::from_iter((0..graph.len()).map(|node| direct_node(&graph, node)));
 
+        for &node in dead_ends {
+            nodes[node].next.clear();
+        }
         for &(from, to) in hidden {
             if graph.instruction(to).content.is_code() {
                 nodes[from].next.push(to);

@@ -6,7 +6,7 @@
 //! | Code | Its steps are |
 //! |---|---|
 //! | Not optimised | The line of each instruction |
-//! | Optimised by GCC | Its statement markers, which are the `is_stmt` rows, in the order of their views |
+//! | Optimised by GCC | Its statement markers (the `is_stmt` rows), in the order of their views |
 //! | Optimised by another | Each line once between two branches or calls, where it takes effect |
 //! | Without debug info | The offset of each basic block |
 //!
@@ -19,7 +19,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::chart::Chart;
-use crate::arch::{Content, Flow, Transfer, Work};
+use super::targets::Targets;
+use crate::arch::{Content, Flow, Hazard, Transfer, Work};
 use crate::base::address::LinkAddress;
 use crate::binary::{Binary, Function};
 use crate::debuginfo::dwarf::{InlinedNames, SourceFile, SourceLine, SourceRow};
@@ -29,9 +30,6 @@ use crate::probe::resolve::source_text;
 
 const OPTIMISED: &str = "it is optimised, so lines may have been moved, merged or dropped";
 const DAMAGED: &str = "its debug info is damaged, so lines may be missing";
-
-/// The kernel's functions jump here to return, where the processor needs that.
-const RETURN_THUNK: &str = "__x86_return_thunk";
 
 /// The rows of the table above.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +44,7 @@ pub(super) struct Describer<'d, 'a> {
     binary: &'d Binary<'a>,
     parts: &'d [Function<'a>],
     chart: &'d Chart,
+    targets: &'d Targets<'d, 'a>,
     rule: Rule,
     /// In the order of their addresses.
     rows: Vec<SourceRow>,
@@ -60,12 +59,18 @@ pub(super) struct Describer<'d, 'a> {
 }
 
 impl<'d, 'a> Describer<'d, 'a> {
-    pub(super) fn new(binary: &'d Binary<'a>, parts: &'d [Function<'a>], chart: &'d Chart) -> Self {
+    pub(super) fn new(
+        binary: &'d Binary<'a>,
+        parts: &'d [Function<'a>],
+        chart: &'d Chart,
+        targets: &'d Targets<'d, 'a>,
+    ) -> Self {
         let entry = chart.graph.address(chart.entry);
         let mut describer = Self {
             binary,
             parts,
             chart,
+            targets,
             rule: Rule::Offsets,
             rows: Vec::new(),
             inlined: InlinedNames::default(),
@@ -108,16 +113,21 @@ impl<'d, 'a> Describer<'d, 'a> {
 
     /// Fills in what the nodes of a stretch do.
     pub(super) fn describe(&mut self, nodes: Range<usize>, stretch: &mut Stretch) {
+        let graph = &self.chart.graph;
+
         for node in nodes.clone() {
             stretch
                 .acts
                 .extend(self.starts[node].iter().map(|&line| Act::Line(line)));
 
-            if self.chart.graph.instruction(node).flow == Flow::Call {
+            if graph.instruction(node).flow == Flow::Call {
                 stretch
                     .acts
                     .extend(self.resumed_line(node).map(Act::Resume));
-                stretch.acts.push(Act::Call(self.deciding_line(node)));
+                stretch.acts.push(Act::Call {
+                    line: self.deciding_line(node),
+                    keeps_result: self.targets.keeps_result(graph, node),
+                });
             } else if let Some(transfer) = self.transfer_at(node) {
                 let is_origin = matches!(transfer, Transfer::Constant(..) | Transfer::Compute(_));
                 let line = is_origin.then(|| self.deciding_line(node)).flatten();
@@ -125,11 +135,15 @@ impl<'d, 'a> Describer<'d, 'a> {
             }
         }
 
+        // A trap in the middle of a stretch is a conditional one, as ppc64le has.
         let last = nodes.end - 1;
+        let is_trap = |node| graph.instruction(node).kprobe_hazard == Some(Hazard::Trap);
+        stretch.has_trap = is_trap(nodes.start) || is_trap(last);
+
         if stretch.next.len() + usize::from(stretch.may_leave) > 1 {
             stretch.acts.push(Act::Branch(self.deciding_line(last)));
         }
-        if stretch.may_leave && !self.is_return(last) {
+        if stretch.may_leave && !self.targets.is_return(graph, last) {
             if stretch.next.is_empty() {
                 stretch
                     .acts
@@ -262,13 +276,6 @@ impl<'d, 'a> Describer<'d, 'a> {
         self.binary
             .arch
             .transfer(self.binary.bytes_in(&(start..end))?)
-    }
-
-    fn is_return(&self, node: usize) -> bool {
-        let instruction = self.chart.graph.instruction(node);
-        let callee = || self.binary.callee_name(self.part_of(node)?, instruction);
-
-        matches!(instruction.flow, Flow::Return { .. }) || callee() == Some(RETURN_THUNK)
     }
 
     fn offset_id(&mut self, node: usize) -> Option<LineId> {

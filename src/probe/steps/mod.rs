@@ -1,12 +1,13 @@
 //! Plans the marks by which the lines that a call runs can be told.
 //!
 //! A probe on every line would be slow, and many lines take none. So only enough instructions get a
-//! mark that the flow graph has one path from each mark to the next. `trace/steps` then fills in the
-//! rest from a [`StepMap`].
+//! mark that the flow graph has one path from each mark to the next. `trace/steps` then fills in
+//! the rest from a [`StepMap`].
 //!
 //! | File | Subject |
 //! |---|---|
 //! | `chart.rs` | The flow graph with the edges that no instruction shows, and its blocks |
+//! | `targets.rs` | The calls that never return, or that leave the result alone |
 //! | `thin.rs` | Which blocks need a mark |
 //! | `place.rs` | Which of its instructions a block's mark is on, and the stretches that result |
 //! | `lines.rs` | Which lines each stretch runs |
@@ -14,6 +15,7 @@
 mod chart;
 mod lines;
 mod place;
+mod targets;
 mod thin;
 
 #[cfg(test)]
@@ -22,6 +24,7 @@ pub(crate) use place::sketch_plan;
 use chart::Chart;
 use lines::Describer;
 use place::Placement;
+use targets::Targets;
 
 use crate::arch::ReturnAddress;
 use crate::base::address::LinkAddress;
@@ -46,10 +49,11 @@ pub(crate) fn plan_steps<'a>(
     check: &mut dyn FnMut(LinkAddress) -> Result<(), String>,
 ) -> Result<StepPlan, String> {
     let parts = chart::all_parts(binary, function);
-    let chart = Chart::of(binary, &parts)?;
+    let targets = Targets::new(binary, &parts);
+    let chart = Chart::of(binary, &parts, &targets)?;
     let placement = Placement::new(&chart, binary.mechanism, marked, check)?;
 
-    let mut describer = Describer::new(binary, &parts, &chart);
+    let mut describer = Describer::new(binary, &parts, &chart, &targets);
     let mut plan = placement.plan(&chart, |nodes, stretch| describer.describe(nodes, stretch));
 
     plan.map.doubt = chart.doubt.or(describer.doubt());

@@ -106,9 +106,9 @@ impl Placement {
                 next: blocks.after(chart, block),
                 may_leave: last.may_leave,
                 is_side_entry: chart.nodes[nodes.start].is_side_entry,
-                acts: Vec::new(),
                 refusal: self.refusals.remove(&nodes.start),
                 doubt: last.has_unread_table.then_some(UNREAD_TABLE),
+                ..Stretch::default()
             };
 
             describe(nodes.clone(), &mut stretch);
@@ -220,7 +220,7 @@ pub(crate) fn sketch_plan(
 ) -> StepPlan {
     use crate::event::{Act, LineId, StepLine};
 
-    let chart = Chart::new(crate::binary::sketch::graph(flows), 0, hidden).unwrap();
+    let chart = Chart::new(crate::binary::sketch::graph(flows), 0, hidden, &[]).unwrap();
     let marked = Vec::from_iter(marked.iter().map(|&node| LinkAddress(node as u64)));
     let mut check = |address: LinkAddress| match refused.contains(&(address.0 as usize)) {
         true => Err("refused".into()),

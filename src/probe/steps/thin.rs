@@ -1,7 +1,7 @@
 //! Chooses the blocks that need a mark.
 //!
-//! With a mark in every block, the marks spell out the path. From there, marks are taken away one by
-//! one. An edge here joins two marks that can be consecutive. Taking a mark away joins each mark
+//! With a mark in every block, the marks spell out the path. From there, marks are taken away one
+//! by one. An edge here joins two marks that can be consecutive. Taking a mark away joins each mark
 //! before it to each mark after it, and is allowed only if none of those pairs is joined already,
 //! and if the mark does not follow itself. So each edge always stands for exactly one path.
 //!
@@ -94,7 +94,7 @@ impl MarkGraph {
         self.before[to].insert(from, paths);
     }
 
-    /// A mark beside an edge of several paths stays, so that what is unknown is as short as it can be.
+    /// A mark beside an edge of several paths stays, to keep the unknown part short.
     fn can_spare(&self, block: usize) -> bool {
         let before = &self.before[block];
         let after = &self.after[block];

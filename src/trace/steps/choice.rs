@@ -65,7 +65,10 @@ pub(super) fn find(map: &StepMap, path: &Path, errno: u16) -> Option<Choice> {
 
             match *act {
                 Act::TailCall(line) if taken.is_none() => return here(line),
-                Act::Call(line) if holder == Some(Holder::Result) => return here(line),
+                Act::Call {
+                    line,
+                    keeps_result: false,
+                } if holder == Some(Holder::Result) => return here(line),
                 Act::Transfer(Transfer::Compute(to), line) if holder == Some(to) => {
                     return here(line);
                 }
@@ -179,6 +182,11 @@ impl Search<'_> {
                 if taken == Some(Way::To(next)) || !seen.insert((next, state.clone())) {
                     continue;
                 }
+
+                // What follows the trap of a BUG is unrelated code.
+                if self.map.stretches[next].has_trap {
+                    continue;
+                }
                 self.budget = self.budget.checked_sub(1)?;
 
                 // A test of the error leads on to the code that returns it.
@@ -201,13 +209,16 @@ impl Search<'_> {
                     (to, state.holders.contains(&from))
                 }
                 Act::Transfer(Transfer::Compute(to), _) => (to, false),
-                Act::Call(_) => (Holder::Result, false),
+                Act::Call {
+                    keeps_result: false,
+                    ..
+                } => (Holder::Result, false),
                 Act::Transfer(Transfer::Compare(compared), _) => {
                     state.is_compared = state.holders.contains(&compared);
                     continue;
                 }
                 Act::Branch(_) => return state.is_compared,
-                Act::Line(_) | Act::Resume(_) | Act::TailCall(_) => continue,
+                Act::Line(_) | Act::Resume(_) | Act::Call { .. } | Act::TailCall(_) => continue,
             };
 
             if has_error {
@@ -230,7 +241,10 @@ fn source_of(acts: &[Act], mut holder: Holder) -> (usize, Holder) {
             Act::Transfer(Transfer::Constant(to, _) | Transfer::Compute(to), _) if to == holder => {
                 return (index + 1, holder);
             }
-            Act::Call(_) if holder == Holder::Result => return (index + 1, holder),
+            Act::Call {
+                keeps_result: false,
+                ..
+            } if holder == Holder::Result => return (index + 1, holder),
             _ => {}
         }
     }

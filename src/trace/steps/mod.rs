@@ -40,7 +40,8 @@ pub(super) fn add_steps(call: &mut Call, map: &StepMap, sightings: &[Sighting], 
     }
 
     let path = Path::through(map, &without_recursion(map, sightings), is_whole);
-    let choice = call.errno.and_then(|errno| choice::find(map, &path, errno));
+    let errno = call.errno.or(call.possible_errno);
+    let choice = errno.and_then(|errno| choice::find(map, &path, errno));
 
     let mut lines = Lines::default();
     let mut next_callee = None;
@@ -58,7 +59,7 @@ pub(super) fn add_steps(call: &mut Call, map: &StepMap, sightings: &[Sighting], 
                 lines.choose(map, choice.line);
             }
 
-            if matches!(act, Act::Call(_) | Act::TailCall(_))
+            if matches!(act, Act::Call { .. } | Act::TailCall(_))
                 && let Some(callee) = next_callee.take().and_then(|it| call.calls.get_mut(it))
             {
                 callee.caller_step = lines.last_index();
@@ -111,7 +112,7 @@ fn without_recursion(map: &StepMap, sightings: &[Sighting]) -> Vec<Sighting> {
 /// What a visit is known to have done. One that was left midway got no further than its first call.
 fn acts_of<'m>(map: &'m StepMap, visit: &Visit) -> &'m [Act] {
     let acts = &map.stretches[visit.stretch].acts;
-    let first_call = || acts.iter().position(|act| matches!(act, Act::Call(_)));
+    let first_call = || acts.iter().position(|act| matches!(act, Act::Call { .. }));
 
     match visit.is_whole {
         true => acts,

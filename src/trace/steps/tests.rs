@@ -220,7 +220,10 @@ fn chosen(code: &[(Flow, Option<Transfer>)], walk: &[usize]) -> Option<usize> {
                 .acts
                 .extend(transfer.map(|each| Act::Transfer(each, Some(line))));
             match flow {
-                Flow::Call => stretch.acts.push(Act::Call(Some(line))),
+                Flow::Call => stretch.acts.push(Act::Call {
+                    line: Some(line),
+                    keeps_result: false,
+                }),
                 Flow::Jump { .. } if flow.falls_through() => {
                     stretch.acts.push(Act::Branch(Some(line)));
                 }

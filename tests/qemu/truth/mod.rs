@@ -3,7 +3,9 @@
 //! `PROBEADDR_SEEDS=FIRST..END` picks other seeds, and `PROBEADDR_FULL` takes twenty. `PROBEADDR_PERF` judges
 //! `perf probe` too, on x86-64.
 
+mod choices;
 mod generate;
+mod paths;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -315,14 +317,15 @@ fn compare(
     }
 }
 
-fn seeds() -> std::ops::Range<u64> {
+/// The seeds to run. An ordinary run takes the first `usual` of them.
+fn seeds(usual: u64) -> std::ops::Range<u64> {
     match std::env::var("PROBEADDR_SEEDS") {
         Ok(range) => range
             .split_once("..")
             .map(|(first, end)| first.parse().unwrap()..end.parse().unwrap())
             .unwrap(),
         Err(_) if is_full_run() => 3000..3020,
-        Err(_) => 0..2,
+        Err(_) => 0..usual,
     }
 }
 
@@ -333,7 +336,7 @@ fn nothing_is_wrong_in_silence(kernel: Kernel) {
         (kernel.arch == Arch::X86_64 && std::env::var_os("PROBEADDR_PERF").is_some())
             .then(Tallies::default),
     );
-    for seed in seeds() {
+    for seed in seeds(2) {
         let (scratch, mut files, mut built) =
             (Scratch::new(), Initramfs::new(kernel.arch), Vec::new());
         for (number, Build(language, command)) in builds(kernel.arch, seed).into_iter().enumerate()
