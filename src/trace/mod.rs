@@ -213,6 +213,7 @@ impl<'a> Tracer<'a> {
             && let Err(too_hot) = trees.check_rate(|| self.recorder.mark_counts())
         {
             self.stop()?;
+            self.recorder.disable_marks()?;
             return Err(too_hot);
         }
 

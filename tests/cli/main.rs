@@ -26,6 +26,7 @@ mod sites;
 mod stacks;
 mod stand_in;
 mod timelines;
+mod tree_flags;
 mod trees;
 mod truncation;
 

@@ -61,6 +61,7 @@ mod scopes;
 mod stacks;
 mod strings;
 mod timelines;
+mod trees;
 mod truth;
 mod unwinding;
 mod values;

@@ -33,3 +33,4 @@ mod returns;
 mod scopes;
 mod stacks;
 mod timelines;
+mod trees;

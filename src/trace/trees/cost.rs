@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::Remedy;
 use crate::base::error::Error;
+use crate::tracefs::Strand;
 
 /// The estimate is the greatest of this many least times, so that one fluke does not set it.
 const LEAST_TIMES: usize = 8;
@@ -30,10 +31,21 @@ pub(super) struct Estimate {
     /// The least times between two marks of a thread, in nanoseconds and in order.
     least: Vec<u64>,
     seen: usize,
+    /// Whose the latest mark was, and its time.
+    latest: Option<(Strand, u64)>,
 }
 
 impl Estimate {
-    pub(super) fn add(&mut self, between_marks: u64) {
+    /// Takes in the next mark, whether or not it is under a root.
+    pub(super) fn see(&mut self, strand: Strand, time: u64) {
+        if let Some((before, then)) = self.latest.replace((strand, time))
+            && before == strand
+        {
+            self.add(time.saturating_sub(then));
+        }
+    }
+
+    fn add(&mut self, between_marks: u64) {
         self.seen += 1;
 
         let rank = self.least.partition_point(|&time| time <= between_marks);

@@ -66,7 +66,6 @@ struct Root {
 struct Grove {
     /// The latest is last.
     trees: Vec<(Root, Growing)>,
-    last_mark_at: Option<u64>,
 }
 
 pub(super) struct Trees {
@@ -133,6 +132,7 @@ impl Trees {
             return;
         };
 
+        self.estimate.see(record.strand, record.time);
         if mark.is_entry && record.time >= self.lost_until {
             let grove = self.groves.entry(record.strand).or_default();
             grove.enter(plan, mark.function, record);
@@ -140,10 +140,6 @@ impl Trees {
         let Some(grove) = self.groves.get_mut(&record.strand) else {
             return;
         };
-
-        if let Some(last) = grove.last_mark_at.replace(record.time) {
-            self.estimate.add(record.time.saturating_sub(last));
-        }
 
         let name = |address| name(plan.is_kernel(), address);
         let callee = self.targets[record.plan].callee(plan, record, name);

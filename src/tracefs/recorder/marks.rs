@@ -6,6 +6,7 @@
 use super::Recorder;
 use super::setup::{Request, unknown_format};
 use crate::base::error::Result;
+use crate::tracefs::files::{event_directory, set};
 use crate::tracefs::planting::{mark_event, mark_probes, mark_slots};
 
 /// What the kernel's profile says of the marks. It counts every process, traced or not.
@@ -39,6 +40,14 @@ impl Recorder {
             self.follows_mappings |= plan.has_pointers() && !plan.is_kernel();
             self.recorded.push(event.clone());
             self.mark_events.push(event);
+        }
+        Ok(())
+    }
+
+    /// Keeps the marks from firing at all. To stop the trace only keeps them from being recorded.
+    pub(crate) fn disable_marks(&self) -> Result<()> {
+        for event in &self.mark_events {
+            set(&event_directory(&self.buffer, event).join("enable"), "0")?;
         }
         Ok(())
     }

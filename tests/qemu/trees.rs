@@ -1,0 +1,186 @@
+//! `--tree`. The expected trees follow from the programs `fixtures/trees.*`.
+
+use serde_json::Value;
+
+use crate::guest::Guest;
+use crate::initramfs::Initramfs;
+use crate::support::toolchain::{Arch, Kernel};
+use crate::support::{Run, Scratch, in_checkout, run};
+
+matrix!(trees_show_the_calls_that_were_made, on the newest and in a full run the oldest);
+fn trees_show_the_calls_that_were_made(kernel: Kernel) {
+    let scratch = Scratch::new();
+    let arch = kernel.arch;
+    let flags = ["-static", "-pthread"];
+
+    let mut files = Initramfs::new(arch);
+    files.copy(&arch.gcc(&scratch, "trees.c", "c", &flags), "/c");
+    files.copy(&arch.gcc(&scratch, "trees.cpp", "cpp", &flags), "/cpp");
+    files.copy(&arch.go_from("trees.go", &scratch, "g", &[]), "/g");
+    if arch == Arch::X86_64 {
+        files.copy(&rust_program(&scratch), "/rust");
+    }
+    files.copy(&kernel.boot_image(), "/vmlinuz");
+    files.add_probeaddr();
+    let guest = &mut Guest::boot(kernel, files);
+
+    for c in [
+        "time probeaddr --trace --tree --depth 6 sys_sendto -k /vmlinuz --max-hits 1 -- /c send",
+        "time probeaddr --trace --tree sys_close --max-hits 1 -- /c close",
+        "probeaddr --trace --tree kfree -- /c close",
+        "probeaddr --trace --tree sched:sched_switch -- /c close",
+        "probeaddr --trace --tree handle /c --by retval -- /c calls",
+        "/c spin & probeaddr --trace --tree check /c --attach $! --max-hits 2; kill $!",
+        "probeaddr --trace --tree --duration 8 handle /c -- /c spin",
+    ] {
+        let r = guest.sh(&format!("ip link set lo up; {c}"));
+        eprintln!("## {c}\n{}{}", r.stdout, r.stderr);
+    }
+    calls_in_c(guest);
+    threads(guest);
+    exceptions(guest);
+    goroutines(guest);
+    if arch == Arch::X86_64 {
+        let run = trace(guest, "trees::handle /rust -- /rust");
+        let tree = "trees::handle=14(trees::middle=6(trees::leaf=3) trees::leaf=8)";
+        assert_eq!(outlines(&run, "trees::"), [tree]);
+    }
+    interrupts(guest);
+}
+
+/// The host's rustc has a standard library for x86-64 only.
+fn rust_program(scratch: &Scratch) -> String {
+    let source = in_checkout("fixtures/trees.rs");
+    let output = scratch.path("rust");
+    let is_static = "-Ctarget-feature=+crt-static";
+
+    run("rustc", &["-g", "-O", is_static, "-o", &output, &source]).ok();
+    output
+}
+
+fn trace(guest: &mut Guest, rest: &str) -> Run {
+    let command = format!("probeaddr --trace --tree --format json {rest}");
+    let run = guest.sh(&command).ok();
+    eprintln!("{command}\n{}\n{:#?}", run.stderr, outlines(&run, ""));
+    run
+}
+
+fn calls_of(call: &Value) -> impl Iterator<Item = &Value> {
+    call["calls"].as_array().into_iter().flatten()
+}
+
+fn name_of(call: &Value) -> &str {
+    call["function"].as_str().unwrap()
+}
+
+/// Writes a call as `name=result(callees)`, with only the callees whose names have the prefix.
+fn outline(call: &Value, prefix: &str) -> String {
+    let mut text = name_of(call).to_string();
+    if !call["retval"].is_null() && text != "twice" {
+        text += &format!("={}", call["retval"]);
+    }
+
+    let wanted = calls_of(call).filter(|call| name_of(call).starts_with(prefix));
+    let callees: Vec<_> = wanted.map(|call| outline(call, prefix)).collect();
+    if !callees.is_empty() {
+        text += &format!("({})", callees.join(" "));
+    }
+    text
+}
+
+fn outlines(run: &Run, prefix: &str) -> Vec<String> {
+    let hits = run.json();
+    let calls = hits.iter().map(|hit| outline(&hit["call"], prefix));
+    calls.collect()
+}
+
+/// The outline of `handle(n)` in trees.c, two levels deep.
+fn handle_in_c(n: i64) -> String {
+    let error = if n < 0 { -22 } else { 0 };
+    format!(
+        "handle={error}(check=0(leaf=2) jump={jumped}(leaf={jumped}) twice \
+         middle={error}(check={error}))",
+        jumped = n + 11
+    )
+}
+
+fn calls_in_c(guest: &mut Guest) {
+    let specs = "'handle if $retval < 0' descend recover split";
+    let run = trace(guest, &format!("--depth 2 --stack {specs} /c -- /c calls"));
+    let run = run.says(&["the probes' own cost"]);
+    let trees = outlines(&run, "");
+    let hits = run.json();
+
+    assert_eq!(trees[0], handle_in_c(-3));
+    assert_eq!(
+        trees[1..5],
+        [
+            "descend=0",
+            "descend=1(descend=0)",
+            "descend=2(descend=1(descend=0))",
+            "descend=3(descend=2(descend=1))"
+        ]
+    );
+
+    let recover = &hits[5]["call"];
+    let doomed = calls_of(recover).find(|call| name_of(call) == "doomed");
+    assert_eq!(outline(doomed.unwrap(), ""), "doomed(escape)");
+    assert!(doomed.unwrap()["unseen"].to_string().contains("return"));
+    assert_eq!(outline(recover, "leaf"), "recover=0(leaf=7)");
+
+    // The child's call is no part of its parent's tree.
+    assert_eq!(outline(&hits[6]["call"], "leaf"), "split=0(leaf=2)");
+    assert_eq!(hits.len(), 7);
+}
+
+fn threads(guest: &mut Guest) {
+    let run = trace(guest, "--depth 2 handle /c -- /c threads").says(&["80 hits, 0 lost"]);
+
+    let trees = outlines(&run, "");
+    for n in 0..4 {
+        let of_thread = trees.iter().filter(|&tree| *tree == handle_in_c(n));
+        assert_eq!(of_thread.count(), 20);
+    }
+}
+
+fn exceptions(guest: &mut Guest) {
+    let run = trace(guest, "--depth 2 shop::serve /cpp -- /cpp");
+    assert_eq!(
+        outlines(&run, "shop::"),
+        [
+            "shop::serve=1(shop::order=1(shop::refuse=0) shop::price=0)",
+            "shop::serve=7(shop::order(shop::refuse) shop::price=6)"
+        ]
+    );
+}
+
+fn goroutines(guest: &mut Guest) {
+    let run = trace(guest, "main.handle /g -- /g").says(&["8 hits, 0 lost"]);
+    assert!(!run.stdout.contains("morestack"));
+
+    let mut trees = outlines(&run, "main.");
+    let mut expected: Vec<_> = (1..=8)
+        .map(|n| {
+            let leaf = format!("main.leaf={n}");
+            format!("main.handle={}({leaf} main.large={n}({leaf}))", 2 * n)
+        })
+        .collect();
+    trees.sort();
+    expected.sort();
+    assert_eq!(trees, expected);
+}
+
+/// A packet to a closed port of loopback is received in a soft interrupt, while its sender is still
+/// in ip_send_skb(). The answer is sent from there, through the same functions.
+fn interrupts(guest: &mut Guest) {
+    guest.sh("ip link set lo up").ok();
+    let specs = "--depth 2 --max-probes 60 ip_send_skb -k /vmlinuz";
+    let run = trace(guest, &format!("{specs} -- /c send")).says(&["6 hits, 0 lost"]);
+
+    let trees = outlines(&run, "");
+    assert!(trees[0].contains("ip_local_out"), "{trees:?}");
+    for tree in &trees {
+        assert_eq!(tree.matches("ip_send_skb").count(), 1, "{tree}");
+        assert_eq!(tree.matches("ip_output").count(), 1, "{tree}");
+    }
+}
