@@ -168,6 +168,12 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
         false
     }
 
+    /// Whether the instruction at the start of `code` surely leaves the result register as it is.
+    /// It need only be known of those that a probe may be refused for.
+    fn keeps_result(&self, _code: &[u8]) -> bool {
+        false
+    }
+
     /// Whether `code` certainly uses the value that `register` has at its start.
     ///
     /// The search takes conditional branches as not taken, and ends at any other branch.

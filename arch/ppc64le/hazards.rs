@@ -39,6 +39,14 @@ pub(super) fn changes_non_volatile(insn: Insn) -> bool {
     }
 }
 
+/// Whether an instruction writes a non-volatile register, and no volatile one.
+pub(super) fn changes_only_non_volatile(insn: Insn) -> bool {
+    match written_registers(insn) {
+        Written::Both => insn.rt().min(insn.ra()) >= FIRST_NON_VOLATILE,
+        _ => changes_non_volatile(insn),
+    }
+}
+
 /// Whether the prefixed instruction with this second word writes a non-volatile register.
 pub(super) fn prefixed_changes_non_volatile(second_word: Insn) -> bool {
     match second_word.primary() {

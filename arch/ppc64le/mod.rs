@@ -106,6 +106,10 @@ impl Arch for Ppc64le {
         calls::data_flow(code)
     }
 
+    fn keeps_result(&self, code: &[u8]) -> bool {
+        insn::insn_at(code, 0).is_some_and(hazards::changes_only_non_volatile)
+    }
+
     fn reads_before_writing(&self, code: &[u8], register: Register) -> bool {
         convention::reads_before_writing(code, register)
     }

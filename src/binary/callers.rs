@@ -19,6 +19,19 @@ impl<'a> Binary<'a> {
         &self,
         function: &Function<'a>,
     ) -> Option<impl Iterator<Item = LinkAddress>> {
+        let calls = self
+            .possible_calls_of(function)?
+            .into_iter()
+            .filter(|&(place, entry)| self.may_branch_to(place, entry));
+        Some(calls.map(|(place, _)| place))
+    }
+
+    /// The places whose bytes read as a branch to a function, each with the entry that it names. On
+    /// x86 a few of them are no instructions.
+    pub(crate) fn possible_calls_of(
+        &self,
+        function: &Function<'a>,
+    ) -> Option<Vec<(LinkAddress, LinkAddress)>> {
         if self.role == Role::Program {
             return None;
         }
@@ -34,11 +47,7 @@ impl<'a> Binary<'a> {
         for entry in entries {
             candidates.extend(index.get(&entry)?.iter().map(|&place| (place, entry)));
         }
-
-        let calls = candidates
-            .into_iter()
-            .filter(|&(place, entry)| self.may_branch_to(place, entry));
-        Some(calls.map(|(place, _)| place))
+        Some(candidates)
     }
 
     /// Returns `None` unless all of the code can be read.

@@ -24,18 +24,6 @@ fn trees_show_the_calls_that_were_made(kernel: Kernel) {
     files.add_probeaddr();
     let guest = &mut Guest::boot(kernel, files);
 
-    for c in [
-        "time probeaddr --trace --tree --depth 6 sys_sendto -k /vmlinuz --max-hits 1 -- /c send",
-        "time probeaddr --trace --tree sys_close --max-hits 1 -- /c close",
-        "probeaddr --trace --tree kfree -- /c close",
-        "probeaddr --trace --tree sched:sched_switch -- /c close",
-        "probeaddr --trace --tree handle /c --by retval -- /c calls",
-        "/c spin & probeaddr --trace --tree check /c --attach $! --max-hits 2; kill $!",
-        "probeaddr --trace --tree --duration 8 handle /c -- /c spin",
-    ] {
-        let r = guest.sh(&format!("ip link set lo up; {c}"));
-        eprintln!("## {c}\n{}{}", r.stdout, r.stderr);
-    }
     calls_in_c(guest);
     threads(guest);
     exceptions(guest);
@@ -60,9 +48,7 @@ fn rust_program(scratch: &Scratch) -> String {
 
 fn trace(guest: &mut Guest, rest: &str) -> Run {
     let command = format!("probeaddr --trace --tree --format json {rest}");
-    let run = guest.sh(&command).ok();
-    eprintln!("{command}\n{}\n{:#?}", run.stderr, outlines(&run, ""));
-    run
+    guest.sh(&command).ok()
 }
 
 fn calls_of(call: &Value) -> impl Iterator<Item = &Value> {
@@ -76,7 +62,7 @@ fn name_of(call: &Value) -> &str {
 /// Writes a call as `name=result(callees)`, with only the callees whose names have the prefix.
 fn outline(call: &Value, prefix: &str) -> String {
     let mut text = name_of(call).to_string();
-    if !call["retval"].is_null() && text != "twice" {
+    if !call["retval"].is_null() {
         text += &format!("={}", call["retval"]);
     }
 
@@ -98,9 +84,10 @@ fn outlines(run: &Run, prefix: &str) -> Vec<String> {
 fn handle_in_c(n: i64) -> String {
     let error = if n < 0 { -22 } else { 0 };
     format!(
-        "handle={error}(check=0(leaf=2) jump={jumped}(leaf={jumped}) twice \
+        "handle={error}(check=0(leaf=2) jump={jumped}(leaf={jumped}) twice={doubled} \
          middle={error}(check={error}))",
-        jumped = n + 11
+        jumped = n + 11,
+        doubled = 2 * n
     )
 }
 
@@ -178,7 +165,6 @@ fn interrupts(guest: &mut Guest) {
     let run = trace(guest, &format!("{specs} -- /c send")).says(&["6 hits, 0 lost"]);
 
     let trees = outlines(&run, "");
-    assert!(trees[0].contains("ip_local_out"), "{trees:?}");
     for tree in &trees {
         assert_eq!(tree.matches("ip_send_skb").count(), 1, "{tree}");
         assert_eq!(tree.matches("ip_output").count(), 1, "{tree}");

@@ -137,7 +137,7 @@ impl<'t, 'a> TreePlanner<'t, 'a> {
     /// steps, what can fail gets both before anything else gets either.
     pub(super) fn finish(mut self) -> MarkPlan {
         if self.options.steps {
-            self.open_waiting(self.limit / 100 * PERCENT_FOR_CALLS);
+            self.open_waiting(self.limit.saturating_mul(PERCENT_FOR_CALLS) / 100);
             self.give_steps(|function| function.worth.may_fail);
         }
 

@@ -53,7 +53,14 @@ fn function<'p>(plan: &'p MarkPlan, name: &str) -> &'p TreeFunction {
 fn each_call_has_a_mark_on_it_and_one_after_it() {
     for machine in ["x86_64", "ppc64le"] {
         let plan = planned(machine, "main", 1, None).marks.unwrap();
-        let (calls, returns) = calls_by_objdump(machine, "main");
+        let (calls, mut returns) = calls_by_objdump(machine, "main");
+        if machine == "ppc64le" {
+            // `addic. r30,r30,-4` and `mr r31,r3` take no uprobe, so the next instructions stand in.
+            for refused in [0x5a0, 0x62c] {
+                assert!(returns.remove(&refused));
+                returns.insert(refused + 4);
+            }
+        }
         assert!(calls.len() >= 6);
 
         let at_calls = plan.marks.iter().filter(|mark| mark.calls.is_some());

@@ -80,7 +80,10 @@ impl Finished<'_> {
         if self.plan.depth == 0 || function.is_some_and(|function| function.is_leaf) {
             return Vec::new();
         }
-        if level >= self.plan.depth {
+
+        // More depth would not open a hot function.
+        let is_hot = function.is_some_and(|function| function.closed == Some(Closed::Hot));
+        if level >= self.plan.depth && !is_hot {
             return vec![Unseen::Depth];
         }
         let Some(function) = function else {

@@ -16,10 +16,10 @@ const ASSUMED_COST: Duration = Duration::from_micros(1);
 
 /// How long the rate of the marks is watched before it is judged.
 const PERIOD: Duration = Duration::from_millis(500);
-/// A trace is stopped once it has been too hot for this many periods in a row.
-const HOT_PERIODS: u32 = 3;
+/// A trace is stopped once it has been too hot for this long without a break.
+const MAX_HOT_TIME: Duration = Duration::from_millis(1500);
 /// How much of the CPUs' time may go to marks that fire outside the traced calls.
-const MAX_WASTED_SHARE: f64 = 0.2;
+const MAX_WASTED_SHARE: f64 = 0.15;
 /// How much may go to all marks, in a trace of the whole system.
 const MAX_SHARE: f64 = 0.4;
 /// More CPUs than this allow no more, since one thread must read the records of them all.
@@ -84,7 +84,8 @@ pub(super) struct TooHot {
 /// Watches the rate of the marks.
 pub(super) struct Watch {
     last: Option<Reading>,
-    hot_periods: u32,
+    /// How long the trace has been too hot.
+    hot_time: Duration,
     cpus: usize,
     /// Whether the user has chosen the processes, which alone are slowed by their own calls.
     pub(super) is_scoped: bool,
@@ -94,7 +95,7 @@ impl Watch {
     pub(super) fn new(cpus: usize) -> Self {
         Self {
             last: None,
-            hot_periods: 0,
+            hot_time: Duration::ZERO,
             cpus: cpus.min(MAX_CPUS),
             is_scoped: false,
         }
@@ -119,12 +120,12 @@ impl Watch {
         let is_wasted = wasted as f64 * share_of_one > MAX_WASTED_SHARE;
         let is_heavy = !self.is_scoped && total as f64 * share_of_one > MAX_SHARE;
 
-        self.hot_periods = if is_wasted || is_heavy {
-            self.hot_periods + 1
+        self.hot_time = if is_wasted || is_heavy {
+            self.hot_time + (now.time - before.time)
         } else {
-            0
+            Duration::ZERO
         };
-        if self.hot_periods < HOT_PERIODS {
+        if self.hot_time < MAX_HOT_TIME {
             return None;
         }
 

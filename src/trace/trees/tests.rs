@@ -55,6 +55,7 @@ fn plan(machine: &str, mechanism: Mechanism, depth: usize) -> MarkPlan {
         arch: Architecture(crate::arch::by_name(machine).unwrap()),
         mechanism,
         depth,
+        wants_steps: false,
         marks: Vec::new(),
         functions: (0..).zip(["a", "b", "c"]).map(function).collect(),
         calls: Vec::new(),
@@ -389,7 +390,7 @@ fn a_trace_is_too_hot_only_if_it_stays_so_for_others() {
             };
             watch.judge(reading, Some(Duration::from_micros(1)))
         };
-        (0..4).map(judge).collect()
+        (0..3).map(judge).collect()
     };
     let too_hot = |is_wasted| TooHot {
         hottest: 1,
@@ -397,7 +398,7 @@ fn a_trace_is_too_hot_only_if_it_stays_so_for_others() {
         is_wasted,
     };
 
-    assert_eq!(verdicts(true, 0), [None, None, None, Some(too_hot(true))]);
-    assert_eq!(verdicts(false, 900_000)[3], Some(too_hot(false)));
-    assert_eq!(verdicts(true, 900_000)[3], None);
+    assert_eq!(verdicts(true, 0), [None, None, Some(too_hot(true))]);
+    assert_eq!(verdicts(false, 900_000)[2], Some(too_hot(false)));
+    assert_eq!(verdicts(true, 900_000)[2], None);
 }

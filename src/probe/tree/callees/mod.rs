@@ -122,7 +122,7 @@ impl<'t, 'a> Callees<'t, 'a> {
         }
     }
 
-    /// How many places call a function directly, counted up to `limit`. It is `None` in a program,
+    /// Roughly how many places call a function directly, counted up to `limit`. It is `None` in a program,
     /// whose callers cannot all be found.
     pub(crate) fn caller_count(
         &self,
@@ -130,6 +130,6 @@ impl<'t, 'a> Callees<'t, 'a> {
         function: &Function<'a>,
         limit: usize,
     ) -> Option<usize> {
-        Some(binary.direct_calls_of(function)?.take(limit).count())
+        Some(binary.possible_calls_of(function)?.len().min(limit))
     }
 }

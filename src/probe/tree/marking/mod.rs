@@ -1,40 +1,32 @@
 //! Fills in a [`MarkPlan`]. Each mark is checked as any probe is, and an address gets only one.
 
+mod body;
+mod calls;
+
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use body::{Body, Spot};
 use rustc_hash::FxHashMap;
 
-use super::callees::{After, CallSite, CallTarget, Callee, Callees};
+use super::callees::{CallSite, Callee, Callees};
 use super::worth;
-use crate::arch::Register;
 use crate::base::address::LinkAddress;
 use crate::base::finding::{Code, Finding};
 use crate::binary::{Binary, Function, Role};
 use crate::event::{
-    AttachPoint, Closed, EventName, FunctionId, Mark, MarkId, MarkPlan, MarkedCall, MarkedCallee,
-    TreeFunction,
+    AttachPoint, Closed, EventName, FunctionId, Mark, MarkId, MarkPlan, MarkedCallee, TreeFunction,
 };
 use crate::lang::display_name;
 use crate::probe::attach::attach;
 use crate::probe::check::{Checker, check_build, check_live_patch};
-use crate::probe::resolve::{Resolver, Route, Site};
+use crate::probe::resolve::Resolver;
 use crate::probe::spec::Trigger;
 use crate::probe::steps::{StepPlan, plan_steps};
 
 /// A larger kernel function that is not opened is not searched to see if it calls nothing.
 const LARGEST_LIKELY_LEAF: u64 = 512;
-
-/// An address in one of the target's binaries.
-type Spot<'a> = (*const Binary<'a>, LinkAddress);
-
-/// The code of a function of the plan.
-#[derive(Clone)]
-struct Body<'a> {
-    binary: Arc<Binary<'a>>,
-    function: Function<'a>,
-}
 
 /// What is known of a function beyond what the plan has.
 #[derive(Default)]
@@ -74,42 +66,6 @@ pub(super) struct Marking<'t, 'a> {
     verdicts: FxHashMap<Spot<'a>, Result<AttachPoint, Finding>>,
     /// The shared code that the roots are in. The user wants that opened.
     shared_roots: Vec<&'static str>,
-}
-
-impl<'a> Body<'a> {
-    fn spot(&self, address: LinkAddress) -> Spot<'a> {
-        (Arc::as_ptr(&self.binary), address)
-    }
-
-    /// How a spec would name an address in it, or in one of its cold parts.
-    fn label(&self, address: LinkAddress) -> String {
-        let holder = self.binary.function_at(address);
-        holder.as_ref().unwrap_or(&self.function).place(address)
-    }
-
-    fn source_of(&self, address: LinkAddress) -> String {
-        let line = self.binary.dwarf().ok().and_then(|dwarf| {
-            let innermost = dwarf.source_frames(address).into_iter().next()?;
-            innermost.line
-        });
-        line.map_or_else(|| self.label(address), |line| line.to_string())
-    }
-
-    /// The register that has the goroutine, if this is Go code.
-    fn goroutine(&self) -> Result<Option<Register>, Finding> {
-        if !self.binary.is_go_code(self.function.range.start) {
-            return Ok(None);
-        }
-
-        match self.binary.facts().goroutine_register {
-            Some(register) if self.binary.has_go_register_abi(&self.function) => Ok(Some(register)),
-            _ => Err(Finding::error(
-                Code::BadSpec,
-                "this Go code does not keep its goroutine in a register, so its calls cannot be \
-                 told from those of other goroutines",
-            )),
-        }
-    }
 }
 
 impl<'t, 'a> Marking<'t, 'a> {
@@ -257,12 +213,15 @@ impl<'t, 'a> Marking<'t, 'a> {
 
     /// Checks that a function can be a root.
     pub(super) fn check_entry(&mut self, id: FunctionId) -> Result<CheckedEntry, Finding> {
-        let unreadable = |why| Finding::error(Code::NoDebugInfo, format!("{why}; name its binary"));
+        let unreadable = |why| {
+            let advice = "name a file that has it, such as the kernel's boot image or vmlinux";
+            Finding::error(Code::NoDebugInfo, format!("{why}; {advice}"))
+        };
         let body = self.body(id).map_err(unreadable)?;
         body.goroutine()?;
         self.sites_of(id).map_err(unreadable)?;
 
-        let near = site_at(&body, body.function.range.start);
+        let near = body.site_at(body.function.range.start);
         let entry = self.resolver.start_of_calls(&near, &body.function);
         self.check(&body, entry.address)?;
 
@@ -308,9 +267,7 @@ impl<'t, 'a> Marking<'t, 'a> {
         let mut addresses = BTreeSet::new();
         for site in sites.iter() {
             addresses.extend(&site.seen_at);
-            if let After::Returns(address) = site.after {
-                addresses.insert(address);
-            }
+            addresses.extend(self.return_places(&body, site).unwrap_or_default());
         }
         self.check_room(&body, addresses, limit)?;
 
@@ -414,7 +371,7 @@ impl<'t, 'a> Marking<'t, 'a> {
     fn openable(&mut self, id: FunctionId) -> Result<(Body<'a>, Rc<[CallSite<'a>]>), String> {
         let body = self.body(id)?;
         let target = self.resolver.target;
-        let start = site_at(&body, body.function.range.start);
+        let start = body.site_at(body.function.range.start);
 
         let mut obstacles = check_live_patch(target, &start).into_iter();
         let obstacle = obstacles
@@ -442,99 +399,10 @@ impl<'t, 'a> Marking<'t, 'a> {
         self.known[id].sites.insert(sites).clone()
     }
 
-    fn mark_call(
-        &mut self,
-        caller: FunctionId,
-        body: &Body<'a>,
-        site: &CallSite<'a>,
-    ) -> Result<(), String> {
-        if site.seen_at.is_empty() {
-            return Err("it takes no probe, and nothing can stand in for it".into());
-        }
-        for &address in &site.seen_at {
-            let checked = self.check(body, address);
-            checked.map_err(|refusal| refusal.cause().to_string())?;
-
-            let existing = self.mark_ids.get(&body.spot(address));
-            if existing.is_some_and(|&mark| self.plan.marks[mark].calls.is_some()) {
-                return Err("one probe cannot tell it from the call before it".into());
-            }
-        }
-
-        let call = self.plan.calls.len();
-        for &address in &site.seen_at {
-            if let Some(mark) = self.mark(caller, address) {
-                let mark = &mut self.plan.marks[mark];
-                mark.calls = Some(call);
-                mark.condition = site.condition.clone().or(mark.condition.take());
-            }
-        }
-
-        let mut unseen_return = None;
-        if let After::Returns(address) = site.after {
-            unseen_return = self.check(body, address).err();
-            if let Some(mark) = self.mark(caller, address) {
-                self.plan.marks[mark].returns = Some(call);
-            }
-        }
-
-        let callee = self.marked_callee(caller, body, site);
-        self.plan.calls.push(MarkedCall {
-            callee,
-            is_tail: site.after == After::Tail,
-            is_conditional: site.condition.is_some(),
-            called_at: body.source_of(site.address),
-            unseen_return: unseen_return.map(|refusal| refusal.cause().into()),
-        });
-        Ok(())
-    }
-
-    fn marked_callee(
-        &mut self,
-        caller: FunctionId,
-        body: &Body<'a>,
-        site: &CallSite<'a>,
-    ) -> MarkedCallee {
-        let fetch = match &site.target {
-            CallTarget::Known(callee) => {
-                return MarkedCallee::Function(self.reach(caller, callee, 1.0));
-            }
-            CallTarget::Pointer { fetch } => fetch,
-        };
-
-        let candidates = self.callees.candidates(&body.binary, &body.function, site);
-        if fetch.is_some() {
-            let share = 1.0 / candidates.functions.len() as f64;
-            for candidate in &candidates.functions {
-                self.reach(caller, candidate, share);
-            }
-        }
-
-        MarkedCallee::Pointer {
-            target: fetch.clone(),
-            result: candidates.result,
-        }
-    }
-
-    fn reach(&mut self, caller: FunctionId, callee: &Callee<'a>, share: f64) -> FunctionId {
-        let function = self.callee(callee);
-        let is_known = |each: &Reached| each.function == function && each.share >= share;
-
-        if !self.known[caller].reached.iter().any(is_known) {
-            let may_fail = self.may_fail(function);
-            self.known[caller].reached.push(Reached {
-                function,
-                may_fail,
-                share,
-            });
-        }
-        function
-    }
-
     /// How to attach a mark to an address, or why it is refused.
     fn check(&mut self, body: &Body<'a>, address: LinkAddress) -> Result<AttachPoint, Finding> {
         let verdict = self.verdicts.entry(body.spot(address)).or_insert_with(|| {
-            let site = site_at(body, address);
+            let site = body.site_at(address);
             let findings = self.checker.findings(&site, Trigger::Reach);
 
             match findings.into_iter().find(Finding::is_error) {
@@ -569,13 +437,4 @@ impl<'t, 'a> Marking<'t, 'a> {
         self.mark_ids.insert(body.spot(address), id);
         Some(id)
     }
-}
-
-fn site_at<'a>(body: &Body<'a>, address: LinkAddress) -> Site<'a> {
-    let holder = if body.function.range.contains(&address) {
-        Some(body.function.clone())
-    } else {
-        body.binary.function_at(address)
-    };
-    Site::in_function(&body.binary, holder, address, Route::Offset, String::new())
 }

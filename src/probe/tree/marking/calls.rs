@@ -1,0 +1,172 @@
+//! Marks one call: where it is made, and where it returns.
+
+use super::body::Body;
+use super::{Marking, Reached};
+use crate::arch::Flow;
+use crate::base::address::LinkAddress;
+use crate::event::{FunctionId, MarkedCall, MarkedCallee};
+use crate::probe::tree::callees::{After, CallSite, CallTarget, Callee};
+
+/// The most instructions that are tried for one call's return.
+const MAX_RETURN_TRIES: usize = 8;
+
+impl<'a> Marking<'_, 'a> {
+    /// The places at which a call is seen to return, with its result.
+    ///
+    /// That is the instruction after it, unless that takes no probe. A jump label does not, nor on
+    /// some kernels does ppc64le's `mr r31,r3`. The instructions that follow can then stand in.
+    pub(super) fn return_places(
+        &mut self,
+        body: &Body<'a>,
+        site: &CallSite<'a>,
+    ) -> Result<Vec<LinkAddress>, String> {
+        let After::Returns(first) = site.after else {
+            return Ok(Vec::new());
+        };
+        let Err(refusal) = self.check(body, first) else {
+            return Ok(vec![first]);
+        };
+
+        let mut places = Vec::new();
+        let mut waiting = vec![first];
+        for _ in 0..MAX_RETURN_TRIES {
+            let Some(address) = waiting.pop() else {
+                return Ok(places);
+            };
+
+            if self.check(body, address).is_ok() {
+                places.push(address);
+            } else if let Some(next) = body.past_harmless(address) {
+                waiting.extend(next);
+            } else {
+                break;
+            }
+        }
+        Err(refusal.cause().into())
+    }
+
+    /// Puts marks where the plan's next call returns.
+    fn mark_return(
+        &mut self,
+        caller: FunctionId,
+        body: &Body<'a>,
+        site: &CallSite<'a>,
+    ) -> Result<(), String> {
+        let places = self.return_places(body, site)?;
+
+        let mut existing = places
+            .iter()
+            .filter_map(|&at| self.mark_ids.get(&body.spot(at)));
+        if existing.any(|&mark| self.plan.marks[mark].returns.is_some()) {
+            return Err("one probe cannot tell it from the return of another call".into());
+        }
+
+        for address in places {
+            if let Some(mark) = self.mark(caller, address) {
+                self.plan.marks[mark].returns = Some(self.plan.calls.len());
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts marks on a call and after it, or says why it cannot be seen.
+    pub(super) fn mark_call(
+        &mut self,
+        caller: FunctionId,
+        body: &Body<'a>,
+        site: &CallSite<'a>,
+    ) -> Result<(), String> {
+        if site.seen_at.is_empty() {
+            return Err("it takes no probe, and nothing can stand in for it".into());
+        }
+        if site.condition.is_none() && is_conditional(body, site) {
+            return Err("a probe cannot tell whether it branches".into());
+        }
+
+        for &address in &site.seen_at {
+            let checked = self.check(body, address);
+            checked.map_err(|refusal| refusal.cause().to_string())?;
+
+            let existing = self.mark_ids.get(&body.spot(address));
+            if existing.is_some_and(|&mark| self.plan.marks[mark].calls.is_some()) {
+                return Err("one probe cannot tell it from the call before it".into());
+            }
+        }
+
+        let call = self.plan.calls.len();
+        for &address in &site.seen_at {
+            if let Some(mark) = self.mark(caller, address) {
+                let mark = &mut self.plan.marks[mark];
+                mark.calls = Some(call);
+                mark.condition = site.condition.clone().or(mark.condition.take());
+            }
+        }
+
+        let unseen_return = self.mark_return(caller, body, site).err();
+        let callee = self.marked_callee(caller, body, site);
+        self.plan.calls.push(MarkedCall {
+            callee,
+            is_tail: site.after == After::Tail,
+            is_conditional: site.condition.is_some(),
+            called_at: body.source_of(site.address),
+            unseen_return,
+        });
+        Ok(())
+    }
+
+    fn marked_callee(
+        &mut self,
+        caller: FunctionId,
+        body: &Body<'a>,
+        site: &CallSite<'a>,
+    ) -> MarkedCallee {
+        let fetch = match &site.target {
+            CallTarget::Known(callee) => {
+                return MarkedCallee::Function(self.reach(caller, callee, 1.0));
+            }
+            CallTarget::Pointer { fetch } => fetch,
+        };
+
+        let candidates = self.callees.candidates(&body.binary, &body.function, site);
+        if fetch.is_some() {
+            let share = 1.0 / candidates.functions.len() as f64;
+            for candidate in &candidates.functions {
+                self.reach(caller, candidate, share);
+            }
+        }
+
+        MarkedCallee::Pointer {
+            target: fetch.clone(),
+            result: candidates.result,
+        }
+    }
+
+    fn reach(&mut self, caller: FunctionId, callee: &Callee<'a>, share: f64) -> FunctionId {
+        let function = self.callee(callee);
+        let is_known = |each: &Reached| each.function == function && each.share >= share;
+
+        if !self.known[caller].reached.iter().any(is_known) {
+            let may_fail = self.may_fail(function);
+            self.known[caller].reached.push(Reached {
+                function,
+                may_fail,
+                share,
+            });
+        }
+        function
+    }
+}
+
+fn is_conditional<'a>(body: &Body<'a>, site: &CallSite<'a>) -> bool {
+    let flow = body.instruction_at(site.address).map(|(each, _)| each.flow);
+
+    matches!(
+        flow,
+        Some(
+            Flow::Jump {
+                conditional: true,
+                ..
+            } | Flow::IndirectJump { conditional: true }
+        )
+    )
+}
