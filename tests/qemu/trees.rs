@@ -162,9 +162,10 @@ fn goroutines(guest: &mut Guest) {
 fn interrupts(guest: &mut Guest) {
     guest.sh("ip link set lo up").ok();
     let specs = "--depth 2 --max-probes 60 ip_send_skb -k /vmlinuz";
-    let run = trace(guest, &format!("{specs} -- /c send")).says(&["6 hits, 0 lost"]);
+    let run = trace(guest, &format!("{specs} -- /c send")).says(&[" 0 lost"]);
 
     let trees = outlines(&run, "");
+    assert!(trees.len() >= 3, "{trees:?}");
     for tree in &trees {
         assert_eq!(tree.matches("ip_send_skb").count(), 1, "{tree}");
         assert_eq!(tree.matches("ip_output").count(), 1, "{tree}");

@@ -109,7 +109,9 @@ impl Growing {
         record: &MarkRecord,
         callee: Option<&Callee>,
     ) -> bool {
-        if record.position > self.position || record.interrupts.differ_from(self.interrupts) {
+        // A program never runs in an interrupt, so the flags of a uprobe's record are not trusted.
+        let is_in_interrupt = plan.is_kernel() && record.interrupts.differ_from(self.interrupts);
+        if record.position > self.position || is_in_interrupt {
             return false;
         }
 
