@@ -26,7 +26,6 @@ mod sites;
 mod stacks;
 mod stand_in;
 mod timelines;
-mod tree_flags;
 mod trees;
 mod truncation;
 

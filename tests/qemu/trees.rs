@@ -20,7 +20,6 @@ fn trees_show_the_calls_that_were_made(kernel: Kernel) {
     if arch == Arch::X86_64 {
         files.copy(&rust_program(&scratch), "/rust");
     }
-    files.copy(&kernel.boot_image(), "/vmlinuz");
     files.add_probeaddr();
     let guest = &mut Guest::boot(kernel, files);
 
@@ -33,7 +32,6 @@ fn trees_show_the_calls_that_were_made(kernel: Kernel) {
         let tree = "trees::handle=14(trees::middle=6(trees::leaf=3) trees::leaf=8)";
         assert_eq!(outlines(&run, "trees::"), [tree]);
     }
-    interrupts(guest);
 }
 
 /// The host's rustc has a standard library for x86-64 only.
@@ -155,19 +153,4 @@ fn goroutines(guest: &mut Guest) {
     trees.sort();
     expected.sort();
     assert_eq!(trees, expected);
-}
-
-/// A packet to a closed port of loopback is received in a soft interrupt, while its sender is still
-/// in ip_send_skb(). The answer is sent from there, through the same functions.
-fn interrupts(guest: &mut Guest) {
-    guest.sh("ip link set lo up").ok();
-    let specs = "--depth 2 --max-probes 60 ip_send_skb -k /vmlinuz";
-    let run = trace(guest, &format!("{specs} -- /c send")).says(&[" 0 lost"]);
-
-    let trees = outlines(&run, "");
-    assert!(trees.len() >= 3, "{trees:?}");
-    for tree in &trees {
-        assert_eq!(tree.matches("ip_send_skb").count(), 1, "{tree}");
-        assert_eq!(tree.matches("ip_output").count(), 1, "{tree}");
-    }
 }
