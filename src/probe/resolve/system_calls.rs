@@ -7,6 +7,7 @@
 use super::Resolver;
 use super::symbols::matching_symbols;
 use crate::binary::Role;
+use crate::lang::NameQuery;
 use crate::probe::spec::{Named, Position};
 
 /// What the kernel's source and its tables of system calls put before a call's name.
@@ -37,12 +38,12 @@ impl Resolver<'_, '_> {
 
         // All of a wrapper's code is on the line of SYSCALL_DEFINE().
         let name = match named.position {
-            Position::Entry | Position::Offset { .. } => wrapper,
+            Position::Entry | Position::Offset { .. } => wrapper.clone(),
             Position::Line(_) | Position::Pattern(_) => format!("{BODY_PREFIX}{call}"),
         };
 
         let mut note = format!("{} is {name} in this kernel", named.name);
-        if let Some(successor) = self.successor_of(call) {
+        if let Some(successor) = self.successor_of(call, &wrapper) {
             note += &format!("; programs may call {SHORT_PREFIX}{successor} instead");
         }
 
@@ -65,10 +66,13 @@ impl Resolver<'_, '_> {
 
     /// The call that has replaced an old one. What strace shows as `fstat` is `sys_newfstat`, and a
     /// probe on `sys_fstat` would never fire for it.
-    fn successor_of(&self, call: &str) -> Option<String> {
+    fn successor_of(&self, call: &str, wrapper: &str) -> Option<String> {
+        let symbols = self.target.main.symbols();
+        let prefix = wrapper.strip_suffix(call)?;
+
         [format!("new{call}"), format!("{call}64")]
             .into_iter()
-            .find(|successor| self.wrapper_of(successor).is_some())
+            .find(|successor| !symbols.named(&format!("{prefix}{successor}")).is_empty())
     }
 
     /// Whether the kernel or a loaded module has a function of this name, if only an inlined one.
@@ -79,8 +83,15 @@ impl Resolver<'_, '_> {
         // A module is listed, or fails to open, only if it has the name.
         let is_in_module = !binaries.is_ok_and(|binaries| binaries.len() == 1);
 
+        // A search for a name that is absent would go on to the mangled names, which is slow.
+        let has_symbol = if NameQuery::new(name).is_glob() {
+            !matching_symbols(kernel, name).is_empty()
+        } else {
+            !kernel.symbols().family(name).is_empty()
+        };
+
         is_in_module
-            || !matching_symbols(kernel, name).is_empty()
+            || has_symbol
             || kernel
                 .dwarf()
                 .is_ok_and(|dwarf| !dwarf.instances(name).is_empty())
