@@ -16,6 +16,7 @@ mod measure;
 mod recordings;
 mod replay;
 mod tracing;
+mod trees;
 
 /// Where `benches/run` has put an input.
 fn input(name: &str) -> String {
@@ -26,13 +27,14 @@ fn input(name: &str) -> String {
 }
 
 fn main() {
-    let groups: [(&str, fn()); 6] = [
+    let groups: [(&str, fn()); 7] = [
         ("lookups", lookups::run),
         ("recordings", recordings::run),
         ("logs", logs::run),
         ("growth", growth::run),
         ("replay", replay::run),
         ("tracing", tracing::run),
+        ("trees", trees::run),
     ];
     let wanted: Vec<_> = std::env::args()
         .skip(1)

@@ -32,7 +32,7 @@ fn wall_time(line: &[&str], cache: &Scratch) -> f64 {
     began.elapsed().as_secs_f64() * 1000.0
 }
 
-fn median(mut times: Vec<f64>) -> f64 {
+pub fn median(mut times: Vec<f64>) -> f64 {
     times.sort_by(f64::total_cmp);
     times[times.len() / 2]
 }
