@@ -67,6 +67,8 @@ pub(crate) struct TreeFunction {
     pub(crate) result: Option<ResultType>,
     /// Without a `result`, the type that the result register may have all the same.
     pub(crate) possible_result: Option<ResultType>,
+    /// Without a `result`, whether debug info describes it, as it does a `void` function.
+    pub(crate) is_described: bool,
     /// The events of the specs whose root it is.
     pub(crate) root_of: Vec<EventName>,
     /// Whether one call of this root may pass its entry again, in a loop.

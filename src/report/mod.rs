@@ -32,7 +32,7 @@ pub use saved::{Amendment, Writer as JsonWriter};
 pub use summary::{Question, Shortfall, Summary};
 pub use timeline::Timeline;
 pub use tree::{Advice, Lack, Lead, View};
-pub use words::count;
+pub use words::{count, share_in_words};
 
 /// The form in which a report is written. Each report has only some of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

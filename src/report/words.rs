@@ -45,6 +45,21 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
+/// The share of a time that probes have cost, from an estimate that may exceed the whole.
+pub fn share_in_words(share: f64) -> String {
+    match is_nearly_all(share) {
+        true => "nearly all".into(),
+        false => format!("at least {:.0}%", 100.0 * share),
+    }
+}
+
+/// Whether a share would be rounded to 100% or more.
+pub(super) fn is_nearly_all(share: f64) -> bool {
+    const ROUNDS_TO_ALL: f64 = 0.995;
+
+    share >= ROUNDS_TO_ALL || share.is_nan()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -63,5 +78,13 @@ mod tests {
         ] {
             assert_eq!(duration(nanoseconds), expected);
         }
+    }
+
+    #[test]
+    fn a_share_is_never_at_least_all() {
+        assert_eq!(
+            [0.25, 0.996, 1.7].map(share_in_words),
+            ["at least 25%", "nearly all", "nearly all"]
+        );
     }
 }

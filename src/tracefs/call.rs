@@ -29,18 +29,34 @@ pub struct Call {
     /// The errno that the result register seems to hold, if the result is unknown. That of a clone
     /// such as `f.isra.0` is, since the compiler may have dropped it.
     pub possible_errno: Option<u16>,
+    /// Whether it may have returned an error that neither `errno` nor `possible_errno` can show.
+    pub may_hide_error: bool,
+    /// Where its errno comes from, if its steps show that.
+    pub error_source: Option<ErrorSource>,
     /// The calls that it made, in order.
     pub calls: Vec<Call>,
     /// The lines that it ran, in order, if they were followed.
     pub steps: Option<Vec<Step>>,
     /// Whether it is a root whose steps alone were followed, so that `calls` says nothing.
     pub is_steps_only: bool,
+    /// Whether it is a root whose steps were asked for. If it has none, `unseen` says why.
+    pub wants_steps: bool,
     /// How many probes fired during the call, those in its callees included.
     pub probe_hits: u64,
     /// What one of those hits costs, by an estimate. Only the root has it.
     pub probe_cost: Option<Duration>,
     /// Why `calls` or `steps` may lack something. It is empty only if both are whole.
     pub unseen: Vec<Unseen>,
+}
+
+/// Where the errno that a [`Call`] has returned comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorSource {
+    /// It is a constant in the call's own code.
+    Own,
+    /// It is the result of the callee that has this index.
+    Callee(usize),
 }
 
 /// A line of source that a call ran.
@@ -73,6 +89,8 @@ pub enum Unseen {
     Hot,
     /// Some place in it takes no probe, for this reason.
     Refused(String),
+    /// Some or all of its steps cannot be followed, for this reason. Its calls are not affected.
+    StepsRefused(String),
     /// Records were lost while it ran.
     Lost,
     /// It made more calls, or ran more lines, than one hit may hold.
@@ -88,6 +106,14 @@ impl Call {
     /// The most levels that a tree may have below its root. A level takes two of the 128 that
     /// serde_json lets JSON nest, so a deeper tree could not be replayed.
     pub const MAX_DEPTH: usize = 60;
+
+    /// Whether a root was traced with its steps, even if none could be followed.
+    pub(crate) fn had_steps_traced(&self) -> bool {
+        self.wants_steps
+            || self.is_steps_only
+            || self.steps.is_some()
+            || self.unseen.contains(&Unseen::StepLimit)
+    }
 
     /// The time that it spent outside the calls that are shown.
     pub fn own_time(&self) -> Duration {

@@ -35,7 +35,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use add::Added;
-pub use call::{Call, Step, Unseen};
+pub use call::{Call, ErrorSource, Step, Unseen};
 pub use cgroup::Cgroup;
 use files::{event_directory, failure};
 pub use hit::{Hit, Value, trace_clock};

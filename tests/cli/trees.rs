@@ -178,3 +178,96 @@ fn depth_prunes_a_saved_tree_and_says_so() {
         ["     5ns     5ns    middle() = 0  [depth]"]
     );
 }
+
+/// The line that has the mark of the error's start.
+fn cause_of(root: Value) -> String {
+    let lines = text_of(failing(root), &[]);
+    let line = lines.iter().find(|line| line.contains("starts here"));
+    line.unwrap()[16..]
+        .trim()
+        .replace(" = -22 (EINVAL)  <==", "")
+}
+
+#[test]
+fn a_failure_that_may_have_been_handled_is_not_blamed_outright() {
+    let calls = [
+        failing(call("lookup", 0, 1, &[])),
+        call("create", 2, 1, &[]),
+    ];
+    let cause = |source| cause_of(with(call("f", 0, 9, &calls), source));
+
+    assert_eq!(cause(json!({})), "lookup() the error starts here, it seems");
+    assert_eq!(
+        cause(json!({ "own_error": true })),
+        "f() the error starts here"
+    );
+    assert_eq!(
+        cause(json!({ "error_from": 0 })),
+        "lookup() the error starts here"
+    );
+}
+
+#[test]
+fn the_error_may_be_that_of_a_callee_whose_result_is_unknown() {
+    let cause = |callee| cause_of(call("f", 0, 9, &[with(call("op", 0, 1, &[]), callee)]));
+
+    assert_eq!(
+        cause(json!({ "retval": null })),
+        "f() the error starts here"
+    );
+    assert_eq!(
+        cause(json!({ "retval": null, "may_hide_error": true })),
+        "f() the error starts here, or below"
+    );
+}
+
+#[test]
+fn a_root_whose_steps_were_lost_replays_and_is_not_advised_again() {
+    let root = unseen(failing(call("f", 0, 9, &[call("g", 0, 1, &[])])), "lost");
+    let hits = [tree(with(root, json!({ "wants_steps": true })))];
+
+    let run = replay(&hits, &["--tree", "--steps"]).ok();
+    assert!(run.lines()[2].contains("[lost]"));
+    assert!(!run.stderr.contains("--trace"), "{run:?}");
+}
+
+#[test]
+fn a_replay_without_steps_has_none_of_their_doubts() {
+    let steps = json!({
+        "steps": ["f.c:1"],
+        "wants_steps": true,
+        "own_error": true,
+        "unseen": [{ "kind": "inexact" }, { "kind": "steps-refused" }],
+    });
+    let plain = failing(call("f", 0, 9, &[]));
+    let stepped = with(plain.clone(), steps);
+    let saved = |root| replay(&[tree(root)], &["--tree", "--format=json"]).ok();
+
+    assert_eq!(saved(stepped).stdout, saved(plain).stdout);
+}
+
+#[test]
+fn a_command_goes_on_into_an_anonymous_namespace() {
+    let check = failing(call("(anonymous namespace)::check", 0, 1, &[]));
+    let run = replay(&[tree(failing(call("f", 0, 9, &[check])))], &[]).ok();
+
+    run.says(&["--trace '(anonymous namespace)::check if"]);
+}
+
+#[test]
+fn a_call_under_another_line_keeps_its_own() {
+    let place = json!({ "called_at": "a.c:9", "caller_step": 0 });
+    let root = call("f", 0, 9, &[with(call("g", 0, 1, &[]), place)]);
+    let lines = text_of(with(root, json!({ "steps": ["a.c:2"] })), &[]);
+
+    assert!(lines[2].ends_with("g() = 0  at a.c:9"), "{lines:?}");
+}
+
+#[test]
+fn a_timeline_has_the_errno_that_a_call_seems_to_return() {
+    let unknown = json!({ "retval": null, "possible_errno": 22 });
+    let root = call("f", 0, 9, &[with(call("g", 0, 1, &[]), unknown)]);
+    let run = replay(&[tree(root)], &["--format=chrome"]).ok();
+
+    assert!(run.stdout.contains(r#""$possible_errno":22"#), "{run:?}");
+}

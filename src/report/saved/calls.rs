@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::report::tree::is_inexact;
-use crate::tracefs::{Call, Step, Unseen, Value};
+use crate::tracefs::{Call, ErrorSource, Step, Unseen, Value};
 
 /// One call. The fields that are worked out from others are written, and not read.
 #[derive(Debug, Deserialize, Serialize)]
@@ -24,6 +24,12 @@ pub(super) struct CallRecord {
     errno: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
     possible_errno: Option<u16>,
+    #[serde(default, skip_serializing_if = "is_false")]
+    may_hide_error: bool,
+    #[serde(default, skip_serializing_if = "is_false")]
+    own_error: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error_from: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     file: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,6 +45,8 @@ pub(super) struct CallRecord {
     unseen: Vec<UnseenRecord>,
     #[serde(skip_deserializing, skip_serializing_if = "is_false")]
     inexact: bool,
+    #[serde(default, skip_serializing_if = "is_false")]
+    wants_steps: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     steps: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -102,6 +110,12 @@ impl CallRecord {
             retval_name: Some(call.retval_name.clone()).filter(|name| !name.is_empty()),
             errno: call.errno,
             possible_errno: call.possible_errno,
+            may_hide_error: call.may_hide_error,
+            own_error: call.error_source == Some(ErrorSource::Own),
+            error_from: match call.error_source {
+                Some(ErrorSource::Callee(index)) => Some(index),
+                _ => None,
+            },
             file: call.file.clone(),
             called_at: call.called_at.clone(),
             caller_step: call.caller_step,
@@ -110,6 +124,7 @@ impl CallRecord {
             probe_cost: call.probe_cost.map(nanoseconds),
             unseen: call.unseen.iter().map(UnseenRecord::new).collect(),
             inexact: is_inexact(call),
+            wants_steps: call.wants_steps,
             steps: sources_of(call),
             step_details,
             calls: call.calls.iter().map(Self::new).collect(),
@@ -136,9 +151,15 @@ impl CallRecord {
             retval_name: self.retval_name.unwrap_or_default(),
             errno: self.errno,
             possible_errno: self.possible_errno,
+            may_hide_error: self.may_hide_error,
+            error_source: match self.own_error {
+                true => Some(ErrorSource::Own),
+                false => self.error_from.map(ErrorSource::Callee),
+            },
             calls: calls.collect(),
             steps,
             is_steps_only,
+            wants_steps: self.wants_steps,
             probe_hits: self.probe_hits,
             probe_cost: self.probe_cost.map(Duration::from_nanos),
             unseen: unseen.collect(),
@@ -193,6 +214,7 @@ impl UnseenRecord {
             Unseen::Pointer => ("pointer", None),
             Unseen::Hot => ("hot", None),
             Unseen::Refused(reason) => ("refused", Some(reason)),
+            Unseen::StepsRefused(reason) => ("steps-refused", Some(reason)),
             Unseen::Lost => ("lost", None),
             Unseen::TooLong => ("too-long", None),
             Unseen::NoReturn => ("no-return", None),
@@ -213,6 +235,7 @@ impl UnseenRecord {
             "pointer" => Unseen::Pointer,
             "hot" => Unseen::Hot,
             "refused" => Unseen::Refused(self.reason.unwrap_or_default()),
+            "steps-refused" => Unseen::StepsRefused(self.reason.unwrap_or_default()),
             "lost" => Unseen::Lost,
             "too-long" => Unseen::TooLong,
             "no-return" => Unseen::NoReturn,

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
+use serde::Serialize;
 use serde_json::{Map, json};
 
 use super::calls::{CallRecord, sources_of};
@@ -45,6 +46,35 @@ pub struct Amendment {
     pub text: String,
 }
 
+/// A whole line. The call is kept apart, since as a `serde_json::Value` a large tree would take
+/// many times its size.
+#[derive(Serialize)]
+struct Line {
+    #[serde(flatten)]
+    record: serde_json::Value,
+    #[serde(flatten)]
+    root: Option<Root>,
+    /// This must stay last, since an amendment replaces it.
+    lost: Option<u64>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Root {
+    Call(CallRecord),
+    /// Under the name `call`, a root whose calls were not followed would seem to have made none.
+    Stepped(CallRecord),
+}
+
+impl Root {
+    fn new(call: &Call) -> Self {
+        match call.is_steps_only {
+            true => Self::Stepped(CallRecord::new(call)),
+            false => Self::Call(CallRecord::new(call)),
+        }
+    }
+}
+
 impl Writer {
     pub(in crate::report) fn write(
         &mut self,
@@ -60,11 +90,14 @@ impl Writer {
             record["trace"] = serde_json::to_value(TraceRecord::new(start, &self.events))?;
         }
         record["version"] = VERSION.into();
-        // This must stay last, since an amendment replaces it.
-        record["lost"] = self.lost.into();
 
+        let line = Line {
+            record,
+            root: hit.call.as_deref().map(Root::new),
+            lost: self.lost,
+        };
         self.line.clear();
-        json::write(&mut self.line, &record)?;
+        json::write(&mut self.line, &line)?;
         self.line.push(b'\n');
 
         self.lost_in_last_line = self.lost;
@@ -198,6 +231,7 @@ fn hit_in_json(hit: &Hit, stack: Option<&Stack>) -> serde_json::Value {
     record
 }
 
+/// Adds the fields that repeat what the root's own record has.
 fn add_call(call: &Call, record: &mut serde_json::Value) {
     if is_inexact(call) {
         record["inexact"] = true.into();
@@ -205,14 +239,6 @@ fn add_call(call: &Call, record: &mut serde_json::Value) {
     if let Some(sources) = sources_of(call) {
         record["steps"] = sources.into();
     }
-
-    // Under the name `call`, a root whose calls were not followed would seem to have made none.
-    let name = if call.is_steps_only {
-        "stepped"
-    } else {
-        "call"
-    };
-    record[name] = json!(CallRecord::new(call));
 }
 
 /// A frame has the fields that it has in any other JSON, and its offset, which text shows.

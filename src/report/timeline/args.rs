@@ -42,6 +42,9 @@ pub(super) fn add_call(args: &mut Json, call: &Call) {
     if !call.retval_name.is_empty() {
         args["$retval_name"] = call.retval_name.as_str().into();
     }
+    if let Some(errno) = call.possible_errno {
+        args["$possible_errno"] = errno.into();
+    }
     if let Some(file) = &call.file {
         args["$file"] = file.as_str().into();
     }

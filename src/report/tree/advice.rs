@@ -130,8 +130,7 @@ fn end_of_error(root: &Call) -> Option<&Call> {
 
     let would_show_more = if std::ptr::eq(call, root) {
         // The root has had the first claim on the probes already.
-        let had_steps = root.steps.is_some() || root.unseen.contains(&Unseen::StepLimit);
-        root.is_steps_only || !had_steps
+        root.is_steps_only || !root.had_steps_traced()
     } else {
         call.steps.is_none() || (call.calls.is_empty() && may_hide_calls(call))
     };
@@ -140,7 +139,8 @@ fn end_of_error(root: &Call) -> Option<&Call> {
 
 /// False for a target that has no name, and for a function that took no probe at all.
 fn can_be_traced(call: &Call) -> bool {
-    let is_nameless = call.function.starts_with("0x") || call.function.starts_with(['(', '?']);
+    let name = &call.function;
+    let is_nameless = name.starts_with("0x") || name.starts_with('?') || name == "(unknown)";
     let is_refused = call
         .unseen
         .iter()

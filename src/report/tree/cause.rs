@@ -2,7 +2,7 @@
 
 use super::unseen::may_hide_calls;
 use crate::event::errno;
-use crate::tracefs::Call;
+use crate::tracefs::{Call, ErrorSource};
 
 /// The errno that a call has returned, or seems to have.
 pub(super) fn errno_of(call: &Call) -> Option<u16> {
@@ -19,21 +19,52 @@ pub(super) fn negated(number: u16) -> String {
 
 /// The calls that handed the root's error up, from the root to the deepest. It is empty if the
 /// root did not fail.
-///
-/// At each level it is the last callee with that errno. An earlier one that failed in the same way
-/// was handled, since the caller went on.
 pub(super) fn chain_of_error(root: &Call) -> Vec<&Call> {
-    let errno = errno_of(root);
-    let chain = std::iter::successors(errno.map(|_| root), |caller| {
-        caller.calls.iter().rfind(|call| errno_of(call) == errno)
-    });
-    chain.collect()
+    let first = errno_of(root).map(|_| root);
+    std::iter::successors(first, |caller| Some(link_below(caller)?.callee)).collect()
+}
+
+/// The callee from which a call has its error.
+struct Link<'c> {
+    callee: &'c Call,
+    /// Whether the caller may instead have handled that error, and then failed in the same way.
+    is_guess: bool,
+}
+
+/// The caller's steps say where its error is from. Without them, it is taken to be from the last
+/// callee with that errno: an earlier one was handled, since the caller went on.
+fn link_below(caller: &Call) -> Option<Link<'_>> {
+    let has_same_error = |callee: &Call| errno_of(callee) == errno_of(caller);
+
+    let (index, is_guess) = match caller.error_source {
+        Some(ErrorSource::Own) => return None,
+        Some(ErrorSource::Callee(index)) => (index, false),
+        None => {
+            let index = caller.calls.iter().rposition(has_same_error)?;
+            (index, index + 1 < caller.calls.len())
+        }
+    };
+
+    let callee = caller.calls.get(index).filter(|it| has_same_error(it))?;
+    Some(Link { callee, is_guess })
+}
+
+/// Whether the error of the last call of a chain may be that of a callee all the same.
+fn may_be_from_below(call: &Call) -> bool {
+    match call.error_source {
+        Some(ErrorSource::Own) => false,
+        Some(ErrorSource::Callee(_)) => true,
+        None => may_hide_calls(call) || call.calls.iter().any(|callee| callee.may_hide_error),
+    }
 }
 
 /// The words that mark the last call of a chain. They claim no more than the tree shows.
 pub(super) fn mark_of(chain: &[&Call]) -> &'static str {
-    let is_sure = chain.iter().all(|call| call.errno.is_some());
-    let may_be_below = chain.last().is_some_and(|call| may_hide_calls(call));
+    let has_guess = |call| link_below(call).is_some_and(|link| link.is_guess);
+    let is_sure = chain
+        .iter()
+        .all(|call| call.errno.is_some() && !has_guess(call));
+    let may_be_below = chain.last().is_some_and(|call| may_be_from_below(call));
 
     match (is_sure, may_be_below) {
         (true, false) => "the error starts here",

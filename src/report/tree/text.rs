@@ -16,7 +16,7 @@ use super::cause::{chain_of_error, mark_of, negated};
 use super::folding::{Kind, Node, fold};
 use super::unseen::tag;
 use crate::base::text::printable;
-use crate::report::words::{Unit, count};
+use crate::report::words::{Unit, count, is_nearly_all};
 use crate::tracefs::{Call, Step};
 
 /// The width of each of the two columns of times.
@@ -30,12 +30,12 @@ const MAX_SOURCE_WIDTH: usize = 40;
 
 /// Where a node stands.
 #[derive(Clone, Copy)]
-struct Place {
+struct Place<'s> {
     level: usize,
     /// The width of the longest `file:line` among the steps beside it.
     source_width: usize,
-    /// Whether it is under a step, which then says where a call was made.
-    is_under_step: bool,
+    /// The `file:line` of the step that it is under. A call from there need not repeat that.
+    under_step: Option<&'s str>,
     /// Whether a last branch gets its mark here. In a call that only passed the error on, or whose
     /// failure was handled, the mark would mislead.
     marks_branch: bool,
@@ -58,7 +58,7 @@ pub(in crate::report) fn write_call(out: &mut impl Write, root: &Call) -> io::Re
     let top = Place {
         level: 0,
         source_width: 0,
-        is_under_step: false,
+        under_step: None,
         marks_branch: false,
     };
 
@@ -73,7 +73,12 @@ pub(in crate::report) fn write_call(out: &mut impl Write, root: &Call) -> io::Re
 }
 
 impl<W: Write> Printer<'_, W> {
-    fn line(&mut self, [time, own_time]: [&str; 2], place: Place, text: &str) -> io::Result<()> {
+    fn line(
+        &mut self,
+        [time, own_time]: [&str; 2],
+        place: Place<'_>,
+        text: &str,
+    ) -> io::Result<()> {
         let indent = INDENT * (place.level + 1);
         let text = printable(text);
 
@@ -84,8 +89,8 @@ impl<W: Write> Printer<'_, W> {
         )
     }
 
-    fn node(&mut self, node: &Node<'_>, place: Place) -> io::Result<()> {
-        let is_under_step = match node.kind {
+    fn node(&mut self, node: &Node<'_>, place: Place<'_>) -> io::Result<()> {
+        let under_step = match node.kind {
             Kind::Call(call) => return self.call(node, call, 1, place),
             Kind::Repeat(times) => {
                 if let [only] = node.children.as_slice()
@@ -95,25 +100,25 @@ impl<W: Write> Printer<'_, W> {
                 }
 
                 self.line(["", ""], place, &format!("{times} times:"))?;
-                place.is_under_step
+                place.under_step
             }
             Kind::Step(step) => {
                 self.line(["", ""], place, &describe_step(step, place))?;
-                true
+                Some(step.source.as_str())
             }
         };
 
         self.children(
             node,
             Place {
-                is_under_step,
+                under_step,
                 ..place
             },
         )
     }
 
     /// Writes the nodes one level below `above`.
-    fn children(&mut self, node: &Node<'_>, above: Place) -> io::Result<()> {
+    fn children(&mut self, node: &Node<'_>, above: Place<'_>) -> io::Result<()> {
         let widths = node.children.iter().map(|child| match child.kind {
             Kind::Step(step) => step.source.len(),
             _ => 0,
@@ -128,13 +133,20 @@ impl<W: Write> Printer<'_, W> {
         children.try_for_each(|child| self.node(child, place))
     }
 
-    fn call(&mut self, node: &Node<'_>, call: &Call, times: usize, place: Place) -> io::Result<()> {
+    fn call(
+        &mut self,
+        node: &Node<'_>,
+        call: &Call,
+        times: usize,
+        place: Place<'_>,
+    ) -> io::Result<()> {
         let mut text = describe_call(call);
         if times > 1 {
             text = format!("{times} x {text}");
         }
 
-        if let Some(site) = call.called_at.as_ref().filter(|_| !place.is_under_step) {
+        let is_news = |site: &&str| node.has_several_sites || place.under_step != Some(site);
+        if let Some(site) = call.called_at.as_deref().filter(is_news) {
             text.extend(["  at ", site]);
             if node.has_several_sites {
                 text.push_str(" and elsewhere");
@@ -161,7 +173,7 @@ impl<W: Write> Printer<'_, W> {
         self.line([&show(node.time), &own_time], place, &text)?;
 
         let inside = Place {
-            is_under_step: false,
+            under_step: None,
             marks_branch: is_cause || (self.cause.is_none() && place.level == 0),
             ..place
         };
@@ -198,7 +210,7 @@ fn describe_call(call: &Call) -> String {
     text
 }
 
-fn describe_step(step: &Step, place: Place) -> String {
+fn describe_step(step: &Step, place: Place<'_>) -> String {
     let source_width = place.source_width;
     let mut text = step.source.clone();
 
@@ -229,11 +241,10 @@ fn cost_of_probes(root: &Call) -> Option<String> {
     // The cost is estimated from the quickest hits, but it can still exceed the measured time.
     let hit_count = u32::try_from(root.probe_hits).unwrap_or(u32::MAX);
     let total = each.saturating_mul(hit_count);
-    let share = if total < root.latency {
-        let percent = 100.0 * total.div_duration_f64(root.latency);
-        format!("at least {} ({percent:.0}%)", show(total))
-    } else {
-        "nearly all".into()
+    let fraction = total.div_duration_f64(root.latency);
+    let share = match is_nearly_all(fraction) {
+        true => "nearly all".into(),
+        false => format!("at least {} ({:.0}%)", show(total), 100.0 * fraction),
     };
 
     Some(format!(

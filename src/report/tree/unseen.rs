@@ -14,7 +14,7 @@ pub(super) fn may_hide_calls(call: &Call) -> bool {
     let is_about_calls = |unseen: &Unseen| {
         !matches!(
             unseen,
-            Unseen::StepLimit | Unseen::NoReturn | Unseen::Inexact(_)
+            Unseen::StepLimit | Unseen::StepsRefused(_) | Unseen::NoReturn | Unseen::Inexact(_)
         )
     };
     call.is_steps_only || call.unseen.iter().any(is_about_calls)
@@ -29,6 +29,7 @@ pub(super) fn tag(unseen: &Unseen) -> &'static str {
         Unseen::Pointer => "pointer",
         Unseen::Hot => "hot",
         Unseen::Refused(_) => "refused",
+        Unseen::StepsRefused(_) => "steps refused",
         Unseen::Lost => "lost",
         Unseen::TooLong => "too long",
         Unseen::NoReturn => "no return",
@@ -45,6 +46,7 @@ pub(super) fn meaning(unseen: &Unseen) -> &'static str {
         Unseen::Pointer => "it was called through a pointer, and had no probes inside",
         Unseen::Hot => "so much code calls it that probes inside it would slow the whole system",
         Unseen::Refused(_) => "some place in it takes no probe, so calls or steps may be missing",
+        Unseen::StepsRefused(_) => "some or all of its steps cannot be followed",
         Unseen::Lost => "records were lost while it ran, so calls or steps may be missing",
         Unseen::TooLong => "it made more calls, or ran more lines, than one hit may hold",
         Unseen::NoReturn => {
@@ -57,7 +59,9 @@ pub(super) fn meaning(unseen: &Unseen) -> &'static str {
 /// The reason that is particular to one function, if this kind has such.
 pub(super) fn reason(unseen: &Unseen) -> Option<&str> {
     match unseen {
-        Unseen::Refused(reason) | Unseen::Inexact(reason) => Some(reason),
+        Unseen::Refused(reason) | Unseen::StepsRefused(reason) | Unseen::Inexact(reason) => {
+            Some(reason)
+        }
         _ => None,
     }
 }

@@ -38,7 +38,7 @@ impl View {
         if needs_tree && root.is_steps_only {
             return Err(Lack::Tree);
         }
-        if self.steps && root.steps.is_none() && !root.unseen.contains(&Unseen::StepLimit) {
+        if self.steps && !root.had_steps_traced() {
             return Err(Lack::Steps);
         }
 
@@ -54,9 +54,19 @@ impl View {
 }
 
 fn drop_steps(call: &mut Call) {
-    call.steps = None;
+    let had_steps = call.steps.take().is_some();
+    let is_at_last_level = call.unseen.contains(&Unseen::Depth);
+    let is_about_steps = |unseen: &Unseen| match unseen {
+        Unseen::StepLimit | Unseen::StepsRefused(_) => true,
+        Unseen::Inexact(_) => had_steps,
+        Unseen::Hot | Unseen::Pointer => is_at_last_level,
+        _ => false,
+    };
+    call.unseen.retain(|unseen| !is_about_steps(unseen));
+
+    call.wants_steps = false;
     call.caller_step = None;
-    call.unseen.retain(|unseen| *unseen != Unseen::StepLimit);
+    call.error_source = None;
     call.calls.iter_mut().for_each(drop_steps);
 }
 

@@ -48,6 +48,10 @@ impl Finished<'_> {
         if let (None, Some(register)) = (&call.retval, node.result) {
             call.possible_errno = self.possible_errno(function, register);
         }
+        call.may_hide_error = match node.result {
+            Some(_) => call.retval.is_none() && !self.would_show_error(function),
+            None => !call.unseen.contains(&Unseen::NoReturn),
+        };
         if node.is_cut {
             call.unseen.push(Unseen::TooLong);
         }
@@ -64,6 +68,11 @@ impl Finished<'_> {
             None if self.plan.is_kernel() => ResultType::KERNEL_INT.read(register).errno,
             None => None,
         }
+    }
+
+    /// Whether a call that has no result would have a `possible_errno` if it had failed.
+    fn would_show_error(&self, function: Option<&TreeFunction>) -> bool {
+        self.plan.is_kernel() || function.is_some_and(|function| function.is_described)
     }
 
     /// A plan has no name for the kernel proper, which needs one under a root in a module.
@@ -124,7 +133,10 @@ fn write_steps(call: &mut Call, function: Option<&TreeFunction>, node: &Node) {
             return add_steps(call, map, &node.passed, is_whole);
         }
         Some((Some(Err(why)), _) | (None, Some(Closed::Refused(why)))) => {
-            Unseen::Refused(why.clone())
+            if call.unseen.contains(&Unseen::Refused(why.clone())) {
+                return;
+            }
+            Unseen::StepsRefused(why.clone())
         }
         Some((None, Some(Closed::Hot))) => Unseen::Hot,
         Some((None, _)) => Unseen::StepLimit,

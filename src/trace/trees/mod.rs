@@ -227,9 +227,11 @@ impl Trees {
         };
         let mut call = finished.call(0, 0);
         call.is_steps_only = plan.depth == 0;
+        call.wants_steps = plan.wants_steps;
 
         if ended.has_moved {
             call.steps = None;
+            call.error_source = None;
             let why = "it returned on another thread, whose part of the call was not followed";
             call.unseen.push(Unseen::Refused(why.into()));
         }
@@ -243,6 +245,8 @@ impl Trees {
 
         Call {
             function: root.map_or(&event.name, |root| &root.name).clone(),
+            is_steps_only: self.plans.iter().all(|plan| plan.depth == 0),
+            wants_steps: self.plans.iter().any(|plan| plan.wants_steps),
             unseen: vec![Unseen::Lost],
             ..Call::default()
         }

@@ -128,7 +128,7 @@ pub struct PlacingFlags {
     /// With --tree or --steps it limits the probes inside the calls: by default, to 1000 in the
     /// kernel and 2000 in a program
     #[arg(long, value_name = "N")]
-    max_probes: Option<usize>,
+    pub max_probes: Option<usize>,
 
     /// Go on with the good specs when others fail. The exit status is still 1
     #[arg(long)]

@@ -180,6 +180,7 @@ impl<W: Write> Trace<'_, '_, W> {
             if let Some(span_totals) = &span_totals {
                 caveats.extend(spans::warnings(span_totals, totals.lost));
             }
+            caveats.extend(tree_totals.iter().flatten().filter_map(trees::warning));
             written = self.sink.save_total_losses(totals.lost, &caveats);
         }
 

@@ -158,7 +158,7 @@ fn file_of_spec(job: &Job<'_>, index: usize) -> Words {
     with_flag.unwrap_or_else(|| job.positional_file.into_iter().cloned().collect())
 }
 
-/// The user's words on whose hits count, where files are found, and what is run.
+/// The user's words on whose hits count, what may be probed, where files are found, and what is run.
 fn kept_words(args: &Args) -> Words {
     let Args { tracing, files, .. } = args;
     let number = |number: &dyn ToString| OsString::from(number.to_string());
@@ -171,6 +171,10 @@ fn kept_words(args: &Args) -> Words {
             tracing.duration.map(|time| number(&time.as_secs_f64())),
         ),
         ("--max-hits", tracing.max_hits.map(|hits| number(&hits))),
+        (
+            "--max-probes",
+            args.placing.max_probes.map(|limit| number(&limit)),
+        ),
         ("--for-kernel", args.target.for_kernel.clone()),
         ("--sysroot", files.sysroot.clone().map(Into::into)),
         ("--pid", files.pid.map(|pid| number(&pid))),
@@ -180,6 +184,7 @@ fn kept_words(args: &Args) -> Words {
 
     let switches = [
         ("--children", tracing.children),
+        ("--unchecked", args.placing.unchecked),
         ("--debuginfod", files.debuginfod),
         ("--no-cache", files.no_cache),
     ];
@@ -231,6 +236,14 @@ mod tests {
             assert_eq!(output.stdout, word, "{script}");
             assert_eq!(printable(&script), script);
         }
+    }
+
+    #[test]
+    fn what_let_the_root_be_traced_is_kept() {
+        let line = "probeaddr --trace f --tree --unchecked --max-probes 5000";
+        let words = kept_words(&Args::parse_from(line.split(' ')));
+
+        assert_eq!(words, ["--max-probes", "5000", "--unchecked"]);
     }
 
     #[test]

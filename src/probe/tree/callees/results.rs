@@ -43,16 +43,20 @@ impl<'a> Callees<'_, 'a> {
         binary: &Binary<'a>,
         function: &Function<'a>,
     ) -> Option<ResultType> {
+        if binary.role != Role::Program && !self.is_described(binary, function) {
+            return Some(ResultType::KERNEL_INT);
+        }
+        self.declared_type(binary, function)
+    }
+
+    /// Whether BTF or DWARF says what a function returns, even if that is nothing.
+    pub(crate) fn is_described(&self, binary: &Binary<'a>, function: &Function<'a>) -> bool {
         let is_in_dwarf = || {
             let dwarf = binary.dwarf();
             dwarf.is_ok_and(|dwarf| !dwarf.functions_at(function.range.start).is_empty())
         };
-        let is_described = || self.declared_in_btf(binary, function).is_some() || is_in_dwarf();
 
-        if binary.role != Role::Program && !is_described() {
-            return Some(ResultType::KERNEL_INT);
-        }
-        self.declared_type(binary, function)
+        self.declared_in_btf(binary, function).is_some() || is_in_dwarf()
     }
 
     pub(super) fn declared_result(

@@ -158,6 +158,7 @@ impl<'t, 'a> Marking<'t, 'a> {
             if function.result.is_none() {
                 function.possible_result =
                     self.callees.possible_result(&body.binary, &body.function);
+                function.is_described = self.callees.is_described(&body.binary, &body.function);
             }
             function.start = Some(start);
             function.closed = Some(Closed::Depth);
