@@ -44,7 +44,7 @@ pub use kernel::{
 pub use linkage::{Reference, Relocation};
 pub use orc::{OrcEntry, OrcLayout, OrcValue};
 pub use sdt::Operand;
-pub use transfer::{Holder, Transfer};
+pub use transfer::{ConditionUse, Holder, Transfer};
 
 /// Every supported architecture.
 pub static ALL: [&dyn Arch; 4] = [
@@ -193,6 +193,12 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
 
     /// What the instruction that starts `code` does with a number, if it is not a call.
     fn transfer(&self, code: &[u8]) -> Option<Transfer>;
+
+    /// Which condition register the first instruction of some code uses. A machine that has only
+    /// one gives [`Transfer::Compare`] instead.
+    fn condition_use(&self, _code: &[u8]) -> Option<ConditionUse> {
+        None
+    }
 
     /// Whether the straight-line code at the end of `before` has popped the stack frame.
     /// Some compilers leave epilogues out of their unwind tables.

@@ -38,6 +38,23 @@ pub enum Transfer {
     Compare(Holder),
 }
 
+/// What an instruction does with a condition register, on a machine that has several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConditionUse {
+    /// It sets one.
+    Write {
+        /// The register's number, as that of a CR field on ppc64le.
+        field: u8,
+        /// The number that it has compared, unless that is one which it has computed.
+        compared: Option<Holder>,
+    },
+    /// It branches on one.
+    Read {
+        /// The register's number.
+        field: u8,
+    },
+}
+
 impl Holder {
     /// A register, on a machine whose result register has the number `result`.
     pub(super) fn register(number: u32, result: u32) -> Self {

@@ -24,9 +24,9 @@ use object::elf::EF_PPC64_ABI;
 
 use crate::arch::disassemble::DataUnit;
 use crate::arch::{
-    Addition, Arch, BranchCondition, ChainHead, ChainRepair, DataFlow, Disassembler, EntryWindow,
-    Facts, Feature, Instruction, KernelVersion, LoaderSection, LocalEntry, Operand, PointerOperand,
-    PrologueAhead, Reference, Register, Relocation, Transfer,
+    Addition, Arch, BranchCondition, ChainHead, ChainRepair, ConditionUse, DataFlow, Disassembler,
+    EntryWindow, Facts, Feature, Instruction, KernelVersion, LoaderSection, LocalEntry, Operand,
+    PointerOperand, PrologueAhead, Reference, Register, Relocation, Transfer,
 };
 
 /// The ABI version in `e_flags` that means ELFv1, which has function descriptors.
@@ -142,6 +142,10 @@ impl Arch for Ppc64le {
             ".stubs" => Some(LoaderSection::OfUnknownSize),
             _ => None,
         }
+    }
+
+    fn condition_use(&self, code: &[u8]) -> Option<ConditionUse> {
+        transfer::condition_use(code)
     }
 
     fn transfer(&self, code: &[u8]) -> Option<Transfer> {

@@ -2,14 +2,22 @@
 
 use super::hazards::{Written, written_registers};
 use super::insn::{Insn, insn_at};
-use super::opcodes::{op, x};
-use crate::arch::{Holder, Transfer};
+use super::opcodes::{op, x, xl};
+use crate::arch::{ConditionUse, Holder, Transfer};
 
 const R3: u32 = 3;
 /// The extended opcodes of `cmp` and `cmpl`.
 const COMPARISONS: [u32; 2] = [0, 32];
 /// The bits of a DS-form displacement that belong to the opcode.
 const DS_OPCODE: i32 = 0b11;
+/// The Rc bit, with which an instruction also compares its result with zero, in cr0.
+const RECORD: u32 = 1;
+/// How many bits a field of the condition register has.
+const FIELD_BITS: u32 = 4;
+/// `addic.`, `andi.` and `andis.`, which always set cr0.
+const ALWAYS_RECORDING: [u32; 3] = [op::ADDIC_RECORD, op::ANDI, op::ANDIS];
+/// The rotations, which have an Rc bit as the X form has.
+const ROTATIONS: [u32; 4] = [op::RLWIMI, op::RLWINM, op::RLWNM, op::ROTATE_DOUBLEWORD];
 
 pub(super) fn transfer(code: &[u8]) -> Option<Transfer> {
     let insn = insn_at(code, 0)?;
@@ -24,8 +32,7 @@ pub(super) fn transfer(code: &[u8]) -> Option<Transfer> {
     match insn.primary() {
         // This is `li`.
         op::ADDI if insn.ra() == 0 => Some(Transfer::Constant(rt, insn.d() as i32)),
-        op::CMPI | op::CMPLI => Some(Transfer::Compare(ra)),
-        op::X_FORM if COMPARISONS.contains(&insn.extended()) => Some(Transfer::Compare(ra)),
+        _ if is_comparison(insn) => None,
         op::X_FORM if is_move(insn) => copy(rt, ra),
         op::LWZ | op::LD => copy(memory, rt),
         op::STW | op::STD => copy(rt, memory),
@@ -34,6 +41,37 @@ pub(super) fn transfer(code: &[u8]) -> Option<Transfer> {
             Written::Rt | Written::Both => Some(Transfer::Compute(rt)),
             Written::Ra => Some(Transfer::Compute(ra)),
         },
+    }
+}
+
+pub(super) fn condition_use(code: &[u8]) -> Option<ConditionUse> {
+    let insn = insn_at(code, 0)?;
+    let ra = Holder::register(insn.ra(), R3);
+    let is_recording = insn.0 & RECORD != 0;
+
+    // BF is the top of RT's place, and BI is in that of RA.
+    let field_in = |bits: u32| (bits / FIELD_BITS) as u8;
+    let write = |field, compared| Some(ConditionUse::Write { field, compared });
+    let read = Some(ConditionUse::Read {
+        field: field_in(insn.ra()),
+    });
+
+    match insn.primary() {
+        _ if is_comparison(insn) => write(field_in(insn.rt()), Some(ra)),
+        op::X_FORM if is_recording => write(0, is_move(insn).then_some(ra)),
+        primary if is_recording && ROTATIONS.contains(&primary) => write(0, None),
+        primary if ALWAYS_RECORDING.contains(&primary) => write(0, None),
+        op::BC => read,
+        op::XL_FORM if insn.extended() == xl::BCLR => read,
+        _ => None,
+    }
+}
+
+fn is_comparison(insn: Insn) -> bool {
+    match insn.primary() {
+        op::CMPI | op::CMPLI => true,
+        op::X_FORM => COMPARISONS.contains(&insn.extended()),
+        _ => false,
     }
 }
 
@@ -47,22 +85,36 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_comparison_and_a_branch_name_their_field() {
+        const MR_DOT_R29_R3: u32 = 0x7c7d_1b79;
+        const CMPWI_CR4_R31_0: u32 = 0x2e1f_0000;
+        const BEQ_CR4: u32 = 0x4192_0008;
+        let write = |field, register| ConditionUse::Write {
+            field,
+            compared: Some(Holder::Register(register)),
+        };
+
+        assert_eq!(
+            [MR_DOT_R29_R3, CMPWI_CR4_R31_0, BEQ_CR4]
+                .map(|word| condition_use(&word.to_le_bytes()).unwrap()),
+            [write(0, 29), write(4, 31), ConditionUse::Read { field: 4 }]
+        );
+    }
+
+    #[test]
     fn an_error_is_followed_through_registers() {
         const LI_R30_EINVAL: u32 = 0x3bc0_ffea;
         const MR_R3_R30: u32 = 0x7fc3_f378;
-        const CMPWI_R3_0: u32 = 0x2c03_0000;
         let r30 = Holder::Register(30);
 
         assert_eq!(
-            [LI_R30_EINVAL, MR_R3_R30, CMPWI_R3_0]
-                .map(|word| transfer(&word.to_le_bytes()).unwrap()),
+            [LI_R30_EINVAL, MR_R3_R30].map(|word| transfer(&word.to_le_bytes()).unwrap()),
             [
                 Transfer::Constant(r30, -22),
                 Transfer::Copy {
                     from: r30,
                     to: Holder::Result
                 },
-                Transfer::Compare(Holder::Result),
             ]
         );
     }

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::arch::Transfer;
+use crate::arch::{ConditionUse, Transfer};
 use crate::base::address::LinkAddress;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,6 +18,8 @@ pub(crate) struct StepMap {
     pub(crate) marks: BTreeMap<LinkAddress, usize>,
     /// The marks at which the stack pointer may still be that of the function's caller.
     pub(crate) frameless: BTreeSet<LinkAddress>,
+    /// The marks of which no unwind table says that.
+    pub(crate) unknown_frames: BTreeSet<LinkAddress>,
     /// The mark at the function's entry, by which a recursive call shows, if it has one.
     pub(crate) entry_mark: Option<LinkAddress>,
     pub(crate) lines: Vec<StepLine>,
@@ -54,6 +56,8 @@ pub(crate) enum Act {
     Resume(LineId),
     /// A number is moved or compared, in this line.
     Transfer(Transfer, Option<LineId>),
+    /// One of several condition registers is written or read.
+    Condition(ConditionUse),
     /// A function is called, in this line.
     Call {
         line: Option<LineId>,

@@ -24,6 +24,13 @@ pub(crate) fn uses_return_address(name: &str) -> bool {
     READERS.contains(&name.trim_start_matches('_')) || name.starts_with("_Unwind_R")
 }
 
+/// Whether a function can return once more in the same thread, as after `longjmp`.
+pub(crate) fn returns_twice(name: &str) -> bool {
+    let unversioned = name.split('@').next().unwrap_or(name);
+
+    ["setjmp", "sigsetjmp", "getcontext"].contains(&unversioned.trim_start_matches('_'))
+}
+
 /// The functions of ucontext, Boost.Context and libcoro that return on another stack.
 ///
 /// The kernel keeps one list of pending uretprobes for each thread, not for each stack. After a

@@ -21,6 +21,9 @@ pub(super) const TOO_TANGLED: &str = "its flow graph has too many edges to follo
 const UNREAD_PATCHES: &str =
     "a table of the code that the kernel patches cannot be read, so a path may be missed";
 
+const RETURNS_TWICE: &str =
+    "it calls setjmp or the like, and the lines just before a longjmp to there are not known";
+
 pub(super) struct Chart {
     pub(super) graph: FlowGraph,
     /// The first instruction that every call runs.
@@ -103,6 +106,9 @@ impl Chart {
 
         let dead_ends = targets.dead_ends(&graph);
         let mut chart = Self::new(graph, entry, &edges, &dead_ends)?;
+        for call in targets.calls_that_return_twice(&chart.graph) {
+            chart.note_second_return(call);
+        }
         if binary.role != Role::Program && !binary.side_jumps().is_whole {
             chart.doubt = Some(UNREAD_PATCHES);
         }
@@ -149,6 +155,31 @@ impl Chart {
         Ok(chart)
     }
 
+    /// Makes a side entry of the place to which `longjmp` comes back. In a loop, marks cannot tell
+    /// that from another turn, so every call is in doubt.
+    pub(super) fn note_second_return(&mut self, call: usize) {
+        if let Some(node) = self.nodes.get_mut(call + 1).filter(|node| node.is_reached) {
+            node.is_side_entry = true;
+            self.doubt = Some(RETURNS_TWICE);
+        }
+    }
+
+    /// For each node, whether it can run after one of the function's calls.
+    pub(super) fn after_calls(&self) -> Vec<bool> {
+        let is_start = |&node: &usize| {
+            self.graph.instruction(node).flow == Flow::Call || self.nodes[node].is_side_entry
+        };
+        let mut pending = Vec::from_iter((0..self.nodes.len()).filter(is_start));
+        let mut follows = vec![false; self.nodes.len()];
+
+        while let Some(node) = pending.pop() {
+            if !std::mem::replace(&mut follows[node], true) {
+                pending.extend(&self.nodes[node].next);
+            }
+        }
+        follows
+    }
+
     fn reach_from(&mut self, start: usize) {
         let mut pending = vec![start];
 
@@ -176,19 +207,27 @@ impl Chart {
         found
     }
 
-    /// A jump whose table is unknown, or a computed `goto`, is taken to lead to every side entry.
+    /// A jump whose table is unknown, or a computed `goto`, is taken to lead to every side entry,
+    /// and to wherever another jump leads, as an empty case does.
     fn guess_unread_tables(&mut self, side_entries: &[usize]) -> Result<(), String> {
-        let mut edge_count = 0;
+        let mut cases = side_entries.to_vec();
+        for (index, node) in self.nodes.iter().enumerate() {
+            if node.is_reached && matches!(self.graph.instruction(index).flow, Flow::Jump { .. }) {
+                cases.extend(&node.next);
+            }
+        }
 
+        let mut edge_count = 0;
         for (index, node) in self.nodes.iter_mut().enumerate() {
+            // With no side entry to lead to, an indirect jump is a tail call.
             let is_unread = match self.graph.instruction(index).flow {
                 Flow::Switch => node.next.is_empty(),
-                Flow::IndirectJump { .. } => true,
+                Flow::IndirectJump { .. } => !side_entries.is_empty(),
                 _ => continue,
             };
-            if is_unread && !side_entries.is_empty() {
+            if is_unread {
                 node.has_unread_table = true;
-                node.next.extend(side_entries);
+                node.next.extend(&cases);
             }
 
             edge_count += node.next.len();

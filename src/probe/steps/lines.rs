@@ -133,6 +133,11 @@ impl<'d, 'a> Describer<'d, 'a> {
                 let line = is_origin.then(|| self.deciding_line(node)).flatten();
                 stretch.acts.push(Act::Transfer(transfer, line));
             }
+
+            let condition = self
+                .code_of(node)
+                .and_then(|code| self.binary.arch.condition_use(code));
+            stretch.acts.extend(condition.map(Act::Condition));
         }
 
         // A trap in the middle of a stretch is a conditional one, as ppc64le has.
@@ -270,12 +275,14 @@ impl<'d, 'a> Describer<'d, 'a> {
         self.parts.iter().find(|part| part.range.contains(&address))
     }
 
-    fn transfer_at(&self, node: usize) -> Option<Transfer> {
+    fn code_of(&self, node: usize) -> Option<&[u8]> {
         let start = self.chart.graph.address(node);
         let end = start.plus(self.chart.graph.instruction(node).length.into());
-        self.binary
-            .arch
-            .transfer(self.binary.bytes_in(&(start..end))?)
+        self.binary.bytes_in(&(start..end))
+    }
+
+    fn transfer_at(&self, node: usize) -> Option<Transfer> {
+        self.binary.arch.transfer(self.code_of(node)?)
     }
 
     fn offset_id(&mut self, node: usize) -> Option<LineId> {

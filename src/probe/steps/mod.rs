@@ -19,14 +19,14 @@ mod targets;
 mod thin;
 
 #[cfg(test)]
-pub(crate) use place::sketch_plan;
+pub(crate) use place::{sketch_plan, sketch_plan_with_setjmp};
 
 use chart::Chart;
 use lines::Describer;
 use place::Placement;
 use targets::Targets;
 
-use crate::arch::ReturnAddress;
+use crate::arch::{Flow, ReturnAddress};
 use crate::base::address::LinkAddress;
 use crate::binary::{Binary, Function};
 use crate::event::StepMap;
@@ -56,22 +56,46 @@ pub(crate) fn plan_steps<'a>(
     let mut describer = Describer::new(binary, &parts, &chart, &targets);
     let mut plan = placement.plan(&chart, |nodes, stretch| describer.describe(nodes, stretch));
 
-    plan.map.doubt = chart.doubt.or(describer.doubt());
-    let marks = plan.map.marks.keys().copied();
-    plan.map.frameless = marks.filter(|&mark| may_lack_frame(binary, mark)).collect();
+    plan.map.doubt = plan.map.doubt.or(describer.doubt());
+    note_frames(binary, &chart, &mut plan.map);
     plan.map.lines = describer.into_lines();
     Ok(plan)
 }
 
-/// Whether the stack pointer at an address may be as it was at the entry. That matters only where a
-/// call does not itself move the stack pointer, so that a callee starts with its caller's.
-fn may_lack_frame(binary: &Binary<'_>, address: LinkAddress) -> bool {
+/// Notes the marks at which the function may have no frame.
+fn note_frames(binary: &Binary<'_>, chart: &Chart, map: &mut StepMap) {
+    let after_calls = chart.after_calls();
+    let is_call = |node: usize| chart.graph.instruction(node).flow == Flow::Call;
+
+    for &mark in map.marks.keys() {
+        let Some(node) = chart.graph.index_at(mark) else {
+            continue;
+        };
+
+        // A function must have a frame while it calls another.
+        let is_at_call = is_call(node) || node.checked_sub(1).is_some_and(is_call);
+        match may_lack_frame(binary, mark) {
+            Some(false) => {}
+            Some(true) => _ = map.frameless.insert(mark),
+            None if is_at_call => {}
+            None if after_calls[node] => _ = map.unknown_frames.insert(mark),
+            // An outer call cannot come here after the inner one, so its frame does not matter.
+            None => _ = map.frameless.insert(mark),
+        }
+    }
+}
+
+/// Whether the stack pointer at an address may be as it was at the entry, if a table says. That
+/// matters only where a call does not itself move the stack pointer, so that a callee starts with
+/// its caller's.
+fn may_lack_frame(binary: &Binary<'_>, address: LinkAddress) -> Option<bool> {
     let facts = binary.facts();
     if matches!(facts.frame.return_address, ReturnAddress::Stack) {
-        return true;
+        return Some(true);
     }
 
-    binary
-        .rule_at(address)
-        .is_some_and(|rule| rule.has_no_frame(facts))
+    match binary.rule_at(address) {
+        Some(rule) => Some(rule.has_no_frame(facts)),
+        None => Some(binary.go_rule_at(address)?.has_no_frame(facts)),
+    }
 }

@@ -58,14 +58,24 @@ impl Placement {
         let mut markings = Vec::new();
         let mut places = BTreeMap::new();
         for (block, nodes) in blocks.ranges.iter().enumerate() {
-            if placement.present.range(nodes.clone()).next().is_some() {
+            let is_side_entry = chart.nodes[nodes.start].is_side_entry;
+
+            if let Some(&first) = placement.present.range(nodes.clone()).next() {
+                // A later mark would not be known for that of a side entry.
+                if is_side_entry
+                    && first != nodes.start
+                    && check(chart.graph.address(nodes.start)).is_ok()
+                {
+                    placement.added.insert(nodes.start);
+                }
                 markings.push(Marking::Fixed);
                 continue;
             }
 
             markings.push(match best_place(chart, mechanism, nodes, check) {
-                // No other mark can show that control has come in by a side entry.
-                Ok(node) if chart.nodes[nodes.start].is_side_entry => {
+                // No other mark can show that control has come in by a side entry, or has gone
+                // through a table whose edges are a guess.
+                Ok(node) if is_side_entry || chart.nodes[nodes.end - 1].has_unread_table => {
                     placement.added.insert(node);
                     Marking::Fixed
                 }
@@ -115,9 +125,14 @@ impl Placement {
             stretches.push(stretch);
         }
 
+        // Without its mark, a call may go through such a table unnoticed.
+        let refused = stretches.iter().filter(|stretch| stretch.refusal.is_some());
+        let doubt = refused.filter_map(|stretch| stretch.doubt).next();
+
         let address = |&node: &usize| chart.graph.address(node);
         let map = StepMap {
             stretches,
+            doubt: chart.doubt.or(doubt),
             entry: blocks.block_of[chart.entry],
             marks: marks
                 .iter()
@@ -218,9 +233,22 @@ pub(crate) fn sketch_plan(
     marked: &[usize],
     refused: &[usize],
 ) -> StepPlan {
+    let chart = Chart::new(crate::binary::sketch::graph(flows), 0, hidden, &[]).unwrap();
+    plan_of_chart(chart, marked, refused)
+}
+
+/// The plan for a sketch in which one node calls `setjmp`.
+#[cfg(test)]
+pub(crate) fn sketch_plan_with_setjmp(flows: &[Flow], call: usize) -> StepPlan {
+    let mut chart = Chart::new(crate::binary::sketch::graph(flows), 0, &[], &[]).unwrap();
+    chart.note_second_return(call);
+    plan_of_chart(chart, &[], &[])
+}
+
+#[cfg(test)]
+fn plan_of_chart(chart: Chart, marked: &[usize], refused: &[usize]) -> StepPlan {
     use crate::event::{Act, LineId, StepLine};
 
-    let chart = Chart::new(crate::binary::sketch::graph(flows), 0, hidden, &[]).unwrap();
     let marked = Vec::from_iter(marked.iter().map(|&node| LinkAddress(node as u64)));
     let mut check = |address: LinkAddress| match refused.contains(&(address.0 as usize)) {
         true => Err("refused".into()),
@@ -238,6 +266,6 @@ pub(crate) fn sketch_plan(
         source: node.to_string(),
         ..StepLine::default()
     };
-    plan.map.lines = (0..flows.len()).map(line).collect();
+    plan.map.lines = (0..chart.nodes.len()).map(line).collect();
     plan
 }

@@ -3,6 +3,7 @@
 use crate::arch::{Flow, Holder, Transfer};
 use crate::base::address::LinkAddress;
 use crate::binary::{Binary, FlowGraph, Function};
+use crate::lang::c_runtime::returns_twice;
 use crate::lang::never_returns;
 
 /// A larger callee is taken to overwrite the result register.
@@ -38,6 +39,14 @@ impl<'t, 'a> Targets<'t, 'a> {
         let calls = (0..graph.len()).filter(|&node| graph.instruction(node).flow == Flow::Call);
         calls
             .filter(|&node| self.names(graph, node).into_iter().any(never_returns))
+            .collect()
+    }
+
+    /// The calls of `setjmp` and its like.
+    pub(super) fn calls_that_return_twice(&self, graph: &FlowGraph) -> Vec<usize> {
+        let calls = (0..graph.len()).filter(|&node| graph.instruction(node).flow == Flow::Call);
+        calls
+            .filter(|&node| self.names(graph, node).into_iter().any(returns_twice))
             .collect()
     }
 

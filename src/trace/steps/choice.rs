@@ -22,7 +22,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashSet;
 
 use super::path::{Path, Visit};
-use crate::arch::{Holder, Transfer};
+use crate::arch::{ConditionUse, Holder, Transfer};
 use crate::event::{Act, LineId, StepMap};
 
 /// The most stretches that are searched, for all the branches of one call together.
@@ -35,8 +35,59 @@ pub(super) struct Choice {
     pub(super) line: LineId,
 }
 
-/// Returns `None` if the part of the path that chose the error is not known, or has no line.
+/// Where the number that a call has returned was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Origin {
+    Constant,
+    /// The call at this place, which is as in [`Choice::at`].
+    Call((usize, usize)),
+}
+
+/// Follows the error back through every branch. Returns `None` if it was computed, or if that part
+/// of the path is not known.
+pub(super) fn origin(map: &StepMap, path: &Path, errno: u16) -> Option<Origin> {
+    let mut holder = path.has_end.then_some(Holder::Result)?;
+    let visits = path.visits.iter().enumerate().rev();
+
+    for (index, visit) in visits.take_while(|(_, visit)| !visit.precedes_gap) {
+        let is_last = index + 1 == path.visits.len();
+
+        for (position, act) in map.stretches[visit.stretch].acts.iter().enumerate().rev() {
+            let call = Some(Origin::Call((index, position)));
+
+            match *act {
+                Act::TailCall(_) if is_last => return call,
+                Act::Call {
+                    keeps_result: false,
+                    ..
+                } if holder == Holder::Result => return call,
+                Act::Transfer(Transfer::Copy { from, to }, _) if to == holder => holder = from,
+                Act::Transfer(Transfer::Compute(to), _) if to == holder => return None,
+                Act::Transfer(Transfer::Constant(to, value), _) if to == holder => {
+                    return (value == -i32::from(errno)).then_some(Origin::Constant);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    None
+}
+
+/// Returns `None` if the part of the path that chose the error is not known, or has no line, or if
+/// the function has nothing to choose with: neither a branch nor a conditional move.
 pub(super) fn find(map: &StepMap, path: &Path, errno: u16) -> Option<Choice> {
+    let choice = last_choice(map, path, errno)?;
+    let (index, position) = choice.at;
+    let act = map.stretches[path.visits[index].stretch].acts[position];
+
+    let mut acts = map.stretches.iter().flat_map(|stretch| &stretch.acts);
+    let could_choose = matches!(act, Act::Transfer(Transfer::Compute(_), _))
+        || acts.any(|act| matches!(act, Act::Branch(_)));
+    could_choose.then_some(choice)
+}
+
+fn last_choice(map: &StepMap, path: &Path, errno: u16) -> Option<Choice> {
     if !path.has_end {
         return None;
     }
@@ -135,8 +186,18 @@ enum Way {
 struct State {
     /// The registers and the stack slots that have it.
     holders: BTreeSet<Holder>,
-    /// Whether it is what was compared last.
-    is_compared: bool,
+    /// The condition registers that hold a comparison of it. Most machines have only number 0.
+    compared_in: BTreeSet<u8>,
+}
+
+impl State {
+    fn compare(&mut self, field: u8, compared: Option<Holder>) {
+        if compared.is_some_and(|holder| self.holders.contains(&holder)) {
+            self.compared_in.insert(field);
+        } else {
+            self.compared_in.remove(&field);
+        }
+    }
 }
 
 struct Search<'m> {
@@ -202,6 +263,8 @@ impl Search<'_> {
 
     /// Updates `state` for some acts, and returns whether those end by branching on the error.
     fn apply(&self, acts: &[Act], state: &mut State) -> bool {
+        let mut tested = 0;
+
         for act in acts {
             let (to, has_error) = match *act {
                 Act::Transfer(Transfer::Constant(to, value), _) => (to, value == self.error),
@@ -214,10 +277,18 @@ impl Search<'_> {
                     ..
                 } => (Holder::Result, false),
                 Act::Transfer(Transfer::Compare(compared), _) => {
-                    state.is_compared = state.holders.contains(&compared);
+                    state.compare(0, Some(compared));
                     continue;
                 }
-                Act::Branch(_) => return state.is_compared,
+                Act::Condition(ConditionUse::Write { field, compared }) => {
+                    state.compare(field, compared);
+                    continue;
+                }
+                Act::Condition(ConditionUse::Read { field }) => {
+                    tested = field;
+                    continue;
+                }
+                Act::Branch(_) => return state.compared_in.contains(&tested),
                 Act::Line(_) | Act::Resume(_) | Act::Call { .. } | Act::TailCall(_) => continue,
             };
 

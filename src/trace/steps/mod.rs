@@ -8,14 +8,18 @@ mod path;
 #[cfg(test)]
 mod tests;
 
+use choice::Origin;
 use path::{Path, Visit};
 
 use crate::base::address::LinkAddress;
 use crate::event::{Act, LineId, StepMap};
-use crate::tracefs::{Call, Step, Unseen};
+use crate::tracefs::{Call, ErrorSource, Step, Unseen};
 
-/// The most steps of one call.
-const MAX_STEPS: usize = 100_000;
+const UNKNOWN_FRAME: &str =
+    "it is recursive and has no unwind table, so lines of an inner call may be taken for its own";
+
+/// The most steps of a root, and the most of all the calls below it together.
+pub(super) const MAX_STEPS: usize = 100_000;
 /// How many steps back the start of the current line is looked for.
 const MAX_INLINED_STEPS: usize = 256;
 
@@ -30,20 +34,34 @@ pub(super) struct Sighting {
 }
 
 /// Gives a call its steps, and tells its callees which step made them. `is_whole` says whether the
-/// sightings go on until its return.
+/// sightings go on until its return, and `room` how many steps it may have.
 ///
 /// The call must already have its `errno`, and whatever else is known to be `unseen`.
-pub(super) fn add_steps(call: &mut Call, map: &StepMap, sightings: &[Sighting], is_whole: bool) {
+pub(super) fn add_steps(
+    call: &mut Call,
+    map: &StepMap,
+    sightings: &[Sighting],
+    is_whole: bool,
+    room: usize,
+) {
     // After a lost record, two marks that seem consecutive could be joined by a path never taken.
     if call.unseen.contains(&Unseen::Lost) {
         return;
     }
 
-    let path = Path::through(map, &without_recursion(map, sightings), is_whole);
+    let (own, recursion_doubt) = without_recursion(map, sightings);
+    let path = Path::through(map, &own, is_whole);
     let errno = call.errno.or(call.possible_errno);
     let choice = errno.and_then(|errno| choice::find(map, &path, errno));
+    let origin = errno.and_then(|errno| choice::origin(map, &path, errno));
+    if origin == Some(Origin::Constant) {
+        call.error_source = Some(ErrorSource::Own);
+    }
 
-    let mut lines = Lines::default();
+    let mut lines = Lines {
+        room,
+        ..Lines::default()
+    };
     let mut next_callee = None;
     for (index, visit) in path.visits.iter().enumerate() {
         // The mark of a call may be on an instruction before it.
@@ -60,9 +78,16 @@ pub(super) fn add_steps(call: &mut Call, map: &StepMap, sightings: &[Sighting], 
             }
 
             if matches!(act, Act::Call { .. } | Act::TailCall(_))
-                && let Some(callee) = next_callee.take().and_then(|it| call.calls.get_mut(it))
+                && let Some(number) = next_callee.take()
+                && let Some(callee) = call.calls.get_mut(number)
             {
                 callee.caller_step = lines.last_index();
+
+                // A callee with another result shows that the error has been followed wrongly.
+                let fits = callee.may_hide_error || callee.errno.or(callee.possible_errno) == errno;
+                if fits && origin == Some(Origin::Call((index, position))) {
+                    call.error_source = Some(ErrorSource::Callee(number));
+                }
             }
         }
     }
@@ -71,7 +96,7 @@ pub(super) fn add_steps(call: &mut Call, map: &StepMap, sightings: &[Sighting], 
         .visits
         .iter()
         .map(|visit| map.stretches[visit.stretch].doubt);
-    let doubts = doubts.chain([map.doubt]).flatten();
+    let doubts = doubts.chain([recursion_doubt, map.doubt]).flatten();
     let too_long = lines.is_cut.then_some(Unseen::TooLong);
     let inexact = doubts.map(|doubt| Unseen::Inexact(doubt.into()));
     for unseen in path.unseen.iter().cloned().chain(too_long).chain(inexact) {
@@ -85,7 +110,13 @@ pub(super) fn add_steps(call: &mut Call, map: &StepMap, sightings: &[Sighting], 
 
 /// Leaves out the marks of recursive calls, which a call is given if its own calls have no marks.
 /// Such a call starts at the entry, further down the stack, and lasts until a mark is above that.
-fn without_recursion(map: &StepMap, sightings: &[Sighting]) -> Vec<Sighting> {
+///
+/// It also returns the reason why the marks may have been told apart wrongly, if there is one.
+fn without_recursion(
+    map: &StepMap,
+    sightings: &[Sighting],
+) -> (Vec<Sighting>, Option<&'static str>) {
+    let mut doubt = None;
     let mut own_entry = None;
     let mut inner_entry = None;
     let mut own = Vec::new();
@@ -97,6 +128,10 @@ fn without_recursion(map: &StepMap, sightings: &[Sighting]) -> Vec<Sighting> {
             sighting.position < *entry || (sighting.position == *entry && may_be_frameless)
         };
 
+        if inner_entry == Some(sighting.position) && map.unknown_frames.contains(&sighting.mark) {
+            doubt = Some(UNKNOWN_FRAME);
+        }
+
         inner_entry = inner_entry.filter(is_inside);
         if is_entry && sighting.position < *own_entry.get_or_insert(sighting.position) {
             inner_entry.get_or_insert(sighting.position);
@@ -106,7 +141,7 @@ fn without_recursion(map: &StepMap, sightings: &[Sighting]) -> Vec<Sighting> {
         }
     }
 
-    own
+    (own, doubt)
 }
 
 /// What a visit is known to have done. One that was left midway got no further than its first call.
@@ -124,6 +159,8 @@ fn acts_of<'m>(map: &'m StepMap, visit: &Visit) -> &'m [Act] {
 #[derive(Default)]
 struct Lines {
     ids: Vec<LineId>,
+    /// How many there may be.
+    room: usize,
     /// The index of the one that chose the error.
     chosen: Option<usize>,
     is_cut: bool,
@@ -135,7 +172,7 @@ impl Lines {
             return;
         }
 
-        if self.ids.len() < MAX_STEPS {
+        if self.ids.len() < self.room {
             self.ids.push(line);
         } else {
             self.is_cut = true;

@@ -124,7 +124,9 @@ impl Path {
                 let refusal = gap
                     .iter()
                     .find_map(|&each| map.stretches[each].refusal.clone());
-                self.note(Unseen::Refused(refusal.unwrap_or_else(|| NO_MARK.into())));
+                self.note(Unseen::StepsRefused(
+                    refusal.unwrap_or_else(|| NO_MARK.into()),
+                ));
             }
         }
 

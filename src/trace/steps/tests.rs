@@ -1,9 +1,9 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::arch::{Flow, Holder, Transfer};
+use crate::arch::{ConditionUse, Flow, Holder, Transfer};
 use crate::binary::sketch::{NEXT, RETURN, branch, jump};
-use crate::probe::steps::{StepPlan, sketch_plan};
+use crate::probe::steps::{StepPlan, sketch_plan, sketch_plan_with_setjmp};
 
 const EINVAL: u16 = 22;
 const SAVED: Holder = Holder::Register(3);
@@ -24,7 +24,7 @@ fn call_of(plan: &StepPlan, walk: &[usize], errno: Option<u16>) -> Call {
         errno,
         ..Call::default()
     };
-    add_steps(&mut call, &plan.map, &sightings, true);
+    add_steps(&mut call, &plan.map, &sightings, true, MAX_STEPS);
     call
 }
 
@@ -127,7 +127,7 @@ proptest! {
         } else {
             let mut ran = lines.iter();
             prop_assert!(lines_of(&call).iter().all(|line| ran.any(|ran| ran == line)));
-            prop_assert_eq!(call.unseen, [Unseen::Refused("refused".into())]);
+            prop_assert_eq!(call.unseen, [Unseen::StepsRefused("refused".into())]);
         }
     }
 }
@@ -198,14 +198,84 @@ fn the_marks_of_a_recursive_call_are_not_its_callers() {
     ];
     let sightings = passed.map(|(node, position)| sighting(node, position));
     let mut call = Call::default();
-    add_steps(&mut call, &plan.map, &sightings, true);
+    add_steps(&mut call, &plan.map, &sightings, true, MAX_STEPS);
 
     assert_eq!(lines_of(&call), [0, 1, 2, 4]);
     assert_eq!(call.unseen, []);
 }
 
+#[test]
+fn a_mark_that_may_be_an_inner_calls_is_said_to_be_in_doubt() {
+    let mut plan = sketch_plan(&[branch(2), Flow::Call, RETURN], &[], &[0, 2], &[]);
+    plan.map.entry_mark = Some(LinkAddress(0));
+    plan.map.unknown_frames.insert(LinkAddress(2));
+
+    let passed = [(0, 64), (0, 32), (2, 32), (2, 64)];
+    let sightings = passed.map(|(node, position)| sighting(node, position));
+    let mut call = Call::default();
+    add_steps(&mut call, &plan.map, &sightings, true, MAX_STEPS);
+
+    assert!(call.unseen.contains(&Unseen::Inexact(UNKNOWN_FRAME.into())));
+}
+
+#[test]
+fn an_empty_case_of_an_unread_table_is_not_taken_for_the_default() {
+    // Node 2 is a case, 4 is the default, and 5 follows the switch.
+    let flows = [
+        branch(4),
+        Flow::Switch,
+        Flow::Call,
+        jump(5),
+        NEXT,
+        Flow::Call,
+        RETURN,
+    ];
+    let call = call_of(&sketch_plan(&flows, &[], &[2, 5], &[]), &[0, 1, 5, 6], None);
+
+    assert_eq!(lines_of(&call), [0, 1, 5, 6]);
+    assert!(matches!(call.unseen[..], [Unseen::Inexact(_)]));
+}
+
+#[test]
+fn the_arm_that_longjmp_leads_to_is_shown() {
+    let flows = [
+        Flow::Call,
+        branch(5),
+        Flow::Call,
+        NEXT,
+        jump(6),
+        NEXT,
+        RETURN,
+    ];
+    let call = call_of(
+        &sketch_plan_with_setjmp(&flows, 0),
+        &[0, 1, 2, 1, 5, 6],
+        None,
+    );
+
+    assert_eq!(lines_of(&call), [0, 1, 5, 6]);
+    assert!(matches!(
+        call.unseen[..],
+        [Unseen::Inexact(_), Unseen::Inexact(_)]
+    ));
+}
+
+#[test]
+fn steps_end_where_there_is_no_more_room() {
+    let plan = sketch_plan(&[NEXT, NEXT, RETURN], &[], &[], &[]);
+    let mut call = Call::default();
+    add_steps(&mut call, &plan.map, &[], true, 2);
+
+    assert_eq!(lines_of(&call), [0, 1]);
+    assert_eq!(call.unseen, [Unseen::TooLong]);
+}
+
 /// The line that chose EINVAL on a walk through some code.
 fn chosen(code: &[(Flow, Option<Transfer>)], walk: &[usize]) -> Option<usize> {
+    chosen_in(&plan_of(code), walk)
+}
+
+fn plan_of(code: &[(Flow, Option<Transfer>)]) -> StepPlan {
     let flows = Vec::from_iter(code.iter().map(|each| each.0));
     let mut plan = sketch_plan(&flows, &[], &[], &[]);
 
@@ -232,7 +302,11 @@ fn chosen(code: &[(Flow, Option<Transfer>)], walk: &[usize]) -> Option<usize> {
         }
     }
 
-    let steps = call_of(&plan, walk, Some(EINVAL)).steps?;
+    plan
+}
+
+fn chosen_in(plan: &StepPlan, walk: &[usize]) -> Option<usize> {
+    let steps = call_of(plan, walk, Some(EINVAL)).steps?;
     let step = steps.iter().find(|step| step.is_last_branch)?;
     step.source.parse().ok()
 }
@@ -293,4 +367,66 @@ fn an_error_that_is_only_passed_on_was_chosen_by_its_call_or_its_select() {
         ];
         assert_eq!(chosen(&code, &[0, 1, 2, 4, 5]), Some(0));
     }
+}
+
+#[test]
+fn a_function_without_branches_has_no_last_branch() {
+    for origin in [load(Holder::Result, -22), (Flow::Call, None)] {
+        assert_eq!(chosen(&[origin, (RETURN, None)], &[0, 1]), None);
+    }
+}
+
+#[test]
+fn a_branch_tests_the_error_only_in_the_field_that_has_it() {
+    let code = [
+        (Flow::Call, None),
+        (branch(3), None),
+        load(Holder::Result, 0),
+        (RETURN, None),
+    ];
+
+    for (tested, line) in [(4, 0), (0, 1)] {
+        let uses = [
+            ConditionUse::Write {
+                field: 4,
+                compared: Some(Holder::Result),
+            },
+            ConditionUse::Read { field: tested },
+        ];
+        let mut plan = plan_of(&code);
+        let acts = &mut plan.map.stretches[0].acts;
+        let branch = acts.len() - 1;
+        acts.splice(branch..branch, uses.map(Act::Condition));
+
+        assert_eq!(chosen_in(&plan, &[0, 1, 3]), Some(line));
+    }
+}
+
+#[test]
+fn a_callees_error_counts_only_if_it_is_what_is_returned() {
+    let code = [
+        (Flow::Call, None),
+        (branch(3), None),
+        load(Holder::Result, -22),
+        (RETURN, None),
+    ];
+    let mut plan = plan_of(&code);
+    plan.map.stretches[0].is_marked = true;
+    plan.map.marks.insert(LinkAddress(0), 0);
+
+    let source = |walk: &[usize]| {
+        let mut sightings = Vec::from_iter(walk.iter().map(|&node| sighting(node, 0)));
+        sightings[0].callee = Some(0);
+
+        let mut call = Call {
+            errno: Some(EINVAL),
+            ..Call::default()
+        };
+        call.calls.push(call.clone());
+        add_steps(&mut call, &plan.map, &sightings, true, MAX_STEPS);
+        call.error_source
+    };
+
+    assert_eq!(source(&[0, 1, 2, 3]), Some(ErrorSource::Own));
+    assert_eq!(source(&[0, 1, 3]), Some(ErrorSource::Callee(0)));
 }

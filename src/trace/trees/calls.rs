@@ -1,10 +1,11 @@
 //! Turns the nodes of a finished tree into [`Call`]s, and says of each what it may lack.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use super::growing::{Callee, Node};
 use crate::event::{Closed, MarkPlan, MarkedCall, MarkedCallee, ResultType, TreeFunction};
-use crate::trace::steps::add_steps;
+use crate::trace::steps::{MAX_STEPS, add_steps};
 use crate::tracefs::{Call, Unseen, Value};
 
 pub(super) struct Finished<'t> {
@@ -12,6 +13,8 @@ pub(super) struct Finished<'t> {
     pub(super) nodes: &'t [Node],
     /// The root's module or library.
     pub(super) root_file: Option<&'t str>,
+    /// How many steps the calls below the root have been given so far.
+    pub(super) step_count: Cell<usize>,
 }
 
 impl Finished<'_> {
@@ -56,7 +59,11 @@ impl Finished<'_> {
             call.unseen.push(Unseen::TooLong);
         }
         if self.plan.wants_steps {
-            write_steps(&mut call, function, node);
+            // The root comes last, and must not go without because of its callees.
+            let used = if level == 0 { 0 } else { self.step_count.get() };
+            write_steps(&mut call, function, node, MAX_STEPS.saturating_sub(used));
+            self.step_count
+                .set(used + call.steps.as_ref().map_or(0, Vec::len));
         }
         call
     }
@@ -126,11 +133,12 @@ impl Finished<'_> {
 }
 
 /// Fills in [`Call::steps`] from the marks that the call has passed, or says why it has none.
-fn write_steps(call: &mut Call, function: Option<&TreeFunction>, node: &Node) {
+fn write_steps(call: &mut Call, function: Option<&TreeFunction>, node: &Node, room: usize) {
     let reason = match function.map(|function| (&function.steps, &function.closed)) {
+        Some((Some(Ok(_)), _)) if room == 0 => Unseen::TooLong,
         Some((Some(Ok(map)), _)) => {
             let is_whole = node.result.is_some() && !node.is_cut;
-            return add_steps(call, map, &node.passed, is_whole);
+            return add_steps(call, map, &node.passed, is_whole, room);
         }
         Some((Some(Err(why)), _) | (None, Some(Closed::Refused(why)))) => {
             if call.unseen.contains(&Unseen::Refused(why.clone())) {

@@ -224,6 +224,7 @@ impl Trees {
             plan,
             nodes: &tree.nodes,
             root_file: function.file.as_deref(),
+            step_count: 0.into(),
         };
         let mut call = finished.call(0, 0);
         call.is_steps_only = plan.depth == 0;
