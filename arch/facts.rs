@@ -159,6 +159,9 @@ pub struct Facts {
     pub foreign_convention: &'static [Register],
     /// The register in which a function returns an integer or a pointer, which `$retval` reads.
     pub result_register: Register,
+    /// Whether `$retval` may be the negative of that register in a program. On ppc64le,
+    /// regs_return_value() negates it while CR0.SO is set, as it stays after a failed `sc`.
+    pub may_negate_retval: bool,
     /// The register in which Go's ABIInternal keeps the running goroutine's `g`.
     pub goroutine_register: Option<Register>,
     /// The registers in which Go's ABIInternal returns integers and pointers. The list is empty if

@@ -95,6 +95,7 @@ pub(super) static FACTS: Facts = Facts {
     convention: CONVENTION,
     foreign_convention: &[],
     result_register: Register(0),
+    may_negate_retval: false,
     goroutine_register: Some(Register(28)),
     go_result_registers: &registers([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]),
     page_size: 64 << 10,

@@ -89,6 +89,7 @@ pub(super) static FACTS: Facts = Facts {
     convention: CONVENTION,
     foreign_convention: &[],
     result_register: Register(3),
+    may_negate_retval: true,
     goroutine_register: Some(Register(30)),
     go_result_registers: &registers([3, 4, 5, 6, 7, 8, 9, 10, 14, 15, 16, 17]),
     page_size: 64 << 10,

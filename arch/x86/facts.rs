@@ -62,6 +62,7 @@ pub(super) static X86_64: Facts = Facts {
     convention: SYSTEM_V_64,
     foreign_convention: MS_ABI_REGISTERS,
     result_register: x64::RAX,
+    may_negate_retval: false,
     goroutine_register: Some(x64::R14),
     go_result_registers: &[
         x64::RAX,
@@ -124,6 +125,7 @@ pub(super) static I386: Facts = Facts {
     convention: SYSTEM_V_32,
     foreign_convention: REGPARM_3.registers,
     result_register: ia32::EAX,
+    may_negate_retval: false,
     goroutine_register: None,
     go_result_registers: &[],
     page_size: 4096,

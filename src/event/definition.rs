@@ -1,5 +1,6 @@
 //! Probe definitions: sites that have passed their checks, and their text for each destination.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use super::record::{MAX_LINE, overrunning_field};
@@ -232,6 +233,23 @@ impl Definition {
         Err(Finding::error(Code::Unaddressable, message).with(Remedy::Install))
     }
 
+    /// A field as the line has it. Where `$retval` can be wrong, that reads the register instead.
+    fn as_written<'f>(&self, field: &'f Field) -> Cow<'f, Field> {
+        let facts = self.arch.0.facts();
+        let may_be_wrong = facts.may_negate_retval
+            && !self.kind.is_kernel()
+            && *field.fetch.root().0 == Fetch::ReturnValue;
+
+        match facts.tracefs_name(facts.result_register) {
+            Some(name) if may_be_wrong => Cow::Owned(Field {
+                fetch: field.fetch.with_root(Fetch::Register(name.into())),
+                spelling: None,
+                ..field.clone()
+            }),
+            _ => Cow::Borrowed(field),
+        }
+    }
+
     /// Its line for tracefs, unless that is too long for the kernel.
     fn tracefs_line(&self) -> Result<String, Finding> {
         let line = self.to_string();
@@ -257,7 +275,7 @@ impl fmt::Display for Definition {
 
         for field in &self.fields {
             if field.needs_reader().is_none() {
-                write!(f, " {field}")?;
+                write!(f, " {}", self.as_written(field))?;
             }
         }
         Ok(())

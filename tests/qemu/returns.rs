@@ -90,6 +90,7 @@ fn recursion_and_tail_calls(guest: &mut Guest) {
         "'early%exit n r=$retval $latency'",
         "'ping%exit n r=$retval'",
         "'leap%return r=$retval if $retval > 2'",
+        "'failed%return r=$retval if $retval < 0'",
     ];
     let run = trace(guest, &format!("{} /r -- /r calls", specs.join(" ")));
     let run = run.says(&["2 calls did not return"]);
@@ -116,6 +117,7 @@ fn recursion_and_tail_calls(guest: &mut Guest) {
     assert_eq!(rows(&run, "nothing__return", &["first"]), json!([[5]]));
     assert_eq!(rows(&run, "ping__exit", &["n", "r"]), json!([[0, 77]]));
     assert_eq!(rows(&run, "leap__return", &["r"]), json!([[4]]));
+    assert_eq!(rows(&run, "failed__return", &["r"]), json!([[-1]]));
 
     let mut early = rows(&run, "early__exit", &["n", "r"]);
     early

@@ -64,6 +64,18 @@ fn nested(depth: usize) -> String {
 }
 
 #[test]
+fn a_ppc64le_programs_result_is_read_from_its_register() {
+    for (file, spec, end) in [
+        (PPC64LE, "leaf%return r=$retval", " r=%gpr3:s32"),
+        (PPC64LE, "leaf%return r=+8($retval):u8", " r=+8(%gpr3):u8"),
+        (X86_64, "leaf%return r=$retval", " r=$retval:s32"),
+    ] {
+        let line = define(file, None, spec).unwrap().to_string();
+        assert!(line.ends_with(end), "{line}");
+    }
+}
+
+#[test]
 fn parameters_are_where_each_machine_passes_them() {
     assert_eq!(fields(X86_64, "leaf $params"), "a=%di:s32 b=%si:s32");
     assert_eq!(fields(PPC64LE, "leaf $params"), "a=%gpr3:s32 b=%gpr4:s32");
