@@ -1,5 +1,6 @@
 //! Little-endian 64-bit Arm, which the kernel calls arm64.
 
+mod branch;
 mod call_chain;
 mod calls;
 mod convention;
@@ -22,9 +23,9 @@ use capstone::prelude::*;
 
 use crate::arch::disassemble::DataUnit;
 use crate::arch::{
-    Arch, ChainHead, ChainRepair, DataFlow, Disassembler, EntryWindow, Facts, Feature, Instruction,
-    KernelVersion, LoaderSection, Operand, PartialFrame, PointerOperand, Reference, Register,
-    Relocation, Transfer,
+    Arch, BranchCondition, ChainHead, ChainRepair, DataFlow, Disassembler, EntryWindow, Facts,
+    Feature, Instruction, KernelVersion, LoaderSection, Operand, PartialFrame, PointerOperand,
+    Reference, Register, Relocation, Transfer,
 };
 
 #[derive(Debug)]
@@ -67,6 +68,10 @@ impl Arch for Aarch64 {
 
     fn repair_call_chain(&self, head: &ChainHead<'_>) -> ChainRepair {
         call_chain::repair(head)
+    }
+
+    fn branch_condition(&self, code: &[u8]) -> Option<BranchCondition> {
+        branch::condition(self.facts(), code)
     }
 
     fn pointer_operand(&self, code: &[u8]) -> Option<PointerOperand> {

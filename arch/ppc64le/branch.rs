@@ -1,6 +1,7 @@
 //! What a conditional branch tests: a bit of the condition register, or the count register.
 
 use super::insn::insn_at;
+use super::opcodes::op;
 use crate::arch::BranchCondition;
 
 // The bits of a branch's BO field.
@@ -12,10 +13,10 @@ const IF_COUNT_REACHES_ZERO: u32 = 0b00010;
 /// Bit 0 of the condition register, whose bits are numbered from the highest.
 const FIRST_CONDITION_BIT: u64 = 1 << 31;
 
-/// The condition of the `bc` or `bclr` that starts `code`, unless it tests both registers.
+/// The condition of the branch or call that starts `code`, unless it tests both registers.
 pub(super) fn condition(code: &[u8]) -> Option<BranchCondition> {
     // BO and BI are where other instructions have RT and RA.
-    let branch = insn_at(code, 0)?;
+    let branch = insn_at(code, 0).filter(|insn| insn.primary() != op::B)?;
     let options = branch.rt();
     let bit = branch.ra();
 
@@ -47,6 +48,7 @@ mod tests {
         for (name, word, returns, stays) in [
             ("beqlr", 0x4d82_0020_u32, 0x2000_0000, 0xdfff_ffff),
             ("blelr cr7", 0x4c9d_0020, 0xffff_fffb, 0x0000_0004),
+            ("beql", 0x4182_0009, 0x2000_0000, 0xdfff_ffff),
             ("bdzlr", 0x4e40_0020, 1, 2),
             ("bdnzlr", 0x4e00_0020, 2, 1),
         ] {
@@ -55,6 +57,10 @@ mod tests {
                 branch.is_taken(returns) && !branch.is_taken(stays),
                 "{name}"
             );
+        }
+
+        for (name, word) in [("bl", 0x4880_0001_u32), ("bctrl", 0x4e80_0421)] {
+            assert_eq!(condition(&word.to_le_bytes()), None, "{name}");
         }
     }
 }
