@@ -64,6 +64,9 @@ pub mod unwind;
 pub mod decode;
 pub mod embed;
 #[cfg(all(feature = "tracefs", feature = "unwind"))]
+#[doc(hidden)]
+pub mod look;
+#[cfg(all(feature = "tracefs", feature = "unwind"))]
 pub mod trace;
 
 #[cfg(feature = "report")]

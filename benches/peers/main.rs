@@ -9,6 +9,7 @@ mod initramfs;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod completion;
 mod growth;
 mod logs;
 mod lookups;
@@ -27,8 +28,9 @@ fn input(name: &str) -> String {
 }
 
 fn main() {
-    let groups: [(&str, fn()); 7] = [
+    let groups: [(&str, fn()); 8] = [
         ("lookups", lookups::run),
+        ("completion", completion::run),
         ("recordings", recordings::run),
         ("logs", logs::run),
         ("growth", growth::run),

@@ -46,6 +46,15 @@ pub fn first_time(arguments: &[&str]) -> f64 {
     median((0..3).map(|_| wall_time(&line, &cache)).collect())
 }
 
+/// The time that probeaddr takes once an earlier run has filled its cache.
+pub fn warm_time(arguments: &[&str]) -> f64 {
+    let line = [&[PROBEADDR], arguments].concat();
+    let cache = Scratch::private();
+
+    wall_time(&line, &cache);
+    median((0..ROUNDS).map(|_| wall_time(&line, &cache)).collect())
+}
+
 /// The peak of anonymous memory, in megabytes. It is a run of its own, since to watch takes a core.
 pub fn peak_heap(line: &[&str], cache: &Scratch) -> u64 {
     let (mut child, mut peak) = (start(line, cache), 0);

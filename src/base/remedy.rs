@@ -5,6 +5,9 @@
 
 use std::fmt;
 
+/// How [`Remedy::ListMembers`] starts.
+const LIST_MEMBERS: &str = "list the members of ";
+
 /// What to ask for differently. It displays in the library's own terms.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -61,6 +64,8 @@ pub enum Remedy {
     DropStacks,
     /// Lower [`TreeOptions::depth`](crate::TreeOptions).
     LowerDepth,
+    /// Look at the members of a type, which is named if it is known.
+    ListMembers(Option<String>),
 }
 
 impl fmt::Display for Remedy {
@@ -96,12 +101,27 @@ impl fmt::Display for Remedy {
             Self::Trace => "trace it",
             Self::CarryFilter => "install or trace it, or take its filter too",
             Self::DropStacks => "or trace without stacks",
+            Self::ListMembers(None) => "list the members of its type",
+            Self::ListMembers(Some(ty)) => return write!(f, "{LIST_MEMBERS}`{ty}`"),
             Self::LowerDepth => "or follow fewer levels",
         })
     }
 }
 
 impl Remedy {
+    /// Splits a [`Self::ListMembers`] off the end of a message. The reasons why a value cannot be
+    /// fetched are passed around as text, and get their remedy back here.
+    pub(crate) fn split_off_members(message: &str) -> (&str, Option<Self>) {
+        let split = message
+            .strip_suffix('`')
+            .and_then(|rest| rest.rsplit_once(&format!("; {LIST_MEMBERS}`")));
+
+        match split {
+            Some((cause, ty)) => (cause, Some(Self::ListMembers(Some(ty.into())))),
+            None => (message, None),
+        }
+    }
+
     /// Removes this remedy's text from the end of a message, which leaves the cause.
     pub(super) fn strip_from<'m>(&self, message: &'m str) -> &'m str {
         message

@@ -70,6 +70,14 @@ impl<'a> Target<'a> {
         })
     }
 
+    /// The symbols of the modules in which a bare name is looked for too.
+    pub(crate) fn symbols_of_loaded_modules(&self) -> Option<&SymbolTable<'a>> {
+        if !self.is_live && self.listed_modules.is_none() {
+            return None;
+        }
+        Some(self.module_symbols()?.table)
+    }
+
     /// Whether the kernel finds exactly one symbol of this name, and accepts it in a definition.
     pub(crate) fn is_unique(&self, binary: &Binary<'a>, symbol: &Symbol<'a>) -> bool {
         let name = symbol.name;

@@ -44,6 +44,8 @@ pub(crate) struct Slot {
     pub(crate) name: String,
     /// The field's type, as C writes it.
     pub(crate) type_name: String,
+    /// What follows the name of an array, such as `[16]`.
+    pub(crate) dimension: String,
     /// The field's bytes in the fixed part of a record.
     pub(crate) bytes: Range<usize>,
     is_signed: bool,
@@ -163,6 +165,7 @@ impl Slot {
         Some(Self {
             name: name.into(),
             type_name: type_name.trim().into(),
+            dimension: declaration[without_length.len()..].into(),
             bytes: offset..offset + size,
             is_signed: property("signed:") == Some(1),
             storage,
@@ -171,7 +174,7 @@ impl Slot {
 
     /// Whether every event has this field, as with `common_pid`, or every probe, as with
     /// `__probe_ip`.
-    fn is_common(&self) -> bool {
+    pub(crate) fn is_common(&self) -> bool {
         self.name.starts_with("common_") || self.name.starts_with("__probe_")
     }
 

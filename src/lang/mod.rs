@@ -15,7 +15,8 @@ mod suffixes;
 pub(crate) use assignments::may_assign;
 pub(crate) use hooks::{is_runtime_hook, never_returns};
 pub(crate) use names::{
-    MANGLED_PREFIXES, demangle, display_name, is_mangled, last_component, without_parameters,
+    MANGLED_PREFIXES, demangle, display_name, is_mangled, last_component, without_generics,
+    without_parameters,
 };
 pub(crate) use query::NameQuery;
 pub(crate) use suffixes::{Piece, names_a_piece, source_name, without_lto_suffix};

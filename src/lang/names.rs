@@ -117,7 +117,7 @@ pub(crate) fn without_parameters(name: &str) -> &str {
 
 /// Drops template and generic arguments. This gives `a::B::f` for `a::B<int>::f<char>`, and also
 /// for Rust's `<a::B as c::D>::f`.
-pub(super) fn without_generics(path: &str) -> String {
+pub(crate) fn without_generics(path: &str) -> String {
     // An operator's `<` and `>` are not brackets, so it is set aside.
     let (scope, operator) = path.split_at(path.find("operator").unwrap_or(path.len()));
     let scope = outside_angle_brackets(scope);

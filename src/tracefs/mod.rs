@@ -12,6 +12,7 @@
 
 mod add;
 mod call;
+mod catalog;
 mod cgroup;
 mod cpus;
 mod descriptors;

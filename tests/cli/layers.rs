@@ -16,7 +16,7 @@ const LAYERS: &[&[&str]] = &[
     &["kernel"],
     &["binary"],
     &["probe", "tracefs", "unwind"],
-    &["decode", "embed", "trace"],
+    &["decode", "embed", "look", "trace"],
     &["report"],
 ];
 

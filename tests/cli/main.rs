@@ -15,6 +15,7 @@ mod grammar;
 mod layers;
 mod lists;
 mod live_patches;
+mod looking;
 mod recordings;
 #[expect(deprecated, reason = "it uses the first release's API")]
 mod released;

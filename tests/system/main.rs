@@ -5,6 +5,7 @@ mod support;
 
 mod cache;
 mod clang_kernels;
+mod completion;
 mod damaged_notes;
 mod debug_files;
 mod exactness;

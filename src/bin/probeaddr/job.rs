@@ -1,7 +1,7 @@
 //! Sorts the positionals into specs and a file, and opens the target.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use probeaddr::{Destination, Detail, EntryChoice, Options, Outcome, Store, Target, TargetOptions};
@@ -211,12 +211,19 @@ impl<'a> Opener<'a> {
             ));
         }
 
-        let open = |named: &Named| match named {
+        sections
+            .files
+            .iter()
+            .map(|named| self.open_named(named))
+            .collect()
+    }
+
+    fn open_named(&self, named: &Named) -> Result<Target<'a>, Failure> {
+        match named {
             Named::File(file) => Ok(self.open_file(file)?),
             Named::Module(module) => self.open_module(module),
             Named::RunningKernel => self.running_kernel(),
-        };
-        sections.files.iter().map(open).collect()
+        }
     }
 
     /// Opens what -m names.
@@ -273,6 +280,15 @@ impl<'a> Opener<'a> {
     }
 }
 
+/// Opens one file as the flags say, and prints nothing.
+pub fn open_named<'a>(
+    args: &'a Args,
+    store: &'a Store,
+    named: &Named,
+) -> Result<Target<'a>, Failure> {
+    Opener::new(args, store).open_named(named)
+}
+
 /// Returns the `[GROUP:]EVENT` globs of --del and --list.
 pub fn patterns(args: &Args) -> Result<Vec<String>, Failure> {
     with_listed(args, &positionals(args))
@@ -305,7 +321,7 @@ fn is_bare_name(path: &Path) -> bool {
 }
 
 /// Whether a word has punctuation that a spec may have, and the name of a program does not.
-fn is_plainly_spec(word: &OsString) -> bool {
+pub fn is_plainly_spec(word: &OsStr) -> bool {
     let text = word.to_string_lossy();
     let point = text.split_whitespace().next().unwrap_or_default();
 

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::args::Format;
 use crate::job::Job;
+use crate::looking::{self, Looker};
 use crate::status::{RunResult, Status};
 use crate::{json, messages, outcomes};
 
@@ -16,6 +17,7 @@ pub fn functions(job: &Job<'_>, out: &mut impl Write) -> RunResult {
     let formats = [Format::Text, Format::Json, Format::Address];
     let format = job.args.format_among(&formats)?;
     let options = job.options(Destination::Tracefs, Detail::Plain);
+    let looker = Looker { job, format };
 
     // Without a spec, every function is listed.
     let mut specs: Vec<_> = job.specs.iter().map(|spec| Some(spec.as_str())).collect();
@@ -25,16 +27,26 @@ pub fn functions(job: &Job<'_>, out: &mut impl Write) -> RunResult {
 
     let mut status = Status::Done;
     for spec in specs {
+        let text = spec.unwrap_or("*");
+        if looking::is_explicit_event(text) {
+            status = status.or(looker.list_events(text, out)?.unwrap_or(Status::Refused));
+            continue;
+        }
+
         match probeaddr::list_functions(&job.target, spec, &options) {
             Ok(functions) => {
                 for function in &functions {
                     write_function(out, function, format)?;
                 }
+                looker.mention_hidden_events(text);
             }
-            Err(finding) => {
-                messages::finding(spec.unwrap_or("*"), &finding);
-                status = Status::Refused;
-            }
+            Err(finding) => match looker.list_events(text, out)? {
+                Some(of_events) => status = status.or(of_events),
+                None => {
+                    messages::finding(text, &finding);
+                    status = Status::Refused;
+                }
+            },
         }
     }
     Ok(status)
@@ -172,11 +184,37 @@ fn expand_tabs(line: &str) -> String {
 
 pub fn variables(job: &Job<'_>, out: &mut impl Write) -> RunResult {
     let format = job.args.format_among(&[Format::Text, Format::Json])?;
-    let outcomes = job.plan(Destination::Install, Detail::Variables);
+    let options = job.options(Destination::Install, Detail::Variables);
+    let looker = Looker { job, format };
+    let mut status = Status::Done;
+
+    let (explicit, others): (Vec<_>, Vec<_>) = job
+        .specs
+        .iter()
+        .partition(|spec| looking::is_explicit(spec));
+    for spec in explicit {
+        status = status.or(looker.describe(spec, None, out)?.unwrap_or(Status::Refused));
+    }
+
+    // What is no function may be an event or a type.
+    let mut outcomes = Vec::new();
+    for outcome in probeaddr::plan(&job.target, &others, &options) {
+        let described = match &outcome.failure {
+            Some(failure) => looker.describe(&outcome.spec, Some(failure), out)?,
+            None => None,
+        };
+        match described {
+            Some(of_spec) => status = status.or(of_spec),
+            None => outcomes.push(outcome),
+        }
+    }
+
+    let outcomes = &*outcomes.leak();
+    let status = status.or(Status::of(outcomes));
 
     if format == Format::Json {
         json::write_records(out, outcomes, job.target.architecture(), add_variables)?;
-        return Ok(Status::of(outcomes));
+        return Ok(status);
     }
 
     outcomes::explain_problems(outcomes);
@@ -185,7 +223,7 @@ pub fn variables(job: &Job<'_>, out: &mut impl Write) -> RunResult {
             write_variables(out, probe)?;
         }
     }
-    Ok(Status::of(outcomes))
+    Ok(status)
 }
 
 fn write_variables(out: &mut impl Write, probe: &Probe) -> io::Result<()> {

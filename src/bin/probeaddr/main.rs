@@ -4,6 +4,7 @@
 //! output holds results only. All else goes through [`messages`] to standard error.
 
 mod args;
+mod complete;
 mod decode;
 mod definitions;
 mod explain;
@@ -11,7 +12,9 @@ mod install;
 mod job;
 mod json;
 mod kernel_info;
+mod layouts;
 mod listings;
+mod looking;
 mod manual;
 mod messages;
 mod outcomes;
@@ -27,7 +30,6 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::CommandFactory;
 use probeaddr::Store;
 
 use args::{Args, Mode, help};
@@ -51,8 +53,15 @@ fn main() -> ExitCode {
     // Inputs are mapped, so one that shrinks raises SIGBUS. This turns that into an error message.
     truncation::catch();
 
-    let args = Args::read();
     let mut out = BufWriter::with_capacity(OUTPUT_BUFFER_SIZE, io::stdout());
+    let words: Vec<_> = std::env::args_os().collect();
+    if words[1] == complete::FLAG {
+        // A message would land in the middle of the line that the user is typing.
+        _ = complete::answer(&words[2..], &mut out);
+        return Status::Done.into();
+    }
+
+    let args = Args::read(&words);
     let result = run(&args, &mut out);
     let flushed = out.flush();
 
@@ -70,7 +79,7 @@ fn run(args: &Args, out: &mut impl Write) -> RunResult {
     match args.mode() {
         Mode::Summary => print(out, help::SUMMARY.as_bytes()),
         Mode::Help => print(out, help::full().as_bytes()),
-        Mode::Completions(shell) => print(out, &completions(shell)),
+        Mode::Completions(shell) => print(out, complete::script(shell).as_bytes()),
         Mode::Manual => manual::run(out),
         Mode::Unwind(recording) => unwind::run(args, store, recording, out),
         Mode::Decode(log) => decode::run(args, store, log, out),
@@ -91,13 +100,6 @@ fn run(args: &Args, out: &mut impl Write) -> RunResult {
 fn print(out: &mut impl Write, bytes: &[u8]) -> RunResult {
     out.write_all(bytes)?;
     Ok(Status::Done)
-}
-
-/// Returns the script as bytes, because clap_complete panics if it cannot write.
-fn completions(shell: clap_complete::Shell) -> Vec<u8> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Args::command(), "probeaddr", &mut script);
-    script
 }
 
 fn open_store(args: &Args) -> Store {

@@ -28,6 +28,10 @@ fn as_flag(remedy: &Remedy) -> String {
         Remedy::ListFunctions(None) => "-F lists the functions".into(),
         Remedy::ListFunctions(Some(spec)) => format!("-F {spec} lists them"),
         Remedy::ListLines => "-L lists their lines".into(),
+        Remedy::ListMembers(None) => "-V 'struct NAME' lists them".into(),
+        Remedy::ListMembers(Some(ty)) => {
+            format!("-V '{}' lists its members", ty.replace('\'', r"'\''"))
+        }
         Remedy::Explain => "for a place, use --explain".into(),
         Remedy::Install => "--add can, through /proc/self/fd, or name a link to the file".into(),
         Remedy::ListEvents => "--list shows the events".into(),

@@ -47,6 +47,11 @@ impl Status {
         if is_done { Self::Done } else { Self::Refused }
     }
 
+    /// Returns the first of the two that is a failure, if either is.
+    pub fn or(self, next: Self) -> Self {
+        if self == Self::Done { next } else { self }
+    }
+
     /// Returns [`Status::Done`] if every spec has a probe.
     pub fn of(outcomes: &[probeaddr::Outcome]) -> Self {
         Self::done_if(outcomes.iter().all(probeaddr::Outcome::is_ok))

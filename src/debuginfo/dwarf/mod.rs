@@ -34,6 +34,7 @@ mod search_cache;
 mod split;
 mod statements;
 mod top_level;
+mod type_names;
 mod types;
 mod unit;
 mod unit_ranges;

@@ -21,7 +21,7 @@ const UNIT_SECTIONS: [UnitSection; 3] = [
     UnitSection::Types,
 ];
 
-fn pack(die: DieRef) -> Option<TypeId> {
+pub(super) fn pack(die: DieRef) -> Option<TypeId> {
     if die.offset >= 1 << ENTRY_OFFSET_BITS {
         return None;
     }
@@ -43,6 +43,15 @@ fn unpack(id: TypeId) -> Option<DieRef> {
         unit,
         offset: bits as u32 >> SECTION_BITS,
     })
+}
+
+pub(super) fn tags_of(keyword: Keyword) -> &'static [gimli::DwTag] {
+    match keyword {
+        Keyword::Struct => &[gimli::DW_TAG_structure_type, gimli::DW_TAG_class_type],
+        Keyword::Union => &[gimli::DW_TAG_union_type],
+        Keyword::Enum => &[gimli::DW_TAG_enumeration_type],
+        Keyword::Typedef => &[gimli::DW_TAG_typedef],
+    }
 }
 
 /// What two definitions of one name must agree on, to count as the same type.
@@ -337,14 +346,7 @@ impl<'a> Types<'a> for Dwarf<'a> {
     }
 
     fn find(&self, keyword: Keyword, name: &str) -> Option<TypeId> {
-        let tags: &[_] = match keyword {
-            Keyword::Struct => &[gimli::DW_TAG_structure_type, gimli::DW_TAG_class_type],
-            Keyword::Union => &[gimli::DW_TAG_union_type],
-            Keyword::Enum => &[gimli::DW_TAG_enumeration_type],
-            Keyword::Typedef => &[gimli::DW_TAG_typedef],
-        };
-
-        self.only_definition(tags, name)
+        self.only_definition(tags_of(keyword), name)
     }
 
     fn own_enumerators(&self, id: TypeId) -> Vec<(i128, &'a str)> {

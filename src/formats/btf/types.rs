@@ -11,7 +11,35 @@ use crate::formats::types::{Keyword, Member, MemberKind, Signature, Type, TypeId
 const BIT_OFFSET_MASK: u64 = 0xff_ffff;
 const BITFIELD_SIZE_SHIFT: u32 = 24;
 
+/// The keyword by which an entry can be looked up.
+fn keyword_of(entry: Entry<'_>) -> Option<Keyword> {
+    match entry.kind() {
+        STRUCT => Some(Keyword::Struct),
+        UNION => Some(Keyword::Union),
+        ENUM | ENUM64 => Some(Keyword::Enum),
+        TYPEDEF => Some(Keyword::Typedef),
+        _ => None,
+    }
+}
+
 impl<'a> Btf<'a> {
+    /// Every definition that has a name.
+    pub(crate) fn definitions(&self, keyword: Keyword, name: &str) -> Vec<TypeId> {
+        self.defined()
+            .filter(|&(_, entry)| keyword_of(entry) == Some(keyword) && self.name_of(entry) == name)
+            .map(|(id, _)| id)
+            .collect()
+    }
+
+    /// The names of the types that have this keyword, or any.
+    pub(crate) fn type_names(&self, wanted: Option<Keyword>) -> impl Iterator<Item = &'a str> {
+        let is_wanted = move |own| wanted.is_none_or(|wanted| wanted == own);
+
+        self.defined()
+            .filter(move |&(_, entry)| keyword_of(entry).is_some_and(is_wanted))
+            .map(|(_, entry)| self.name_of(entry))
+    }
+
     /// Describes a struct, a union, or a forward declaration of one.
     fn record(&self, id: TypeId, entry: Entry<'a>) -> Option<Type<'a>> {
         let is_declaration = entry.kind() == FORWARD;
@@ -141,14 +169,7 @@ impl<'a> Types<'a> for Btf<'a> {
     }
 
     fn find(&self, keyword: Keyword, name: &str) -> Option<TypeId> {
-        let kinds: &[_] = match keyword {
-            Keyword::Struct => &[STRUCT],
-            Keyword::Union => &[UNION],
-            Keyword::Enum => &[ENUM, ENUM64],
-            Keyword::Typedef => &[TYPEDEF],
-        };
-
-        self.only_match(|entry| kinds.contains(&entry.kind()) && self.name_of(entry) == name)
+        self.only_match(|entry| keyword_of(entry) == Some(keyword) && self.name_of(entry) == name)
     }
 
     fn own_enumerators(&self, id: TypeId) -> Vec<(i128, &'a str)> {

@@ -6,6 +6,7 @@
 use super::constant::{self, ComparedField};
 use super::naming::{Candidate, Origin};
 use super::{Fetcher, bad_spec};
+use crate::Remedy;
 use crate::base::finding::Finding;
 use crate::event::{Condition, FetchType, Field, Meaning, Subject, Test};
 use crate::probe::spec::{Argument, Cast, Compared, Comparison, Constant, Operand, Root};
@@ -142,9 +143,8 @@ impl Fetcher<'_, '_> {
     ) -> Result<usize, Finding> {
         for mut candidate in self.fields_of(argument)? {
             if candidate.field.member_path.is_some() {
-                return Err(bad_spec(format!(
-                    "{argument} is a whole struct; compare one of its members"
-                )));
+                let message = format!("{argument} is a whole struct; compare one of its members");
+                return Err(bad_spec(message).with(Remedy::ListMembers(None)));
             }
 
             candidate.field.is_shown = false;

@@ -81,7 +81,10 @@ fn bad_spec(message: impl Into<String>) -> Finding {
 
 /// The refusal of a value that cannot be had at this site.
 fn unavailable(message: impl Into<String>) -> Finding {
-    Finding::error(Code::Variable, message)
+    let message = message.into();
+    let (cause, remedy) = Remedy::split_off_members(&message);
+
+    Finding::error(Code::Variable, cause).with(remedy)
 }
 
 /// The warning for one value of a set, such as `$params`, that the event goes without.

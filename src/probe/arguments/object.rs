@@ -4,6 +4,7 @@
 //! location, and a pointer starts a new location that loads from the old one.
 
 use super::Reason;
+use crate::Remedy;
 use crate::base::limits::NESTING;
 use crate::base::text;
 use crate::debuginfo::dwarf::{Location, Sum};
@@ -69,6 +70,22 @@ impl<'s, 'a> Object<'s, 'a> {
 
     pub(super) fn type_name(&self) -> String {
         self.types.name(self.ty)
+    }
+
+    /// The way to see its members. A type that has no name cannot be looked up.
+    pub(super) fn listing_members(&self) -> Option<Remedy> {
+        let name = self.type_name();
+        let name = name.trim_start_matches("const ");
+
+        (!name.contains("{...}")).then(|| Remedy::ListMembers(Some(name.into())))
+    }
+
+    /// Ends a reason that speaks of its members with the way to see them.
+    pub(super) fn about_members(&self, reason: Reason) -> Reason {
+        match self.listing_members() {
+            Some(remedy) => format!("{reason}; {remedy}"),
+            None => reason,
+        }
     }
 
     /// Its type, under any typedefs and qualifiers.
@@ -274,7 +291,9 @@ impl<'s, 'a> Object<'s, 'a> {
             (_, Type::Record { .. }) => return Err(no_definition(&self.type_name())),
             _ => return Err(format!("`{}` has no members", self.type_name())),
         };
-        let member = self.find_member(record, name)?;
+        let member = self
+            .find_member(record, name)
+            .map_err(|why| self.about_members(why))?;
 
         Ok(Self {
             ty: member.ty,

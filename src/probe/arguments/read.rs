@@ -235,10 +235,10 @@ fn check_is_text(data: &Object<'_, '_>) -> Result<(), Reason> {
         return Ok(());
     }
 
-    Err(format!(
+    Err(data.about_members(format!(
         "a `{}` is no string; name the member that has the text, or cast its address to `char *`",
         data.type_name()
-    ))
+    )))
 }
 
 /// The tracefs type that shows `ty`, which is the object's type or that of its elements. A
@@ -273,10 +273,10 @@ fn natural_type(
             "the kernel cannot show floating point; if it is in memory, :x shows its bits".into(),
         ),
         Type::Array { element, length } => natural_array_type(object, element, length, notation),
-        Type::Record { .. } => Err(format!(
+        Type::Record { .. } => Err(object.about_members(format!(
             "it is a whole `{}`; name one of its members",
             object.type_name()
-        )),
+        ))),
         _ => Err(format!(
             "the kernel cannot show a `{}`; give a type, as in :u64",
             object.type_name()

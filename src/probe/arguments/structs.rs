@@ -154,7 +154,10 @@ impl<'s, 'a> Fetcher<'s, 'a> {
 
         let warnings = failures.iter().map(|(path, why)| left_out(path, why));
         self.findings.extend(warnings);
-        self.findings.extend(pending.last().map(rest_is_left_out));
+        if let Some(first) = pending.last() {
+            let warning = rest_is_left_out(first).with(whole.object.listing_members());
+            self.findings.push(warning);
+        }
         Ok(members)
     }
 

@@ -18,9 +18,9 @@ Work out where a kprobe or uprobe belongs, and check that it is safe there
 Usage: probeaddr [OPTIONS] SPEC... [FILE] [-- COMMAND...]
 
       --explain  Show the code, the source line and the checks of each site
-  -F, --funcs    List functions and SDT markers
+  -F, --funcs    List functions, SDT markers or tracepoints ('sched:*')
   -L, --line     List the source lines that can be probed
-  -V, --vars     List the variables at each site, and where they are held
+  -V, --vars     List variables, an event's fields or a struct's members
   -a, --add      Install the probes. If one fails, none is installed
   -d, --del      Remove the installed events that match [GROUP:]EVENT globs
   -l, --list     List the installed probes
@@ -68,6 +68,9 @@ Specs:
 Examples:
   Print a kprobe for another machine's kernel:
     probeaddr 'vfs_read count' vmlinux
+  Look for a tracepoint, its fields, and a struct's members:
+    probeaddr -F 'sched:*'
+    probeaddr -V sched:sched_switch 'struct task_struct'
   See which opens fail:
     probeaddr --trace 'do_sys_openat2%return filename:ustring $retval if $retval < 0'
   See how long reads take:

@@ -218,9 +218,18 @@ pub enum Order {
 
 impl Args {
     /// Reads the command line, or says what is wrong with it and exits.
-    pub fn read() -> Self {
-        let words: Vec<_> = std::env::args_os().collect();
-        Self::with_sections(&words).unwrap_or_else(|| Self::parse_from(words))
+    pub fn read(words: &[OsString]) -> Self {
+        Self::with_sections(words).unwrap_or_else(|| Self::parse_from(words))
+    }
+
+    /// Reads as much as it can of a command line that is still being typed.
+    pub fn read_unfinished(words: &[String]) -> Option<Self> {
+        let words: Vec<_> = words.iter().map(OsString::from).collect();
+
+        Self::with_sections(&words).or_else(|| {
+            let lenient = Self::command().ignore_errors(true);
+            Self::from_arg_matches(&lenient.try_get_matches_from(words).ok()?).ok()
+        })
     }
 
     fn with_sections(words: &[OsString]) -> Option<Self> {

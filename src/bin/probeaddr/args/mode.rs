@@ -38,7 +38,8 @@ pub(super) struct ModeFlags {
     #[arg(long, group = "mode")]
     explain: bool,
 
-    /// List functions and SDT markers
+    /// List functions and SDT markers, or the tracepoints that a GROUP:GLOB such as 'sched:*'
+    /// matches
     #[arg(short = 'F', long, group = "mode")]
     funcs: bool,
 
@@ -46,7 +47,8 @@ pub(super) struct ModeFlags {
     #[arg(short = 'L', long, group = "mode")]
     line: bool,
 
-    /// List the variables at each site, and where they are held
+    /// List the variables at each site, and where they are held. Given a tracepoint, list its
+    /// fields. Given a type such as 'struct sock', list its members
     #[arg(short = 'V', long, group = "mode")]
     vars: bool,
 
@@ -91,7 +93,7 @@ pub(super) struct ModeFlags {
     #[arg(long, group = "mode")]
     kernel_info: bool,
 
-    /// Print the completion script for a shell
+    /// Print the completion script for a shell. It completes functions, tracepoints and parameters
     #[arg(long, group = "mode", value_name = "SHELL")]
     completions: Option<Shell>,
 

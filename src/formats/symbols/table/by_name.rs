@@ -98,6 +98,28 @@ impl<'a> SymbolTable<'a> {
             .collect()
     }
 
+    /// Returns the code symbols whose name starts with some text.
+    pub(crate) fn code_starting_with(&self, start: &str) -> Vec<&Symbol<'a>> {
+        let Some(source) = &self.source else {
+            return self
+                .code()
+                .filter(|symbol| symbol.name.starts_with(start))
+                .collect();
+        };
+
+        // A short text is all over the string table, so a search of that would be slower than a
+        // look at the first bytes of each name.
+        let strings = source.strings();
+        let mut symbols = Vec::new();
+        for (position, key) in self.keys.all().take(self.keys.code.len()).enumerate() {
+            let name = strings.get(key.name as usize..).unwrap_or_default();
+            if name.starts_with(start.as_bytes()) {
+                symbols.push(self.get(position));
+            }
+        }
+        symbols
+    }
+
     /// Returns the names by which people know the functions.
     pub(crate) fn function_names(&self) -> &[Cow<'a, str>] {
         self.names.function_names.get_or_init(|| {
