@@ -14,6 +14,7 @@ mod hardening;
 mod kernel_dwarf;
 mod kernel_tables;
 mod kernels;
+mod layouts;
 mod made_up_logs;
 mod module_layout;
 mod other_options;
