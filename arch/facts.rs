@@ -113,6 +113,11 @@ pub struct Facts {
     pub name: &'static str,
     /// Other names: Debian's, and those of `uname -m`.
     pub aliases: &'static [&'static str],
+    /// The name of the system call that has a number.
+    pub system_call: fn(usize) -> Option<&'static str>,
+    /// The number with which a system call returns if it has started a 64-bit program, where a
+    /// 32-bit program gets another. See set_personality_64bit().
+    pub exec_of_64_bits: Option<u16>,
     /// The directory under `/usr/lib` that Debian keeps its libraries in.
     pub multiarch: &'static str,
     /// ELF's `e_machine`.

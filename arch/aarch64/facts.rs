@@ -64,6 +64,8 @@ const REGISTERS: &[RegisterInfo] = &[
 pub(super) static FACTS: Facts = Facts {
     name: "aarch64",
     aliases: &["arm64"],
+    system_call: |number| Some(syscalls::aarch64::Sysno::new(number)?.name()),
+    exec_of_64_bits: None,
     multiarch: "aarch64-linux-gnu",
     elf_machine: elf::EM_AARCH64.0,
     width: Width::Bits64,

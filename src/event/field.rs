@@ -7,6 +7,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::labels::Labels;
 use super::{Fetch, FetchType, Form};
 
 /// When a field gets its value.
@@ -50,6 +51,15 @@ pub(crate) enum Filtering {
     Never,
 }
 
+/// The offsets on the way from a `struct file *` to its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FileNamePath {
+    /// That of `f_path.dentry` in `struct file`.
+    pub(crate) dentry: i64,
+    /// That of `d_name.name` in `struct dentry`.
+    pub(crate) name: i64,
+}
+
 /// One field of an event.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Field {
@@ -76,6 +86,10 @@ pub(crate) struct Field {
     pub(crate) addend: i64,
     pub(crate) moment: Moment,
     pub(crate) meaning: Meaning,
+    /// The names that the kernel has for the numbers of an existing event's field.
+    pub(crate) labels: Option<Arc<Labels>>,
+    /// For a `struct file *`, where the file's name is.
+    pub(crate) file_name: Option<FileNamePath>,
     pub(crate) form: Form,
     /// Whether it is `$retval`, although its fetch may name the register.
     pub(crate) is_result: bool,
@@ -106,6 +120,8 @@ impl Field {
             addend: 0,
             moment: Moment::Hit,
             meaning: Meaning::Plain,
+            labels: None,
+            file_name: None,
             is_result: false,
             form: Form::Plain,
             is_shown: true,
@@ -154,6 +170,13 @@ impl Field {
             Meaning::FunctionPointer | Meaning::ReturnAddress
         );
         is_code_address && matches!(self.ty, Some(FetchType::Integer(..)))
+    }
+
+    /// Whether it is the number of a system call that a 32-bit program may have made.
+    pub(crate) fn is_raw_system_call(&self) -> bool {
+        self.labels
+            .as_ref()
+            .is_some_and(|it| it.need_native_caller())
     }
 
     /// Whether the field belongs to an event that exists already, such as a tracepoint.

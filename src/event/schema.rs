@@ -12,9 +12,12 @@
 //! ```
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use super::labels::{self, Dialect};
 use super::{Fetch, FetchType, Field, Filtering, Meaning, Notation, syscall_types};
 use crate::base::bytes::u32_at;
+use crate::base::text::is_identifier_char;
 
 /// A signed number with one of these names may be a negative errno.
 const STATUS_NAMES: &[&str] = &["ret", "retval", "err", "error", "rc", "res", "result"];
@@ -34,7 +37,7 @@ pub(crate) struct Schema {
     /// The event's id. Each of its records starts with this, as `common_type`.
     pub(crate) id: u16,
     pub(crate) slots: Vec<Slot>,
-    /// The `print fmt:` line. It is only used to learn which numbers are shown in hexadecimal.
+    /// The `print fmt:` line, which tells how numbers are shown and what their names are.
     print_format: String,
 }
 
@@ -78,11 +81,11 @@ impl Schema {
         }
 
         // Without a print format the values are still right, and are shown in decimal.
-        let print_format = after("print fmt:").unwrap_or_default().into();
+        let (_, print_format) = text.split_once("\nprint fmt:").unwrap_or_default();
         Some(Self {
             id,
             slots,
-            print_format,
+            print_format: print_format.into(),
         })
     }
 
@@ -94,6 +97,27 @@ impl Schema {
     pub(crate) fn fields(&self) -> Vec<Field> {
         let own_slots = self.slots.iter().filter(|slot| !slot.is_common());
         own_slots.map(|slot| self.field(slot)).collect()
+    }
+
+    /// The same, with the names that the print format has for their numbers.
+    pub(crate) fn labelled_fields(&self, dialect: &Dialect<'_>) -> Vec<Field> {
+        let mut printed = labels::printed(&self.print_format, dialect);
+        let mut fields = self.fields();
+
+        for field in &mut fields {
+            if let Some(FetchType::Integer(notation, bits)) = field.ty
+                && let Some(texts) = printed.remove(field.name_at(0).as_str())
+            {
+                let labels = texts.into_labels(bits, notation == Notation::Signed);
+                field.labels = Some(Arc::new(labels));
+            }
+        }
+        fields
+    }
+
+    /// The words of the print format, among which are its enumerators.
+    pub(crate) fn print_format_words(&self) -> impl Iterator<Item = &str> {
+        self.print_format.split(|c| !is_identifier_char(c))
     }
 
     fn field(&self, slot: &Slot) -> Field {

@@ -7,7 +7,7 @@
 use super::{FetchType, Notation};
 
 /// The field that only the events of system calls have.
-pub(super) const NUMBER_FIELD: &str = "__syscall_nr";
+pub(crate) const NUMBER_FIELD: &str = "__syscall_nr";
 
 /// The type to show a parameter as, unless it is an unsigned word. `unsigned` is the notation for
 /// a type without a sign.

@@ -19,6 +19,9 @@ pub(super) struct Field {
     pub(super) role: Role,
     /// For an enum, the value and the name of each enumerator.
     pub(super) enumerators: Vec<(i128, String)>,
+    /// It is set if its numbers are named by a tracepoint, a table of system calls or a file. One
+    /// name may then go with several numbers. These are the names that a condition can use.
+    pub(super) labels: Option<Vec<(i128, String)>>,
 }
 
 /// What a field is, whatever name the user gave it.
@@ -146,6 +149,10 @@ impl Field {
             enumerators: match &field.meaning {
                 Meaning::Enumeration(enumerators) => enumerators.to_vec(),
                 _ => Vec::new(),
+            },
+            labels: match &field.labels {
+                Some(labels) => Some(labels.constants().to_vec()),
+                None => field.file_name.map(|_| Vec::new()),
             },
         }
     }

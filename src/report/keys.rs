@@ -44,6 +44,8 @@ const UNKNOWN: &str = "(unknown)";
 struct Key {
     name: String,
     source: Source,
+    /// Whether its values differ even where their names are the same.
+    has_labels: bool,
 }
 
 /// The keys of a question, as one event provides them.
@@ -72,9 +74,11 @@ impl Keys {
     pub(super) fn new(names: &[String], event: Event<'_>) -> Result<Self, BadQuestion> {
         let mut keys = Vec::new();
         for name in names {
+            let field = event.position(name).map(|index| &event.fields[index]);
             keys.push(Key {
                 name: plain_name(name).into(),
                 source: source_of(name, event)?,
+                has_labels: field.is_some_and(|field| field.labels.is_some()),
             });
         }
         Ok(Self(keys))
@@ -94,7 +98,7 @@ impl Keys {
 
         for key in &self.0 {
             match key.source {
-                Source::Field(index) => identify_field(hit, index, identity),
+                Source::Field(index) => identify_field(hit, index, key.has_labels, identity),
                 Source::Comm => identity.push_str(&hit.comm),
                 Source::Pid => identity.push_str(digits.format(hit.pid)),
                 Source::Process => match hit.process {
@@ -176,12 +180,14 @@ fn source_of(name: &str, event: Event<'_>) -> Result<Source, BadQuestion> {
     })
 }
 
-fn identify_field(hit: &Hit, index: usize, identity: &mut String) {
+fn identify_field(hit: &Hit, index: usize, has_labels: bool, identity: &mut String) {
     // A function has another address in each process, but only one name.
     let name = &hit.names[index];
     if !name.is_empty() {
-        identity.push_str(name);
-        return;
+        identity.extend([name, "\0"]);
+        if !has_labels {
+            return;
+        }
     }
 
     // The first character keeps a cut string, a whole string and `(fault)` apart.

@@ -71,6 +71,7 @@ pub(super) fn events_of(hits: &[&Hit]) -> Events {
                 _ => Role::Plain,
             },
             enumerators: Vec::new(),
+            labels: None,
         });
         events.fields.insert(hit.event.clone(), fields.collect());
     }

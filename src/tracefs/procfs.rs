@@ -148,6 +148,17 @@ pub(super) fn cgroup_of(thread: u32) -> Option<String> {
     Some(path.strip_suffix(" (deleted)").unwrap_or(path).into())
 }
 
+/// Whether a thread's program can be read, and is a 64-bit ELF file.
+pub(super) fn runs_elf64(thread: u32) -> bool {
+    /// `ELFMAG`, and then `ELFCLASS64`.
+    const START: [u8; 5] = *b"\x7fELF\x02";
+
+    let mut start = [0; START.len()];
+    let read = std::fs::File::open(format!("/proc/{thread}/exe"))
+        .and_then(|mut file| std::io::Read::read_exact(&mut file, &mut start));
+    read.is_ok() && start == START
+}
+
 /// A thread's comm. The idle task and an unknown thread are named as ftrace names them.
 pub(super) fn name_of(thread: u32) -> String {
     match std::fs::read(format!("/proc/{thread}/comm")) {

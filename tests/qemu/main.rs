@@ -47,6 +47,7 @@ mod forms;
 mod guest;
 mod initramfs;
 mod kernel_profile;
+mod labels;
 mod landings;
 mod life_cycle;
 mod logs;

@@ -197,12 +197,21 @@ impl<'a> Btf<'a> {
 
     /// Returns the value of an enumerator, unless several enums give it different values.
     pub(crate) fn enumerator(&self, name: &str) -> Option<i128> {
-        let mut found = None;
+        *self.enumerators_where(|own| own == name).get(name)?
+    }
+
+    /// The same as [`Self::enumerator`] for many names, in one pass.
+    pub(crate) fn enumerators_where(
+        &self,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> FxHashMap<&'a str, Option<i128>> {
+        let mut found = FxHashMap::default();
 
         for (id, _) in self.defined() {
-            for (value, own_name) in self.own_enumerators(id) {
-                if own_name == name && *found.get_or_insert(value) != value {
-                    return None;
+            for (value, name) in self.own_enumerators(id) {
+                if is_wanted(name) {
+                    let known = found.entry(name).or_insert(Some(value));
+                    *known = known.filter(|&earlier| earlier == value);
                 }
             }
         }

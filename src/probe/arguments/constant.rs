@@ -270,11 +270,21 @@ fn value_of_name(
         return Err(format!("its enum has no {name}; {hint}"));
     }
 
+    let labels = field.labels.as_ref().map_or(&[][..], |it| it.constants());
+    if let Some((value, _)) = labels.iter().find(|(_, known)| known == name) {
+        return Ok(*value);
+    }
+
     let value = match name {
         "NULL" | "false" => Some(0),
         "true" => Some(1),
         _ => errno::number(name).or_else(|| enumerator(name)),
     };
+    if value.is_none() && !labels.is_empty() {
+        let hint = text::did_you_mean(name, labels.iter().map(|(_, known)| known.as_str()));
+        return Err(format!("none of its numbers is called {name}; {hint}"));
+    }
+
     value.ok_or_else(|| {
         format!(
             "{name} is no errno or enumerator that is known here; for a macro write its number, \

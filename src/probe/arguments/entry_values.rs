@@ -104,6 +104,14 @@ impl<'s, 'a> Fetcher<'s, 'a> {
     /// It would follow a pointer only on return, so this is done only if every entry value is a
     /// whole register. If one is not, a probe on the entry is needed anyway.
     pub(super) fn leave_entry_values_to_kernel(&self, candidates: &mut [Candidate]) {
+        // A file's name must be read at the entry, where `$latency` needs a probe anyway.
+        let fields = || candidates.iter().map(|candidate| &candidate.field);
+        if fields().any(|field| field.file_name.is_some())
+            && fields().any(|field| field.moment == Moment::Span)
+        {
+            return;
+        }
+
         let entry_fields: Vec<_> = candidates
             .iter_mut()
             .map(|candidate| &mut candidate.field)

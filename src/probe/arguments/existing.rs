@@ -6,7 +6,7 @@
 use super::condition::bare_name;
 use super::constant::{self, ComparedField};
 use super::views::{self, IPV4_SIZE, IPV6_SIZE};
-use super::{bad_spec, unavailable};
+use super::{bad_spec, labels, unavailable};
 use crate::base::finding::Finding;
 use crate::base::text;
 use crate::binary::Target;
@@ -27,7 +27,7 @@ pub(crate) fn existing_event(
     let recorded = Recorded {
         event: &event,
         schema,
-        fields: schema.fields(),
+        fields: labels::labelled_fields(target, &event, schema),
     };
     let mut fields = recorded.shown_fields(&spec.arguments)?;
     check_names_differ(&fields)?;
@@ -139,6 +139,7 @@ impl Recorded<'_> {
             if field.filtering == Filtering::ByType && !is_compared_alike(&ty, found) {
                 field.filtering = Filtering::ByBits;
             }
+            field.labels.take_if(|labels| !labels.suit(&ty));
             field.ty = Some(ty);
         }
         Ok(field)
@@ -178,6 +179,7 @@ impl Recorded<'_> {
         }
         field.ty = Some(ty);
         field.meaning = Meaning::Plain;
+        field.labels = None;
         field.form = views::form_of(view, |length| self.field_for(length))?;
         Ok(())
     }

@@ -87,6 +87,7 @@ impl<'a> Fetcher<'_, 'a> {
             addend,
             type_name,
             meaning: meaning_of(&object),
+            file_name: self.file_name_path(&object, &ty),
             ..Field::unnamed(fetch, Some(ty))
         })
     }

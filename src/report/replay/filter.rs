@@ -223,7 +223,12 @@ fn wanted_number(comparison: &Comparison, field: Option<&Field>) -> Result<Wante
             "the unit of {left} is unknown; only $latency takes a duration"
         )),
         Constant::Name { is_negative, name } => {
-            wanted_name(name, *is_negative, comparison.operator, enumerators)
+            let mut labels = field.into_iter().flat_map(|it| it.labels.iter().flatten());
+            match labels.find(|(_, known)| known == name) {
+                Some((value, _)) if *is_negative => Ok(Wanted::Number(value.saturating_neg())),
+                Some((value, _)) => Ok(Wanted::Number(*value)),
+                None => wanted_name(name, *is_negative, comparison.operator, enumerators),
+            }
         }
     }
 }

@@ -53,6 +53,8 @@ struct FieldRecord {
     role: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     enumerators: Vec<(i128, String)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    labels: Option<Vec<(i128, String)>>,
 }
 
 impl TraceRecord {
@@ -93,6 +95,7 @@ impl FieldRecord {
             number: field.is_number,
             role: role_name(field.role).map(String::from),
             enumerators: field.enumerators.clone(),
+            labels: field.labels.clone(),
         }
     }
 
@@ -103,6 +106,7 @@ impl FieldRecord {
             is_untyped: false,
             role: self.role.as_deref().map_or(Role::Plain, role_named),
             enumerators: self.enumerators,
+            labels: self.labels,
         }
     }
 }

@@ -171,6 +171,7 @@ impl<'l> Line<'l> {
             ),
             role: self.role_of(name),
             enumerators: Vec::new(),
+            labels: None,
         };
         self.args.0.iter().map(field).collect()
     }

@@ -57,6 +57,7 @@ fn adopt(existing: &ExistingEvent, mechanism: Mechanism) -> Planted {
         shapes: vec![None; existing.fields.len()],
         banks: Banks::largest(1),
         guards: Guards::default(),
+        named_files: Vec::new(),
         facts: None,
     }
 }

@@ -7,7 +7,7 @@ use crate::base::glob::Glob;
 use crate::event::schema::Schema;
 use crate::event::{Condition, Fetch, Form, Literal, Mechanism, Moment, Operator, Test};
 use crate::tracefs::hit::Hit;
-use crate::tracefs::reader::{Column, EntryLayout, Layout, ReaderTest};
+use crate::tracefs::reader::{Column, EntryLayout, Layout, RawSystemCall, ReaderTest};
 
 /// The fields in which the kernel records where a probe fired. An entry probe has the first, and a
 /// return probe has the other two.
@@ -56,6 +56,7 @@ impl Planted {
             comm: slot(names::COMM),
             stack_pointer: slot(names::STACK_POINTER),
             returns_to: slot(names::RETURNS_TO),
+            raw_system_call: RawSystemCall::of(&self.fields, own),
             result: slot(names::RESULT),
             location: LOCATION_FIELDS.into_iter().filter_map(slot).collect(),
             entry,
@@ -73,6 +74,7 @@ impl Planted {
             slots: Vec::new(),
             windows: Vec::new(),
             length: None,
+            file_name: slot(&names::file_name(index)),
             guards: guards.collect::<Option<_>>()?,
             last_string: slot(names::END).or_else(|| slot(names::COMM)),
         };

@@ -14,6 +14,7 @@
 
 mod banks;
 mod existing;
+mod file_names;
 mod forms;
 mod guards;
 mod layout;
@@ -92,6 +93,8 @@ pub(super) struct Planted {
     shapes: Vec<Option<Shape>>,
     banks: Banks,
     guards: Guards,
+    /// The indexes of the fields beside which the name of a file is recorded.
+    named_files: Vec<usize>,
     /// The architecture of the probed code. An event that exists already needs none.
     facts: Option<&'static Facts>,
 }
@@ -157,6 +160,7 @@ impl Planted {
             shapes: windows::shapes(sites, &context.limits)?,
             banks: Banks::largest(context.cpus),
             guards: Guards::of(sites),
+            named_files: file_names::named_fields(sites),
             facts: Some(first.arch.0.facts()),
         };
 
@@ -215,7 +219,10 @@ impl Planted {
             let Some(limit) = self.broken_limit(&context.limits, sites) else {
                 return Ok(());
             };
-            if has_banks && self.banks.size > 1 && !limit.is_on_one_field() {
+            if !self.named_files.is_empty() {
+                // Nobody asked for these, so they go before anything else has to shrink.
+                self.named_files.clear();
+            } else if has_banks && self.banks.size > 1 && !limit.is_on_one_field() {
                 self.banks.shrink();
             } else if self.guards.is_empty() {
                 return Err(self.too_large(limit));

@@ -23,10 +23,17 @@ pub(super) const RESULT: &str = "probeaddr_result";
 pub(super) const TARGET: &str = "probeaddr_target";
 /// The address to which a kretprobe's function really returns.
 pub(super) const RETURNS_TO: &str = "probeaddr_ret";
+/// How the fields that have the names of files begin.
+pub(super) const FILE_NAME: &str = "probeaddr_file";
 
 /// The field that has the length of a Go or Rust string. `index` is that of the string's field.
 pub(super) fn length(index: usize) -> String {
     format!("probeaddr_length{index}")
+}
+
+/// The field that has the name of a file. `index` is that of the `struct file *`.
+pub(super) fn file_name(index: usize) -> String {
+    format!("{FILE_NAME}{index}")
 }
 
 /// The event at the entry of a paired return probe. `index` is that of the return's event.

@@ -1,7 +1,7 @@
 //! Writes the definitions that a trace installs for one event.
 
 use super::banks::{Banks, is_per_cpu};
-use super::{Context, Planted, forms, names};
+use super::{Context, Planted, file_names, forms, names};
 use crate::arch::Facts;
 use crate::event::record::MAX_FIELDS;
 use crate::event::{
@@ -131,6 +131,9 @@ impl Planted {
                 recorded.push(word(&names::length(index), length.clone()));
             }
             recorded.extend(forms::extent_field(field, index, width));
+            if self.named_files.contains(&index) {
+                recorded.extend(file_names::recorded(field, index));
+            }
         }
         recorded.extend(self.guards.recorded(site, moment));
 

@@ -139,7 +139,12 @@ impl Witness {
 }
 
 fn most_strings(probes: &[Definition]) -> usize {
-    let strings = |probe: &Definition| probe.fields.iter().map(Field::strings_in_memory).sum();
+    // The name of a file is too short to overflow a record.
+    let may_be_long = |field: &&Field| !field.name_at(0).starts_with(super::names::FILE_NAME);
+    let strings = |probe: &Definition| {
+        let fields = probe.fields.iter().filter(may_be_long);
+        fields.map(Field::strings_in_memory).sum()
+    };
     probes.iter().map(strings).max().unwrap_or(0)
 }
 

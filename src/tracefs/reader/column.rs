@@ -7,7 +7,7 @@ use crate::base::address::RuntimeAddress;
 use crate::base::bytes::{u16_at, u32_at};
 use crate::event::form::swapped;
 use crate::event::schema::{Slot, dynamic_content, little_endian};
-use crate::event::{FetchType, Field, Form, Meaning, Moment, Notation, errno};
+use crate::event::{FetchType, Field, Form, Meaning, Moment, Notation, enumeration, errno};
 use crate::tracefs::digits::{push_decimal, push_hex};
 use crate::tracefs::hit::Value;
 use crate::tracefs::quoting::{push_lossless, push_quoted};
@@ -67,6 +67,8 @@ pub(crate) struct Column {
     pub(crate) windows: Vec<Window>,
     /// The length of a string that has no NUL, or of `:bytes`. For `:strings`, their pointers.
     pub(crate) length: Option<Slot>,
+    /// For a `struct file *`, the name of the file.
+    pub(crate) file_name: Option<Slot>,
     /// The pointers on the way to the value. If one is NULL, the value was not read.
     pub(crate) guards: Vec<Slot>,
     /// The last string of the record, if we have planted one. See `stored`.
@@ -280,13 +282,33 @@ impl Column {
         out.push('}');
     }
 
-    /// The name of the enumerator or the errno that a number stands for.
-    pub(super) fn constant_name(&self, number: i128, is_kernel: bool) -> Option<&str> {
+    /// Writes what a number stands for, if anything, into an empty string.
+    pub(super) fn write_constant_name(&self, number: i128, is_kernel: bool, out: &mut String) {
         if let Meaning::Enumeration(enumerators) = &self.field.meaning {
-            let (_, name) = enumerators.iter().find(|(value, _)| *value == number)?;
-            return Some(name);
+            enumeration::write_name(enumerators, number, out);
+        } else if let Some(labels) = &self.field.labels {
+            labels.write_name(number, out);
         }
 
+        if out.is_empty() {
+            out.extend(self.errno_name(number, is_kernel));
+        }
+    }
+
+    /// The name of the file that a `struct file *` points to, if it could be read in full.
+    pub(super) fn name_of_file<'r>(&self, firings: Firings<'r>, pointer: i128) -> Option<&'r [u8]> {
+        let slot = self.file_name.as_ref()?;
+        let last = self.last_string.as_ref()?;
+        if pointer == 0 || self.errno_name(pointer, true).is_some() {
+            return None;
+        }
+
+        let record = self.firing(firings)?.bytes;
+        let text = stored_text(record, slot.bytes.start, last.bytes.start)?;
+        (!text.is_cut).then_some(text.bytes)
+    }
+
+    fn errno_name(&self, number: i128, is_kernel: bool) -> Option<&'static str> {
         // A program's -1 is not EPERM. It means that the reason is in `errno`.
         let status = self.as_status(number)?;
         if status == -1 && !is_kernel {

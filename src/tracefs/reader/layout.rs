@@ -3,6 +3,7 @@
 use super::calls::{Call, Trampolines};
 use super::column::{Column, Firings, string_in};
 use super::kallsyms::Kallsyms;
+use super::system_calls::RawSystemCall;
 use super::waypoints::WaypointLayout;
 use super::window::Text;
 use crate::base::address::RuntimeAddress;
@@ -34,6 +35,8 @@ pub(crate) struct Layout {
     pub(crate) location: Vec<Slot>,
     /// For a kretprobe, the caller to show if `__probe_ret_ip` is the trampoline.
     pub(crate) returns_to: Option<Slot>,
+    /// It is set if the number of a system call is shown, and depends on who made the call.
+    pub(crate) raw_system_call: Option<RawSystemCall>,
     /// For the root of a tree, the result register.
     pub(crate) result: Option<Slot>,
     /// For a return probe that is paired, the event at its entry.

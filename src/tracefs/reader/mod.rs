@@ -19,6 +19,7 @@ mod nesting;
 mod pairing;
 mod scope;
 mod stored;
+mod system_calls;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -42,6 +43,7 @@ use pairing::Pairing;
 use rustc_hash::FxHashMap;
 pub(super) use scope::Processes;
 use scope::Wanted;
+pub(super) use system_calls::RawSystemCall;
 use threads::Threads;
 use values::Namer;
 pub(super) use waypoints::{WaypointLayout, WaypointSlots};
@@ -333,12 +335,17 @@ impl Reader {
         if !self.skips_locations {
             layout.write_location(own.bytes, call.as_ref(), &self.kallsyms, &self.trampolines);
         }
+        let is_native = layout
+            .raw_system_call
+            .as_ref()
+            .is_some_and(|call| call.is_native(own.bytes, thread, &mut self.threads));
         let namer = Namer {
             kallsyms: &self.kallsyms,
             trampolines: &self.trampolines,
             calls: &self.calls,
             call: call.as_ref(),
             thread,
+            is_native,
             stack_pointer: layout.stack_pointer_in(own.bytes).unwrap_or_default(),
         };
         namer.write_values(layout, firings, &mut self.user_code);

@@ -31,6 +31,7 @@ fn uretprobe() -> Layout {
         stack_pointer: Some(stack_pointer.clone()),
         location: Vec::new(),
         returns_to: None,
+        raw_system_call: None,
         result: None,
         entry: Some(EntryLayout {
             stack_pointer,

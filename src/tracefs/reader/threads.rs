@@ -9,6 +9,7 @@
 //! | `task_rename` | a new name, as at an exec |
 //! | `cgroup_attach_task` | a move to another cgroup |
 //! | `cgroup_notify_populated` | the cgroup of a `CLONE_INTO_CGROUP`, if that was empty |
+//! | `sys_exit`, with a filter | the start of a 64-bit program, if system calls are named |
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,6 +41,8 @@ pub(super) struct Thread {
     pub(super) cgroup: Option<Arc<str>>,
     /// Whether it was given to [`Threads::add_process`], or descends from one that was.
     pub(super) is_of_added: bool,
+    /// Whether it is known to run a 64-bit program. It is `None` until that is looked into.
+    is_64_bit: Option<bool>,
     /// When [`Threads::add_process`] read it, by the trace clock.
     added_at: Duration,
     /// The cgroup that it has just put the first thread in, by a move or by a clone.
@@ -57,6 +60,8 @@ pub(crate) struct Threads {
     pub(in crate::tracefs) cgroups: Option<Mount>,
     /// Whether we are in a PID namespace, where /proc has other threads under the records' ids.
     pub(crate) is_proc_foreign: bool,
+    /// Whether some event needs to know which threads run 64-bit programs.
+    pub(crate) wants_widths: bool,
 }
 
 /// A record of one of [`Threads::events`].
@@ -71,6 +76,7 @@ enum Deed {
     Rename { id: u32, name: String },
     Move { id: u32, to: Arc<str> },
     Populate(Arc<str>),
+    Exec64,
 }
 
 impl Report<'_> {
@@ -98,6 +104,8 @@ impl Report<'_> {
             Some(Deed::Move { id, to })
         } else if self.word("root") == Some(DEFAULT_HIERARCHY) && self.word("val") == Some(1) {
             Some(Deed::Populate(self.text("path")?.into()))
+        } else if self.word("ret") == Some(0) {
+            Some(Deed::Exec64)
         } else {
             None
         }
@@ -137,11 +145,31 @@ impl Threads {
                 process: Some(process),
                 cgroup: self.present_cgroup_of(id),
                 is_of_added: true,
+                is_64_bit: None,
                 added_at: trace_clock(),
                 populated: None,
             };
             self.known.insert(id, thread);
         }
+    }
+
+    /// Whether a thread is known to run a 64-bit program. `is_proven` says that its present record
+    /// shows as much, which then holds until its next exec.
+    pub(super) fn is_64_bit(&mut self, id: u32, is_proven: bool) -> bool {
+        if !self.are_followed() {
+            return is_proven;
+        }
+
+        let has_proc = !self.is_proc_foreign;
+        let thread = self.get(id);
+        if is_proven {
+            thread.is_64_bit = Some(true);
+        }
+
+        // If its name has changed since the record, /proc tells of a later program.
+        *thread.is_64_bit.get_or_insert_with(|| {
+            has_proc && procfs::runs_elf64(id) && procfs::name_of(id) == thread.name
+        })
     }
 
     /// Takes in a record of one of [`Self::events`].
@@ -164,7 +192,13 @@ impl Threads {
                 let child = self.child_of(doer, id, flags);
                 self.add_new(id, Thread { name, ..child }, time);
             }
-            Deed::Rename { id, name } => self.get(id).name = name,
+            Deed::Rename { id, name } => {
+                let thread = self.get(id);
+                thread.name = name;
+                // It may have begun to run another program.
+                thread.is_64_bit = None;
+            }
+            Deed::Exec64 => self.get(doer).is_64_bit = Some(true),
             Deed::Move { id, to } => {
                 self.get(doer).populated = None;
                 self.move_to(id, to);

@@ -1,4 +1,4 @@
-//! Writes a hit's values, and names its numbers: enumerators, errnos and the kernel's functions.
+//! Writes a hit's values, and names its numbers: constants, files and the kernel's functions.
 
 use super::calls::{Call, Calls, Trampolines};
 use super::column::{Column, Firings};
@@ -9,6 +9,7 @@ use crate::base::frame_address::FrameAddress;
 use crate::event::Meaning;
 use crate::tracefs::digits::push_decimal;
 use crate::tracefs::hit::Value;
+use crate::tracefs::quoting::push_lossless;
 
 /// What `$caller` shows if a trampoline hides the return address, and we never saw the real one.
 const UNKNOWN: &str = "(unknown)";
@@ -22,6 +23,8 @@ pub(super) struct Namer<'n> {
     /// The call that this hit ends, if it is a paired return.
     pub(super) call: Option<&'n Call>,
     pub(super) thread: u32,
+    /// Whether the thread is known to number its system calls as the kernel does.
+    pub(super) is_native: bool,
     pub(super) stack_pointer: RuntimeAddress,
 }
 
@@ -66,8 +69,12 @@ impl Namer<'_> {
 
             if column.field.meaning == Meaning::BigEndian16 {
                 push_decimal(name, (number as u16).swap_bytes(), 0);
+            } else if let Some(file) = column.name_of_file(firings, number) {
+                push_lossless(name, file);
+            } else if column.field.is_raw_system_call() && !self.is_native {
+                // A 32-bit program has other numbers for its system calls.
             } else if !column.field.names_code() {
-                name.extend(column.constant_name(number, layout.is_kernel));
+                column.write_constant_name(number, layout.is_kernel, name);
             } else if layout.is_kernel {
                 self.kallsyms.write_name(pc, name);
             } else {

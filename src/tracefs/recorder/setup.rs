@@ -249,6 +249,7 @@ impl Recorder {
 
         self.follows_mappings |= request.names_user_code && layout.points_to_user_code();
         self.follows_threads |= layout.comm.is_none() || planted.needs_processes();
+        self.reader.threads.wants_widths |= layout.raw_system_call.is_some();
 
         let entry_id = entry_schema.map(|schema| schema.id);
         self.reader.add_event(layout, schema.id, entry_id);
@@ -321,6 +322,7 @@ impl Recorder {
 
         self.follows_mappings |= request.names_user_code && layout.points_to_user_code();
         self.follows_threads |= layout.comm.is_none() || planted.needs_processes();
+        self.reader.threads.wants_widths |= layout.raw_system_call.is_some();
 
         let entry_id = entry_schema.map(|schema| schema.id);
         self.reader.add_event(layout, schema.id, entry_id);
@@ -414,6 +416,20 @@ impl Recorder {
         for event in self.reader.threads.events() {
             let schema = self.schema(&event)?;
             self.reader.threads.schemas.push(schema);
+            files::enable(&buffer, &event)?;
+        }
+
+        if self.reader.threads.wants_widths
+            && let Some(exec) = self.arch.0.facts().exec_of_64_bits
+        {
+            let event = EventName {
+                group: "raw_syscalls".into(),
+                name: "sys_exit".into(),
+            };
+            let schema = self.schema(&event)?;
+            self.reader.threads.schemas.push(schema);
+
+            set_filter(&buffer, &event, &format!("id == {exec} && ret == 0"))?;
             files::enable(&buffer, &event)?;
         }
         Ok(buffer)

@@ -2,7 +2,9 @@
 
 use super::context::Context;
 use crate::event::notes::{self, Entry};
-use crate::event::{EventName, FetchType, Field, Meaning, Mechanism, Moment, Notation, errno};
+use crate::event::{
+    EventName, FetchType, Field, Meaning, Mechanism, Moment, Notation, enumeration, errno,
+};
 use crate::report::replay::filter::Filter;
 use crate::tracefs::{Hit, Value};
 
@@ -52,8 +54,8 @@ impl Event {
                 hit.comm.clone_from(comm);
             }
 
-            let meaning = value.number().and_then(|it| self.meaning(field, it));
-            hit.names.push(meaning.unwrap_or_default().into());
+            let meaning = value.number().map(|it| self.meaning(field, it));
+            hit.names.push(meaning.unwrap_or_default());
             hit.arguments.push((name, value));
         }
 
@@ -73,13 +75,23 @@ impl Event {
         for_each_field.retain(|_| fields.next().is_some_and(|field| field.is_shown));
     }
 
-    /// The name of the enumerator or the errno that a number stands for.
-    fn meaning<'f>(&self, field: &'f Field, number: i128) -> Option<&'f str> {
+    /// What a number stands for. It is empty if the number has no name.
+    fn meaning(&self, field: &Field, number: i128) -> String {
+        let mut name = String::new();
+        if let Meaning::Enumeration(enumerators) = &field.meaning {
+            enumeration::write_name(enumerators, number, &mut name);
+        } else if let Some(labels) = &field.labels {
+            labels.write_name(number, &mut name);
+        }
+
+        if name.is_empty() {
+            name.extend(self.errno_name(field, number));
+        }
+        name
+    }
+
+    fn errno_name(&self, field: &Field, number: i128) -> Option<&'static str> {
         let status = match (&field.meaning, field.ty.as_ref()?) {
-            (Meaning::Enumeration(enumerators), _) => {
-                let (_, name) = enumerators.iter().find(|(value, _)| *value == number)?;
-                return Some(name);
-            }
             (Meaning::Status, FetchType::Integer(Notation::Signed, INT_BITS..)) => number,
             // An error pointer is a word near the top of the address space. See IS_ERR_VALUE().
             (

@@ -8,6 +8,7 @@
 
 use super::probe_text::decimal;
 use crate::base::text::{is_identifier, is_identifier_char};
+use crate::event::print_format::{self, Part};
 
 /// The most pieces of a format. It bounds the recursion of [`PrintFormat::read`].
 const MAX_PIECES: usize = 256;
@@ -55,33 +56,20 @@ pub(super) struct PrintFormat(Vec<Piece>);
 impl PrintFormat {
     /// Parses what follows `print fmt:`.
     pub(super) fn parse(text: &str) -> Option<Self> {
-        let parts = split_at_commas(text);
-        let (template, arguments) = parts.split_first()?;
-        let template = unquote(template)?;
-
         let mut format = Self(Vec::new());
-        let mut arguments = arguments.iter();
-        let mut rest = template.as_str();
 
-        while let Some((literal, after)) = rest.split_once('%') {
-            format.push_literal(literal);
-            if let Some(after) = after.strip_prefix('%') {
-                format.push_literal("%");
-                rest = after;
-                continue;
+        for part in print_format::parts(text)? {
+            match part {
+                Part::Literal(literal) => format.push_literal(&literal),
+                Part::Conversion { letters, argument } => {
+                    format.push_conversion(match (field_in(argument), form_of(&letters)) {
+                        (Some(name), Some(form)) => Piece::Field(name.into(), form),
+                        _ => Piece::Other,
+                    });
+                }
             }
-
-            let (modifiers, conversion, after) = split_conversion(after)?;
-            // Each `*` takes an argument of its own.
-            let argument = arguments.nth(modifiers.matches('*').count())?;
-            format.push_conversion(match (field_in(argument), form_of(conversion)) {
-                (Some(name), Some(form)) => Piece::Field(name.into(), form),
-                _ => Piece::Other,
-            });
-            rest = after;
         }
 
-        format.push_literal(rest.trim_end_matches('\n'));
         format.find_task_state();
         (format.0.len() <= MAX_PIECES).then_some(format)
     }
@@ -197,20 +185,6 @@ fn task_state(letters: &str) -> Option<u64> {
     Some(state)
 }
 
-/// Splits what follows a `%` into its flags, width and size, its conversion, and the rest.
-fn split_conversion(text: &str) -> Option<(&str, &str, &str)> {
-    let start = text.find(|c| !"#0123456789-+ .*hlLzZtj".contains(c))?;
-    let (modifiers, rest) = text.split_at(start);
-
-    // As in format_decode(), all letters and digits after `%p` are part of it.
-    let length = match rest.starts_with('p') {
-        true => rest.bytes().take_while(u8::is_ascii_alphanumeric).count(),
-        false => 1,
-    };
-    let (conversion, rest) = rest.split_at_checked(length)?;
-    Some((modifiers, conversion, rest))
-}
-
 fn form_of(conversion: &str) -> Option<Form> {
     match conversion {
         "d" | "i" | "u" => Some(Form::Number { radix: 10 }),
@@ -241,40 +215,6 @@ fn field_in(argument: &str) -> Option<&str> {
     let is_plain = is_cast && !is_call && !before.trim_end_matches(['(', ' ']).ends_with('*');
 
     Some(name).filter(|name| is_plain && is_identifier(name))
-}
-
-/// Splits at the commas that are outside all brackets and strings.
-fn split_at_commas(text: &str) -> Vec<&str> {
-    let mut parts = Vec::new();
-    let mut start = 0;
-    let mut depth = 0_usize;
-    let mut open_quote = None;
-
-    let mut characters = text.char_indices();
-    while let Some((at, c)) = characters.next() {
-        match (open_quote, c) {
-            (Some(_), '\\') => _ = characters.next(),
-            (Some(quote), _) if c == quote => open_quote = None,
-            (Some(_), _) => {}
-            (None, '"' | '\'') => open_quote = Some(c),
-            (None, '(' | '{' | '[') => depth += 1,
-            (None, ')' | '}' | ']') => depth = depth.saturating_sub(1),
-            (None, ',') if depth == 0 => {
-                parts.push(text[start..at].trim());
-                start = at + 1;
-            }
-            (None, _) => {}
-        }
-    }
-
-    parts.push(text[start..].trim());
-    parts
-}
-
-fn unquote(literal: &str) -> Option<String> {
-    let inside = literal.strip_prefix('"')?.strip_suffix('"')?;
-    let unescaped = inside.replace("\\\"", "\"").replace("\\t", "\t");
-    Some(unescaped.replace("\\n", "\n"))
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! One tracepoint of a script: which of its fields its text has, and their values.
 
 use super::print_format::{Form, PrintFormat, Printed, word_in};
+use crate::event::labels::Dialect;
 use crate::event::schema::Schema;
 use crate::event::{Fetch, FetchType, Field, Notation};
 use crate::tracefs::Value;
@@ -27,7 +28,7 @@ pub(super) struct Tracepoint {
 impl Tracepoint {
     /// `format` is the text of its `format` file.
     pub(super) fn new(group: &str, name: &str, format: &str) -> Option<Self> {
-        let mut recorded = Schema::parse(format)?.fields();
+        let mut recorded = Schema::parse(format)?.labelled_fields(&Dialect::UNKNOWN);
         let (_, print_format) = format.split_once("print fmt:")?;
 
         let layout = match group {
@@ -80,6 +81,7 @@ impl Tracepoint {
         };
 
         Some(Field {
+            labels: recorded.labels.clone().filter(|labels| labels.suit(&ty)),
             ty: Some(ty),
             meaning: recorded.meaning.clone(),
             ..named.clone()
