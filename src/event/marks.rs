@@ -4,6 +4,7 @@
 //! number. A call is seen in its caller, by a mark on the call instruction and another on the
 //! instruction after it. So a callee needs no probe unless its own calls are wanted.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use super::{AttachPoint, EventName, Fetch, Mechanism, ResultType, StepMap};
@@ -64,6 +65,13 @@ pub(crate) struct TreeFunction {
     pub(crate) library: Option<PathBuf>,
     /// Where it starts, if its code was found.
     pub(crate) start: Option<LinkAddress>,
+    /// Its main body and its cold parts, once its calls have been looked for.
+    pub(crate) parts: Vec<Range<LinkAddress>>,
+    /// Whether its file has another function of its name, so that the name does not identify it.
+    pub(crate) has_namesake: bool,
+    /// Whether it has a mark that each call must pass. An imported function gets one, since the
+    /// loader may have chosen another file's.
+    pub(crate) has_witness: bool,
     pub(crate) result: Option<ResultType>,
     /// Without a `result`, the type that the result register may have all the same.
     pub(crate) possible_result: Option<ResultType>,

@@ -119,11 +119,18 @@ impl<'a> Frames<'a> {
         }
 
         let pc = FrameAddress::Interrupted(address);
-        let (name, path) = self.live.function(thread, pc)?;
-        let file = path.as_deref().and_then(|path| path.rsplit('/').next());
+        let frame = self.live.function(thread, pc)?;
+        let file = frame
+            .dso
+            .as_deref()
+            .and_then(|path| path.rsplit('/').next());
 
         let library = file.filter(|&file| file != self.main_file);
-        Some((without_parameters(&name).into(), library.map(String::from)))
+        Some(Named {
+            name: without_parameters(frame.symbol.as_ref()?).into(),
+            file: library.map(String::from),
+            address: Some(frame.address),
+        })
     }
 
     /// The call chain of a hit, if stacks are wanted.

@@ -360,7 +360,12 @@ fn deliver(
             if let Some(trees) = trees.as_mut() {
                 trees.take_mark(record, |is_kernel, address| {
                     if is_kernel {
-                        kernel.function_at(address)
+                        let (name, file) = kernel.function_at(address)?;
+                        Some(trees::Named {
+                            name,
+                            file,
+                            address: None,
+                        })
                     } else {
                         frames.as_ref()?.function_at(record.thread, address)
                     }

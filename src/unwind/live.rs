@@ -207,19 +207,14 @@ impl<'a> Live<'a> {
         ))
     }
 
-    /// The demangled function at an address of a thread's process, with the path of its file.
-    pub(crate) fn function(
-        &self,
-        tid: u32,
-        pc: FrameAddress,
-    ) -> Option<(String, Option<Arc<str>>)> {
+    /// The frame of the function at an address of a thread's process, whatever is inlined there.
+    pub(crate) fn function(&self, tid: u32, pc: FrameAddress) -> Option<Frame> {
         let pid = self.processes.process_of(tid as i32);
         let mappings = self.processes.mappings_of(pid);
 
         let unwinder = self.unwinder();
         let located = unwinder.locate(&mut Cache::for_one_chain(), &mappings, pc);
-        let real = located.frames.last()?;
-        Some((real.symbol.clone()?, real.dso.clone()))
+        located.frames.last().cloned()
     }
 
     /// Appends a sample's chain to `frames`, and says why it ends.

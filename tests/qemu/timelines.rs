@@ -27,6 +27,7 @@ fn a_tree_leads_on_and_makes_a_timeline(kernel: Kernel) {
     let guest = &mut Guest::boot(kernel, files);
 
     commands_lead_to_the_clone(guest);
+    another_copy_of_a_library_is_noticed(guest);
     an_interrupted_timeline_is_whole(guest);
 }
 
@@ -54,6 +55,19 @@ fn commands_lead_to_the_clone(guest: &mut Guest) {
     let of_clone = "probeaddr --trace 'store::check if $retval:s32 == -EINVAL' \
         -x /private/libstore.so --tree --steps -- /app";
     guest.sh(of_clone).ok().says(&["1 hit, 0 lost"]);
+}
+
+fn another_copy_of_a_library_is_noticed(guest: &mut Guest) {
+    let trace = "probeaddr --trace handle /app --tree --format json --";
+    let doubt = "not the one in /private/libstore.so";
+
+    let usual = guest.sh(&format!("{trace} /app")).ok();
+    assert!(usual.stdout.contains("store::check"), "{usual:?}");
+    assert!(!usual.stdout.contains(doubt), "{usual:?}");
+
+    guest.sh("cp /private/libstore.so /copy.so").ok();
+    let preloaded = guest.sh(&format!("{trace} env LD_PRELOAD=/copy.so /app"));
+    assert!(preloaded.stdout.contains(doubt), "{preloaded:?}");
 }
 
 fn an_interrupted_timeline_is_whole(guest: &mut Guest) {

@@ -117,23 +117,38 @@ impl<'a> Resolver<'_, 'a> {
     }
 }
 
-/// The parts of a function, with its main body first, and the instructions that leave it. Returns
-/// `None` if some of its code is not at hand.
-pub(crate) fn ways_out<'a>(
-    binary: &Binary<'a>,
-    function: &Function<'a>,
-) -> Option<(Vec<Function<'a>>, Vec<LinkAddress>)> {
+/// How control can leave a function.
+#[derive(Default)]
+pub(crate) struct WaysOut<'a> {
+    /// Its main body, and then its cold parts.
+    pub(crate) parts: Vec<Function<'a>>,
+    /// The instructions that leave it.
+    pub(crate) exits: Vec<LinkAddress>,
+    /// Those of them that are taken for tail calls, but may stay inside.
+    pub(crate) uncertain: Vec<LinkAddress>,
+    /// Whether a part runs on into the code after it.
+    pub(crate) runs_on: bool,
+}
+
+/// Returns `None` if some of the function's code is not at hand.
+pub(crate) fn ways_out<'a>(binary: &Binary<'a>, function: &Function<'a>) -> Option<WaysOut<'a>> {
     let mut search = ExitSearch::new(binary, function.clone());
-    let mut exits = Vec::new();
+    let mut ways = WaysOut::default();
 
     for index in 0..MAX_PARTS {
         let Some(part) = search.parts.get(index).cloned() else {
-            return Some((search.parts, exits));
+            ways.parts = search.parts;
+            ways.runs_on = search.runs_on;
+            return Some(ways);
         };
         binary.code_of(&part)?;
 
-        let found = search.exits_in(&part, &mut Vec::new());
-        exits.extend(found.into_iter().map(|(address, _)| address));
+        for (address, exit) in search.exits_in(&part, &mut Vec::new()) {
+            ways.exits.push(address);
+            if !exit.is_certain {
+                ways.uncertain.push(address);
+            }
+        }
     }
 
     None
@@ -200,6 +215,8 @@ struct ExitSearch<'b, 'a> {
     parts: Vec<Function<'a>>,
     /// Whether those parts have code that no direct jump reaches. Few functions need the answer.
     has_indirect_targets: OnceCell<bool>,
+    /// Whether a part that has been searched runs on into the code after it.
+    runs_on: bool,
 }
 
 impl<'b, 'a> ExitSearch<'b, 'a> {
@@ -219,6 +236,7 @@ impl<'b, 'a> ExitSearch<'b, 'a> {
             binary,
             parts,
             has_indirect_targets: OnceCell::new(),
+            runs_on: false,
         }
     }
 
@@ -249,6 +267,7 @@ impl<'b, 'a> ExitSearch<'b, 'a> {
         }
 
         if falls_off_end(&scanned) {
+            self.runs_on = true;
             notes.push(format!(
                 "{} runs on into the code after it, where its exits are not probed",
                 part.name()

@@ -105,6 +105,9 @@ impl<'t, 'a> TreePlanner<'t, 'a> {
         let root = self.marking.function(&site.binary, &function);
         let entry = self.marking.check_entry(root)?;
 
+        // A root that is too wide only with its steps must not use up the others' probes.
+        let checkpoint = self.options.steps.then(|| self.marking.checkpoint());
+
         // The entry takes one probe.
         let room = self.limit.saturating_sub(1);
         if self.options.depth > 0 {
@@ -112,10 +115,11 @@ impl<'t, 'a> TreePlanner<'t, 'a> {
                 .open(root, room)
                 .map_err(|needed| self.too_wide(&function.name(), needed + 1))?;
         }
-        if self.options.steps {
-            self.marking
-                .add_steps(root, true, self.limit)
-                .map_err(|needed| self.too_wide(&function.name(), needed))?;
+        if let Some(checkpoint) = checkpoint
+            && let Err(needed) = self.marking.add_steps(root, true, self.limit)
+        {
+            self.marking.go_back_to(checkpoint);
+            return Err(self.too_wide(&function.name(), needed));
         }
 
         self.marking.make_root(root, entry, event);

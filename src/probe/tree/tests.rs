@@ -118,3 +118,31 @@ fn only_a_whole_function_is_a_root() {
     }
     assert!(planned("x86_64", "complain", 3, None).is_ok());
 }
+
+#[test]
+#[ignore = "needs what tests/run installs"]
+fn a_root_that_is_too_wide_with_its_steps_leaves_no_marks() {
+    let scratch = tempfile::tempdir().unwrap();
+    let program = scratch.path().join("jumps");
+    let mut build = std::process::Command::new("x86_64-linux-gnu-gcc");
+    build.args(["-g", "-nostdlib", "-static", "fixtures/jumps.s", "-o"]);
+    assert!(build.arg(&program).status().unwrap().success());
+
+    let store = Store::new();
+    let target = Target::open(&store, &program, &TargetOptions::default()).unwrap();
+    let options = Options {
+        destination: Destination::Trace,
+        tree: Some(TreeOptions {
+            depth: 1,
+            steps: true,
+            max_probes: Some(3),
+        }),
+        ..Options::default()
+    };
+
+    let outcomes = plan(&target, &["branches", "leaf"], &options);
+    assert!(!outcomes[0].is_ok() && outcomes[1].is_ok());
+
+    let marks = &outcomes[1].marks.as_ref().unwrap().marks;
+    assert!(marks.iter().all(|mark| mark.label.starts_with("leaf")));
+}

@@ -58,7 +58,9 @@ impl Finished<'_> {
         if node.is_cut {
             call.unseen.push(Unseen::TooLong);
         }
-        if self.plan.wants_steps {
+        if let Some(function) = function.filter(|function| function.has_witness && !node.has_run) {
+            call.unseen.push(another_copy(function));
+        } else if self.plan.wants_steps {
             // The root comes last, and must not go without because of its callees.
             let used = if level == 0 { 0 } else { self.step_count.get() };
             write_steps(&mut call, function, node, MAX_STEPS.saturating_sub(used));
@@ -130,6 +132,19 @@ impl Finished<'_> {
             None => Unseen::NoReturn,
         }
     }
+}
+
+/// Why an imported function has not passed the mark on its entry.
+fn another_copy(function: &TreeFunction) -> Unseen {
+    let file = match &function.library {
+        Some(path) => path.display().to_string(),
+        None => "the traced file".into(),
+    };
+
+    Unseen::Refused(format!(
+        "the function that ran is not the one in {file}, which has the probes; \
+         trace it in the file that the process has loaded"
+    ))
 }
 
 /// Fills in [`Call::steps`] from the marks that the call has passed, or says why it has none.

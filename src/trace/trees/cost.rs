@@ -138,9 +138,15 @@ impl Watch {
 }
 
 impl TooHot {
-    /// `place` names the hottest mark.
-    pub(super) fn error(&self, place: &str) -> Error {
-        let (whose, advice) = if self.is_wasted {
+    /// `place` names the hottest mark. Once records are lost, so are the trees that they were in,
+    /// and the marks of those cannot be told from the marks outside any.
+    pub(super) fn error(&self, place: &str, has_lost_records: bool) -> Error {
+        let (whose, advice) = if self.is_wasted && has_lost_records {
+            (
+                ", many of them outside the traced calls or in calls whose records were lost",
+                "start from a function that makes fewer calls, or that runs less often",
+            )
+        } else if self.is_wasted {
             (
                 ", many of them outside the traced calls",
                 "start from a function that runs less often",

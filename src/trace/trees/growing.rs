@@ -20,6 +20,18 @@ pub(super) const MAX_SIZE: usize = 100_000;
 /// No frame of the kernel's is larger. A mark that is further down is on an interrupt's stack.
 const LARGEST_KERNEL_FRAME: i64 = 8 << 10;
 
+/// The kernel's functions that enter or leave an interrupt's context between two of their own
+/// marks. No interrupt runs one of them on the stack of a call of the same function.
+const CHANGE_CONTEXT: [&str; 7] = [
+    "handle_softirqs",
+    "__do_softirq",
+    "irq_enter",
+    "irq_enter_rcu",
+    "irq_exit",
+    "irq_exit_rcu",
+    "__irq_exit_rcu",
+];
+
 /// The function that a call has gone to.
 #[derive(Clone, Debug)]
 pub(super) enum Callee {
@@ -45,6 +57,8 @@ pub(super) struct Node {
     pub(super) probe_hits: u64,
     /// Whether some of its calls or marks were left out for lack of room.
     pub(super) is_cut: bool,
+    /// Whether any mark of its own function has fired in it.
+    pub(super) has_run: bool,
 }
 
 /// A call that has not returned.
@@ -68,7 +82,10 @@ pub(super) struct Growing {
     frames: Vec<Frame>,
     /// The stack pointer at the root's entry.
     pub(super) position: i64,
+    /// The context that the call is in. That is the root's, until the call changes it itself.
     interrupts: Interrupts,
+    /// The function and the stack pointer of the latest mark that was an innermost call's own.
+    latest: (FunctionId, i64),
     /// How many marks have fired on its stack.
     pub(super) hits: u64,
     /// How many calls and passed marks it holds.
@@ -91,6 +108,7 @@ impl Growing {
             frames: vec![frame],
             position: entry.position,
             interrupts: entry.interrupts,
+            latest: (root, entry.position),
             hits: 0,
             size: 1,
         }
@@ -109,10 +127,16 @@ impl Growing {
         record: &MarkRecord,
         callee: Option<&Callee>,
     ) -> bool {
-        // A program never runs in an interrupt, so the flags of a uprobe's record are not trusted.
-        let is_in_interrupt = plan.is_kernel() && record.interrupts.differ_from(self.interrupts);
-        if record.position > self.position || is_in_interrupt {
+        if record.position > self.position {
             return false;
+        }
+
+        // Only the kernel's records have flags that can be trusted.
+        if plan.is_kernel() && record.interrupts.differ_from(self.interrupts) {
+            if !self.has_changed_context(plan, record) {
+                return false;
+            }
+            self.interrupts = record.interrupts;
         }
 
         let mark = &plan.marks[record.mark];
@@ -128,12 +152,35 @@ impl Growing {
             && frame.function == Some(mark.function)
             && !is_on_other_stack
         {
+            self.latest = (mark.function, record.position);
+            self.nodes[node].has_run = true;
             self.pass(plan, node, record);
             if let (Some(call), Some(callee)) = (mark.calls, callee) {
                 self.begin_call(plan, node, call, callee, record);
             }
         }
         true
+    }
+
+    /// Whether a mark with other flags is the call's own all the same, and not an interrupt's.
+    ///
+    /// An interrupt runs further down the stack than what it interrupts, or on another stack. So it
+    /// never has the stack pointer of the latest mark, or of the call that is under way.
+    fn has_changed_context(&self, plan: &MarkPlan, record: &MarkRecord) -> bool {
+        let mark = &plan.marks[record.mark];
+        let call = self.frames.iter().rfind(|frame| frame.call.is_some());
+        let is_return =
+            call.is_some_and(|frame| frame.call == mark.returns && frame.base == record.position);
+        if is_return || self.latest == (mark.function, record.position) {
+            return true;
+        }
+
+        self.frames.last().is_some_and(|frame| {
+            let below = frame.base.saturating_sub(record.position);
+            frame.function == Some(mark.function)
+                && (0..=LARGEST_KERNEL_FRAME).contains(&below)
+                && CHANGE_CONTEXT.contains(&plan.functions[mark.function].name.as_str())
+        })
     }
 
     /// Ends the root, and whatever is still under way in it.
@@ -288,6 +335,7 @@ impl Node {
             passed: Vec::new(),
             probe_hits: 0,
             is_cut: false,
+            has_run: false,
         }
     }
 }

@@ -298,7 +298,8 @@ impl Trees {
 
         let mut marks = self.plans.iter().flat_map(|plan| &plan.marks);
         let hottest = marks.nth(too_hot.hottest);
-        Err(too_hot.error(hottest.map_or("an unknown place", |mark| &mark.label)))
+        let place = hottest.map_or("an unknown place", |mark| &mark.label);
+        Err(too_hot.error(place, self.lost_until > 0))
     }
 
     pub(super) fn totals(&self, counts: &MarkCounts) -> TreeTotals {

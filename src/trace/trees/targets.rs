@@ -8,15 +8,21 @@ use crate::base::address::{LinkAddress, RuntimeAddress};
 use crate::event::{FunctionId, MarkPlan};
 use crate::tracefs::MarkRecord;
 
-/// A function's name, with its module or library.
-pub(in crate::trace) type Named = (String, Option<String>);
+/// The function that a pointer has led to.
+pub(in crate::trace) struct Named {
+    pub(in crate::trace) name: String,
+    /// Its module or library.
+    pub(in crate::trace) file: Option<String>,
+    /// In a program, the pointer's link-time address in that file.
+    pub(in crate::trace) address: Option<LinkAddress>,
+}
 
 /// The functions of a plan, as a pointer may lead to them.
 pub(super) struct Targets {
     /// Those that start at each address. They are several if they are in different files.
     by_start: FxHashMap<LinkAddress, Vec<FunctionId>>,
-    /// It has `None` for a name that several functions of one file have.
-    by_name: FxHashMap<Named, Option<FunctionId>>,
+    /// By name and file. It has `None` for a name that several functions of one file have.
+    by_name: FxHashMap<(String, Option<String>), Option<FunctionId>>,
 }
 
 impl Targets {
@@ -33,7 +39,7 @@ impl Targets {
             by_name
                 .entry((function.name.clone(), function.file.clone()))
                 .and_modify(|only| *only = None)
-                .or_insert(Some(id));
+                .or_insert((!function.has_namesake).then_some(id));
         }
         Self { by_start, by_name }
     }
@@ -66,25 +72,44 @@ impl Targets {
             Width::Bits64 => record.target,
         };
 
+        let caller = &plan.functions[mark.function];
+        let linked = LinkAddress(mark.address.0.wrapping_add(target.since(record.address)));
+
+        // Without a frame, a `switch` or a computed `goto` looks like a tail call until it is made.
+        let is_inside = caller.parts.iter().any(|part| part.contains(&linked));
+        if call.is_tail && is_inside && caller.start != Some(linked) {
+            return None;
+        }
+
         // A file is loaded as a whole. Only a module's sections are not, so that goes by name.
-        let file = &plan.functions[mark.function].file;
-        if !plan.is_kernel() || file.is_none() {
-            let start = LinkAddress(mark.address.0.wrapping_add(target.since(record.address)));
-            let mut there = self.by_start.get(&start).into_iter().flatten();
-            if let Some(&id) = there.find(|&&id| plan.functions[id].file == *file) {
-                return Some(Callee::Planned(id));
-            }
+        let is_loaded_whole = !plan.is_kernel() || caller.file.is_none();
+        if is_loaded_whole && let Some(id) = self.starting_at(plan, linked, &caller.file) {
+            return Some(Callee::Planned(id));
         }
 
         let Some(named) = name(target) else {
             return Some(Callee::other(target.to_string(), None));
         };
+        let planned = match named.address {
+            // Overloads have one name, so only the address tells them apart.
+            Some(address) => self.starting_at(plan, address, &named.file),
+            // In the mark's own file, a function of that name at another address is a namesake.
+            None if is_loaded_whole && named.file == caller.file => None,
+            None => {
+                let key = (named.name.clone(), named.file.clone());
+                self.by_name.get(&key).copied().flatten()
+            }
+        };
+        Some(planned.map_or_else(|| Callee::other(named.name, named.file), Callee::Planned))
+    }
 
-        // In the mark's own file, a function of that name at another address is a namesake.
-        let is_namesake = named.1 == *file && (!plan.is_kernel() || file.is_none());
-        Some(match self.by_name.get(&named) {
-            Some(&Some(id)) if !is_namesake => Callee::Planned(id),
-            _ => Callee::other(named.0, named.1),
-        })
+    fn starting_at(
+        &self,
+        plan: &MarkPlan,
+        start: LinkAddress,
+        file: &Option<String>,
+    ) -> Option<FunctionId> {
+        let mut there = self.by_start.get(&start)?.iter().copied();
+        there.find(|&id| plan.functions[id].file == *file)
     }
 }

@@ -1,5 +1,7 @@
 //! The stage, on made-up marks. Function `n` is named by the `n`th letter, and `a` is the root.
 
+mod doubts;
+
 use super::cost::TooHot;
 use super::growing::MAX_SIZE;
 use super::*;
@@ -21,6 +23,8 @@ const ENTRY: MarkId = 0;
 const TOP: i64 = 100_000;
 /// How far the program is from its link-time addresses.
 const BIAS: u64 = 0x5000;
+/// Where another file is loaded, all of whose functions are named `far`.
+const FAR: u64 = 0x7000_0000;
 
 /// The marks of one call: on its instruction, and after it.
 #[derive(Clone, Copy)]
@@ -154,8 +158,13 @@ impl Scene {
         self.record.position = TOP - below;
         self.record.address = RuntimeAddress(address.0 + BIAS);
         self.record.result = result as u64;
-        self.trees
-            .take_mark(&self.record, |_, _| Some(("far".into(), None)));
+        self.trees.take_mark(&self.record, |is_kernel, address| {
+            Some(Named {
+                name: "far".into(),
+                file: Some("other".into()),
+                address: (!is_kernel).then_some(LinkAddress(address.0 % FAR)),
+            })
+        });
     }
 
     fn call(&mut self, site: Site, below: i64, result: i64) {
@@ -338,7 +347,7 @@ fn a_pointer_shows_its_target_and_opens_one_that_has_marks() {
     scene.call(bc, 32, 1);
     scene.fire(through.back, 8, 2);
 
-    scene.record.target = RuntimeAddress(0x7000_0000);
+    scene.record.target = RuntimeAddress(FAR);
     scene.call(through, 8, 3);
     assert_eq!(outline(&scene.end(0, 0)), "a=0(b=2(c=1) far[Pointer])");
 }
@@ -401,4 +410,17 @@ fn a_trace_is_too_hot_only_if_it_stays_so_for_others() {
     assert_eq!(verdicts(true, 0), [None, None, Some(too_hot(true))]);
     assert_eq!(verdicts(false, 900_000)[2], Some(too_hot(false)));
     assert_eq!(verdicts(true, 900_000)[2], None);
+}
+
+#[test]
+fn a_trace_that_has_lost_records_does_not_blame_other_callers_alone() {
+    let too_hot = TooHot {
+        hottest: 0,
+        hits_a_second: 1,
+        is_wasted: true,
+    };
+    for has_lost in [false, true] {
+        let message = too_hot.error("a", has_lost).to_string();
+        assert_eq!(message.contains("records were lost"), has_lost);
+    }
 }

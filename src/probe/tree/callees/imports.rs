@@ -78,6 +78,7 @@ impl<'a> Callees<'_, 'a> {
             name,
             result: self.result_of(binary, &function),
             body: Some((binary.clone(), function)),
+            is_imported: false,
         }
     }
 
@@ -93,6 +94,7 @@ impl<'a> Callees<'_, 'a> {
         match definition {
             Some((file, address)) => Callee {
                 name,
+                is_imported: binary.role == Role::Program,
                 ..self.callee_at(&file, address)
             },
             None => Callee::named(name),

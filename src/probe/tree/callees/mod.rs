@@ -21,6 +21,7 @@ mod static_calls;
 mod tests;
 
 use std::cell::{OnceCell, RefCell};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -32,6 +33,17 @@ use crate::base::address::LinkAddress;
 use crate::binary::{Binary, Function, Target};
 use crate::event::{Fetch, ResultType};
 
+/// All the calls of one function.
+pub(crate) struct FoundCalls<'a> {
+    pub(crate) sites: Vec<CallSite<'a>>,
+    /// Its main body, and then its cold parts.
+    pub(crate) parts: Vec<Range<LinkAddress>>,
+    /// Whether it runs on into the code after it, which may make more calls.
+    pub(crate) runs_on: bool,
+    /// Whether it surely calls nothing. A call that the kernel patches counts, but has no site.
+    pub(crate) is_leaf: bool,
+}
+
 /// One instruction that calls a function, or jumps to one.
 #[derive(Clone)]
 pub(crate) struct CallSite<'a> {
@@ -41,8 +53,10 @@ pub(crate) struct CallSite<'a> {
     /// instructions can stand in for it. Then exactly one of those runs just before each call.
     pub(crate) seen_at: Vec<LinkAddress>,
     pub(crate) after: After,
-    /// For a conditional tail call, when it is taken.
+    /// For a conditional call or tail call, when it is taken.
     pub(crate) condition: Option<BranchCondition>,
+    /// Whether it may be a jump within the function, and no probe can tell.
+    pub(crate) may_stay_inside: bool,
     pub(crate) target: CallTarget<'a>,
 }
 
@@ -75,6 +89,8 @@ pub(crate) struct Callee<'a> {
     pub(crate) name: String,
     /// Its code, unless that is not at hand. It may be in another module or library.
     pub(crate) body: Option<(Arc<Binary<'a>>, Function<'a>)>,
+    /// Whether a program's loader picks it by its name, and so may pick another.
+    pub(crate) is_imported: bool,
     /// `None` if it returns nothing that can be shown.
     pub(crate) result: Option<ResultType>,
 }
@@ -85,6 +101,7 @@ impl Callee<'_> {
         Self {
             name,
             body: None,
+            is_imported: false,
             result: None,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{After, CallSite, CallTarget, Callees, static_calls};
+use super::{After, CallSite, CallTarget, Callees, FoundCalls, static_calls};
 use crate::arch::{Flow, Hazard, PointerOperand};
 use crate::base::address::LinkAddress;
 use crate::binary::{Binary, FlowGraph, Function, Role};
@@ -20,8 +20,8 @@ impl<'a> Callees<'_, 'a> {
         &self,
         binary: &Arc<Binary<'a>>,
         function: &Function<'a>,
-    ) -> Option<Vec<CallSite<'a>>> {
-        Some(Caller::new(self, binary, function)?.sites())
+    ) -> Option<FoundCalls<'a>> {
+        Some(Caller::new(self, binary, function)?.calls())
     }
 }
 
@@ -33,6 +33,9 @@ pub(super) struct Caller<'c, 'a> {
     pub(super) parts: Vec<Function<'a>>,
     pub(super) graph: FlowGraph,
     exits: Vec<LinkAddress>,
+    /// Those of its exits that may stay inside it.
+    uncertain: Vec<LinkAddress>,
+    runs_on: bool,
     /// In a module, each place that the loader fills in, with the symbol that it imports.
     imports: Vec<(LinkAddress, &'a str)>,
 }
@@ -56,7 +59,8 @@ impl<'c, 'a> Caller<'c, 'a> {
         function: &Function<'a>,
     ) -> Option<Self> {
         let elf = binary.elf.as_ref()?;
-        let (parts, exits) = ways_out(binary, function)?;
+        let ways = ways_out(binary, function)?;
+        let parts = ways.parts;
         let imports = parts.iter().flat_map(|part| elf.imports_in(&part.range));
 
         Some(Self {
@@ -65,19 +69,48 @@ impl<'c, 'a> Caller<'c, 'a> {
             graph: binary.graph(&parts),
             imports: imports.collect(),
             parts,
-            exits,
+            exits: ways.exits,
+            uncertain: ways.uncertain,
+            runs_on: ways.runs_on,
         })
     }
 
-    fn sites(&self) -> Vec<CallSite<'a>> {
+    fn calls(&self) -> FoundCalls<'a> {
         let is_call = |&node: &usize| match self.graph.instruction(node).flow {
             Flow::Call => !self.binary.arch.is_system_call(self.code(node)),
             Flow::Next | Flow::Return { .. } | Flow::Stop => false,
             _ => self.exits.contains(&self.graph.address(node)) && !self.is_go_switch(node),
         };
 
-        let calls = (0..self.graph.len()).filter(is_call);
-        calls.filter_map(|node| self.site(node)).collect()
+        let nodes: Vec<_> = (0..self.graph.len()).filter(is_call).collect();
+        let sites: Vec<_> = nodes.iter().filter_map(|&node| self.site(node)).collect();
+        let is_patched_call = |&node: &usize| {
+            self.graph.instruction(node).flow == Flow::Call
+                && self.is_alternative(self.graph.address(node))
+        };
+
+        FoundCalls {
+            is_leaf: sites.is_empty() && !self.runs_on && !nodes.iter().any(is_patched_call),
+            runs_on: self.runs_on,
+            parts: self.parts.iter().map(|part| part.range.clone()).collect(),
+            sites,
+        }
+    }
+
+    /// Whether the kernel patches an instruction, as a paravirt site or an alternative.
+    fn is_alternative(&self, address: LinkAddress) -> bool {
+        self.binary.role != Role::Program
+            && (self.binary.kernel_tables().patches_at(address))
+                .any(|(patch, _)| patch == Patch::Alternative)
+    }
+
+    /// Whether an instruction pushes, pops or makes a frame. A call undoes what it does itself.
+    fn moves_stack(&self, address: LinkAddress) -> bool {
+        self.graph.index_at(address).is_some_and(|node| {
+            let data_flow = self.binary.arch.data_flow(self.code(node));
+            self.graph.instruction(node).flow == Flow::Next
+                && data_flow.writes(self.binary.facts().stack_pointer)
+        })
     }
 
     /// Go makes no tail calls through pointers. With no frame, its `switch` only looks like one.
@@ -110,7 +143,18 @@ impl<'c, 'a> Caller<'c, 'a> {
         };
 
         let flow = self.graph.instruction(node).flow;
-        let condition = if flow != Flow::Call && flow.falls_through() {
+
+        // A return is known by the stack pointer of its call, which such a stand-in does not have.
+        if flow == Flow::Call && seen_at.iter().any(|&before| self.moves_stack(before)) {
+            seen_at.clear();
+        }
+
+        // Only its target can tell a tail call from a computed `goto`.
+        let is_blind = matches!(target, CallTarget::Pointer { fetch: None });
+        let may_stay_inside = is_blind && self.uncertain.contains(&address);
+
+        // On ppc64le a call may be conditional too, as `beql` is.
+        let condition = if flow == Flow::Call || flow.falls_through() {
             self.binary.arch.branch_condition(self.code(node))
         } else {
             None
@@ -121,6 +165,7 @@ impl<'c, 'a> Caller<'c, 'a> {
             seen_at,
             after: self.after(node),
             condition,
+            may_stay_inside,
             target,
         })
     }
@@ -236,9 +281,7 @@ impl<'c, 'a> Caller<'c, 'a> {
 
         // What the image has at a paravirt site or an alternative is not what runs there.
         let tables = binary.kernel_tables();
-        let mut patches = tables.patches_at(address);
-        patches.any(|(patch, _)| patch == Patch::Alternative)
-            || tables.ftrace_site_in(&(address..address.plus(1))).is_some()
+        self.is_alternative(address) || tables.ftrace_site_in(&(address..address.plus(1))).is_some()
     }
 
     fn target(&self, node: usize, destination: Destination<'a>) -> CallTarget<'a> {

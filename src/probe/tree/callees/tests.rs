@@ -23,7 +23,7 @@ impl<'t, 'a> Calls<'t, 'a> {
         let function = binary.function_of(binary.symbols().named(name).first().expect(name));
 
         Self {
-            sites: callees.call_sites(binary, &function).unwrap(),
+            sites: callees.call_sites(binary, &function).unwrap().sites,
             callees,
             function,
         }
@@ -243,4 +243,28 @@ fn a_modules_calls_lead_into_the_kernel() {
         assert!(setup.sites.iter().all(is_known), "{kernel}");
         assert!(setup.sites.iter().all(|site| site.after != After::Tail));
     }
+}
+
+#[test]
+#[ignore = "needs what tests/run installs"]
+fn assembly_shows_what_a_probe_cannot_follow() {
+    let scratch = tempfile::tempdir().unwrap();
+    let program = scratch.path().join("jumps");
+
+    let mut build = Command::new("x86_64-linux-gnu-gcc");
+    build.args(["-nostdlib", "-static", "fixtures/jumps.s", "-o"]);
+    assert!(build.arg(&program).status().unwrap().success());
+
+    with_callees(&program, |callees| {
+        let binary = &callees.target.main;
+        let found = |name| {
+            let function = Calls::of(callees, name).function;
+            callees.call_sites(binary, &function).unwrap()
+        };
+
+        assert!(found("leaf").is_leaf && !found("leaf").runs_on);
+        assert!(!found("runs_on").is_leaf && found("runs_on").runs_on);
+        assert!(!found("by_register").sites[0].may_stay_inside);
+        assert!(found("by_table").sites[0].may_stay_inside);
+    });
 }

@@ -79,6 +79,9 @@ impl<'a> Marking<'_, 'a> {
         if site.seen_at.is_empty() {
             return Err("it takes no probe, and nothing can stand in for it".into());
         }
+        if site.may_stay_inside {
+            return Err("a probe cannot tell it from a jump within the function".into());
+        }
         if site.condition.is_none() && is_conditional(body, site) {
             return Err("a probe cannot tell whether it branches".into());
         }

@@ -2,6 +2,7 @@
 
 mod body;
 mod calls;
+mod checkpoint;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -29,13 +30,15 @@ use crate::probe::steps::{StepPlan, plan_steps};
 const LARGEST_LIKELY_LEAF: u64 = 512;
 
 /// What is known of a function beyond what the plan has.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Known<'a> {
     body: Option<Body<'a>>,
     /// Its calls, once they have been looked for.
     sites: Option<Result<Rc<[CallSite<'a>]>, String>>,
     /// What its marked calls may lead to.
     reached: Vec<Reached>,
+    /// Whether a program's loader picks it by its name, and so may pick another.
+    is_imported: bool,
 }
 
 /// A function that an open one may call.
@@ -116,6 +119,13 @@ impl<'t, 'a> Marking<'t, 'a> {
             if is_worth_search {
                 _ = self.sites_of(id);
             }
+
+            // Without a witness, nothing shows that the leaf which was read is the one that runs.
+            let is_in_doubt = self.known[id].is_imported && !self.is_hot(id);
+            let function = &mut self.plan.functions[id];
+            if is_in_doubt && function.closed.is_some() {
+                function.is_leaf = false;
+            }
         }
         self.plan
     }
@@ -130,6 +140,7 @@ impl<'t, 'a> Marking<'t, 'a> {
             name: display_name(&function.name()).into(),
             result: self.callees.result_of(binary, function),
             body: Some((binary.clone(), function.clone())),
+            is_imported: false,
         })
     }
 
@@ -148,6 +159,7 @@ impl<'t, 'a> Marking<'t, 'a> {
             let start = body.function.range.start;
             let id = *self.function_ids.entry(body.spot(start)).or_insert(next);
             if id != next {
+                self.known[id].is_imported |= callee.is_imported;
                 return id;
             }
 
@@ -160,6 +172,11 @@ impl<'t, 'a> Marking<'t, 'a> {
                     self.callees.possible_result(&body.binary, &body.function);
                 function.is_described = self.callees.is_described(&body.binary, &body.function);
             }
+            if let (Some(symbol), false) = (body.function.symbol, body.binary.role == Role::Program)
+            {
+                let mut named = body.binary.symbols().named(symbol.name).into_iter();
+                function.has_namesake = named.any(|other| other.address != symbol.address);
+            }
             function.start = Some(start);
             function.closed = Some(Closed::Depth);
         }
@@ -167,6 +184,7 @@ impl<'t, 'a> Marking<'t, 'a> {
         self.plan.functions.push(function);
         self.known.push(Known {
             body,
+            is_imported: callee.is_imported,
             ..Known::default()
         });
         next
@@ -265,12 +283,17 @@ impl<'t, 'a> Marking<'t, 'a> {
             }
         };
 
-        let mut addresses = BTreeSet::new();
+        let witness = self.witness(id);
+        let mut addresses = BTreeSet::from_iter(witness);
         for site in sites.iter() {
             addresses.extend(&site.seen_at);
             addresses.extend(self.return_places(&body, site).unwrap_or_default());
         }
         self.check_room(&body, addresses, limit)?;
+
+        if let Some(address) = witness {
+            self.plan.functions[id].has_witness = self.mark(id, address).is_some();
+        }
 
         self.plan.functions[id].closed = None;
         for site in sites.iter() {
@@ -283,6 +306,14 @@ impl<'t, 'a> Marking<'t, 'a> {
             }
         }
         Ok(())
+    }
+
+    /// Where a mark can show that an imported function is the one that runs.
+    fn witness(&mut self, id: FunctionId) -> Option<LinkAddress> {
+        if !self.known[id].is_imported {
+            return None;
+        }
+        Some(self.check_entry(id).ok()?.address)
     }
 
     /// Gives a function the marks that its steps need. It treats `limit` as [`Self::open`] does.
@@ -393,10 +424,18 @@ impl<'t, 'a> Marking<'t, 'a> {
 
         let body = self.body(id)?;
         let found = self.callees.call_sites(&body.binary, &body.function);
-        self.plan.functions[id].is_leaf = found.as_ref().is_some_and(Vec::is_empty);
+        if let Some(found) = &found {
+            let function = &mut self.plan.functions[id];
+            function.is_leaf = found.is_leaf;
+            function.parts = found.parts.clone();
+            if found.runs_on {
+                let refusal = "it runs on into the code after it, whose calls are not seen";
+                function.refusals.push(refusal.into());
+            }
+        }
 
         let unreadable = || format!("the code of {} cannot be read", body.function.name());
-        let sites = found.map(Rc::from).ok_or_else(unreadable);
+        let sites = found.map(|found| found.sites.into()).ok_or_else(unreadable);
         self.known[id].sites.insert(sites).clone()
     }
 
