@@ -42,6 +42,7 @@ mod console;
 mod cpus;
 mod current;
 mod embed;
+mod errors;
 mod firing;
 mod forms;
 mod guest;

@@ -25,6 +25,7 @@ macro_rules! matrix {
 mod support;
 
 mod callees;
+mod errors;
 mod guest;
 mod initramfs;
 mod recipes;

@@ -297,6 +297,15 @@ impl Kernel {
         self.file("usr/lib/debug/boot", "vmlinux-")
     }
 
+    /// The directory that has a part of its source. Only the oldest and the newest have one.
+    pub fn source(self) -> String {
+        text(cached(&format!(
+            "sources/{}-{}",
+            self.arch.name(),
+            self.series
+        )))
+    }
+
     pub fn boot_image(self) -> String {
         self.file("boot", "vmlinu")
     }
