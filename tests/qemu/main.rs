@@ -60,6 +60,7 @@ mod replay;
 mod returns;
 mod safety;
 mod scopes;
+mod sharing;
 mod stacks;
 mod strings;
 mod timelines;

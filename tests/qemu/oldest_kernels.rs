@@ -32,6 +32,7 @@ mod recipes;
 mod replay;
 mod returns;
 mod scopes;
+mod sharing;
 mod stacks;
 mod timelines;
 mod trees;

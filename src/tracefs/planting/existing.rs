@@ -47,6 +47,7 @@ fn adopt(existing: &ExistingEvent, mechanism: Mechanism) -> Planted {
     Planted {
         event: existing.event.clone(),
         entry: None,
+        member: None,
         course: None,
         definitions: Vec::new(),
         selection: existing.selection.clone(),

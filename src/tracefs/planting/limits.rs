@@ -22,6 +22,9 @@ const MAX_EXPRESSION: usize = 255;
 const MAX_NESTING: usize = 8;
 const NEW_FETCH_PARSER: KernelVersion = KernelVersion(7, 3);
 
+/// The first kernel in which an event can have several probes, and a field can be a constant.
+const MULTI_PROBE_EVENTS: KernelVersion = KernelVersion(5, 4);
+
 /// What a sample has beside its fields: the common header, the probe's address, the text of
 /// `$comm`, and padding.
 const SAMPLE_OVERHEAD: usize = 48;
@@ -33,6 +36,8 @@ pub(in crate::tracefs) struct Limits {
     pub(super) page_size: usize,
     /// Whether the kernel is known to have `MAX_UCB_BUFFER_SIZE`, and so stays within that page.
     pub(super) has_uprobe_fix: bool,
+    /// Whether an event is known to take several probes.
+    pub(super) has_multi_probe_events: bool,
     /// Whether a WARNING may bring the machine down.
     pub(super) panics_on_warn: bool,
     /// The largest record that perf can sample. It is `None` for a trace without stacks.
@@ -65,6 +70,7 @@ impl Limits {
         let mut limits = Self {
             page_size,
             has_uprobe_fix: UPROBE_BUFFER_FIX.is_in(release, build),
+            has_multi_probe_events: version >= Some(MULTI_PROBE_EVENTS),
             panics_on_warn: false,
             max_sample: Some(OLD_MAX_SAMPLE),
             max_expression: OLD_MAX_EXPRESSION,

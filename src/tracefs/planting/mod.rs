@@ -10,6 +10,7 @@
 //! - `forms` records bytes and arrays of strings, and `guards` the pointers that may be NULL.
 //! - `limits` has the kernel's limits, and `existing` checks events that someone else has defined.
 //! - `marks` writes the probes by which a tree sees inside a call.
+//! - `sharing` moves uprobes that are alike into one event.
 //! - `witnesses` adds the probes by which the kernel counts the hits for the audit.
 
 mod banks;
@@ -22,6 +23,7 @@ mod limits;
 mod marks;
 mod names;
 mod probes;
+mod sharing;
 #[cfg(test)]
 mod tests;
 mod unbounded;
@@ -37,6 +39,7 @@ use guards::Guards;
 use limits::Limit;
 pub(super) use limits::Limits;
 pub(super) use marks::{mark_event, mark_probes, mark_slots};
+pub(super) use sharing::share_events;
 use waypoints::{Course, split_by_method};
 use windows::Shape;
 pub(super) use witnesses::{Witness, witnesses};
@@ -75,6 +78,8 @@ pub(super) struct Planted {
     pub(super) event: EventName,
     /// For a return probe that is paired, the name of the event at the function's entry.
     pub(super) entry: Option<EventName>,
+    /// If it shares both of those with others, its number among them. Each record has that number.
+    pub(super) member: Option<u32>,
     /// The waypoints by which its calls are followed, if they are.
     course: Option<Course>,
     /// The probes to install for both. An event that exists already has none.
@@ -150,6 +155,7 @@ impl Planted {
         let mut planted = Self {
             event: context.private_event(name),
             entry,
+            member: None,
             course,
             definitions: Vec::new(),
             selection: first.selection.clone(),

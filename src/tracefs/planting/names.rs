@@ -8,6 +8,8 @@ pub(super) const END: &str = "probeaddr_end";
 pub(super) const STACK_POINTER: &str = "probeaddr_sp";
 /// The return address at the entry, before a return probe replaces it.
 pub(super) const CALLER: &str = "probeaddr_caller";
+/// The number of a probe's own event, among those that share one in the kernel.
+pub(super) const MEMBER: &str = "probeaddr_member";
 /// The number of a waypoint, among those of its event.
 pub(super) const WAYPOINT: &str = "probeaddr_point";
 /// The register that a conditional branch at a waypoint tests.

@@ -6,7 +6,7 @@
 //!
 //! An event that exists already is its own witness.
 
-use super::Planted;
+use super::{Planted, names};
 use crate::event::{Definition, EventName, Fetch, Field, Mechanism};
 
 /// The constant that tells apart the probes of a shared witness. The kernel refuses to add the
@@ -37,7 +37,7 @@ pub(in crate::tracefs) struct Witness {
 /// The witnesses of a trace's events. Those that need probes get them in `group`.
 ///
 /// Events without a filter share a witness where they can, since the kernel waits for a grace
-/// period whenever an event is removed.
+/// period whenever an event is removed. So do those with a filter that share an event themselves.
 pub(in crate::tracefs) fn witnesses(
     group: &str,
     planted: &[&Planted],
@@ -82,7 +82,7 @@ impl Witness {
 
             let mut copy = probe.clone();
             copy.event = name.clone();
-            copy.fields.retain(|field| is_tested(field, &filter));
+            copy.fields.retain(|field| is_needed(field, &filter));
             definitions.push(copy);
         }
 
@@ -106,22 +106,27 @@ impl Witness {
         }
     }
 
-    /// The probes of one event must be of one kind, and have one filter.
+    /// The probes of one event must be of one kind, and have the same filter and fields.
     fn can_absorb(&self, other: &Self) -> bool {
         let (Some(ours), Some(theirs)) = (self.definitions.first(), other.definitions.first())
         else {
             return false;
         };
 
-        ours.kind == theirs.kind
-            && self.is_sampled == other.is_sampled
-            && self.filter.is_none()
-            && other.filter.is_none()
+        if self.filter.is_some() || other.filter.is_some() {
+            return self.subjects == other.subjects;
+        }
+        ours.kind == theirs.kind && self.is_sampled == other.is_sampled
     }
 
     fn absorb(&mut self, other: Self) {
         self.traced_strings = self.traced_strings.max(other.traced_strings);
-        self.subjects.extend(other.subjects);
+        self.own_strings = self.own_strings.max(other.own_strings);
+        self.may_disagree |= other.may_disagree;
+        if self.subjects != other.subjects {
+            self.subjects.extend(other.subjects);
+        }
+
         for mut probe in other.definitions {
             probe.event = self.event.clone();
             self.definitions.push(probe);
@@ -146,6 +151,13 @@ fn most_strings(probes: &[Definition]) -> usize {
         fields.map(Field::strings_in_memory).sum()
     };
     probes.iter().map(strings).max().unwrap_or(0)
+}
+
+/// Whether a witness keeps a field of the traced probe. With a filter its sites get no numbers, so
+/// it needs that of the member to tell apart two probes at one place.
+fn is_needed(field: &Field, filter: &Option<String>) -> bool {
+    let is_member = field.name.as_deref() == Some(names::MEMBER);
+    is_tested(field, filter) || (is_member && filter.is_some())
 }
 
 /// Whether the filter has the field's name as a word. A string constant that has it too only costs

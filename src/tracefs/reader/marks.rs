@@ -8,7 +8,7 @@ use super::calls::Call;
 use super::column::{Firing, Header};
 use super::kallsyms::Kallsyms;
 use super::pairing::Stack;
-use super::{Item, Reader, Role};
+use super::{Item, Origin, Reader, Role};
 use crate::base::address::RuntimeAddress;
 use crate::binary::symbolize::Symbolizer;
 use crate::event::schema::Slot;
@@ -114,7 +114,7 @@ impl Reader {
     /// Takes on the marks of the next plan, given the id of their event.
     pub(in crate::tracefs) fn add_marks(&mut self, slots: MarkSlots, id: u16) {
         let role = Role::Marks(self.mark_slots.len());
-        self.roles.entry(id).or_default().push(role);
+        self.roles.add(Origin::whole(id), role);
         self.mark_slots.push(slots);
     }
 

@@ -17,6 +17,7 @@ mod layout;
 mod marks;
 mod nesting;
 mod pairing;
+mod roles;
 mod scope;
 mod stored;
 mod system_calls;
@@ -40,7 +41,8 @@ pub(super) use marks::MarkSlots;
 pub(crate) use marks::{Interrupts, KernelNames, MarkRecord, RootCall, Strand};
 use nesting::Nesting;
 use pairing::Pairing;
-use rustc_hash::FxHashMap;
+pub(super) use roles::Origin;
+use roles::{Role, Roles};
 pub(super) use scope::Processes;
 use scope::Wanted;
 pub(super) use system_calls::RawSystemCall;
@@ -57,21 +59,6 @@ use crate::event::EventName;
 
 /// The name of the thread that starts a command. The command has it too, until its exec.
 pub(super) const STARTER_NAME: &str = "probeaddr:start";
-
-/// What an event's records are for. The number is the index of a layout.
-#[derive(Clone, Copy, Debug)]
-enum Role {
-    /// They are the layout's hits.
-    Hits(usize),
-    /// They are the entries with which the layout's returns are paired.
-    Entries(usize),
-    /// They are waypoints of the layout's calls, other than the entries.
-    Waypoints(usize),
-    /// They are the entries among those waypoints.
-    FirstWaypoints(usize),
-    /// They are the marks of a tree. This number is that of their plan.
-    Marks(usize),
-}
 
 /// What a reader passes on.
 pub(crate) enum Item<'i> {
@@ -115,8 +102,7 @@ impl Sighting<'_> {
 
 #[derive(Debug, Default)]
 pub(super) struct Reader {
-    /// What to do with the records of each event id. Several specs may share a tracepoint.
-    roles: FxHashMap<u16, Vec<Role>>,
+    roles: Roles,
     layouts: Vec<Layout>,
     /// The fields of each plan's marks.
     mark_slots: Vec<MarkSlots>,
@@ -142,8 +128,8 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    /// Takes on an event, given the id in its `format` and that of its entry event.
-    pub(super) fn add_event(&mut self, layout: Layout, id: u16, entry_id: Option<u16>) {
+    /// Takes on an event, given which records are its own and which are its entries.
+    pub(super) fn add_event(&mut self, layout: Layout, origin: Origin, entry: Option<Origin>) {
         let index = self.layouts.len();
         let (own, entries) = match layout.waypoints {
             Some(_) => (Role::Waypoints(index), Role::FirstWaypoints(index)),
@@ -151,17 +137,15 @@ impl Reader {
         };
         self.layouts.push(layout);
 
-        self.roles.entry(id).or_default().push(own);
-        if let Some(id) = entry_id {
-            self.roles.entry(id).or_default().push(entries);
+        self.roles.add(origin, own);
+        if let Some(entry) = entry {
+            self.roles.add(entry, entries);
         }
     }
 
     /// Has the latest event's hits come before those of other specs that share its records.
     pub(super) fn put_latest_first(&mut self, id: u16) {
-        if let Some(roles) = self.roles.get_mut(&id) {
-            roles.rotate_right(1);
-        }
+        self.roles.put_latest_first(id);
     }
 
     pub(super) fn layouts(&self) -> &[Layout] {
@@ -208,9 +192,11 @@ impl Reader {
         };
 
         // This goes by position, since each step needs the whole reader.
-        let role_count = self.roles.get(&header.id).map_or(0, Vec::len);
-        for position in 0..role_count {
-            match self.roles[&header.id][position] {
+        let mut position = 0;
+        while let Some(role) = self.roles.get(header.id, bytes, position) {
+            position += 1;
+
+            match role {
                 Role::Entries(index) => self.read_entry(index, firing, header.thread, sample),
                 Role::Hits(index) if self.layouts[index].reads(&record.content) => {
                     self.read_hit(index, firing, header.thread, sample, each)?;

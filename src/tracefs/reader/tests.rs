@@ -61,7 +61,8 @@ fn fire(reader: &mut Reader, id: u16, thread: u32, depth: u64) {
 #[test]
 fn only_calls_in_the_scope_count_as_too_deep_or_unreturned() {
     let mut reader = Reader::default();
-    reader.add_event(uretprobe(), RETURN_ID, Some(ENTRY_ID));
+    let entry = Origin::whole(ENTRY_ID);
+    reader.add_event(uretprobe(), Origin::whole(RETURN_ID), Some(entry));
     reader.wanted.processes = Processes::Only(TRACED);
 
     // Each goes 70 deep. The kernel reports the outer 64 returns, and the last has yet to come.

@@ -180,6 +180,7 @@ impl Recorder {
             limits,
         };
         let mut planted = planting::plant_probes(&context, by_event(request.definitions.clone()))?;
+        planting::share_events(&context, &mut planted, |event| request.closing.has(event));
 
         if !request.existing.is_empty() {
             let installed = self.tracefs.read_probes()?;
@@ -232,7 +233,7 @@ impl Recorder {
             let filter = &planted.entry_filter;
             if request.has_stacks {
                 self.sample(entry, entry_schema, filter);
-            } else {
+            } else if planted.owns_event() {
                 self.set_filter(entry, filter)?;
                 // Entries are enabled first, so that no return lacks its entry.
                 self.recorded.insert(0, entry.clone());
@@ -242,7 +243,7 @@ impl Recorder {
         let filter = &planted.selection.filter;
         if layout.is_sampled {
             self.sample(&planted.event, &schema, filter);
-        } else {
+        } else if planted.owns_event() {
             self.set_filter(&planted.event, filter)?;
             self.recorded.push(planted.event.clone());
         }
@@ -251,8 +252,23 @@ impl Recorder {
         self.follows_threads |= layout.comm.is_none() || planted.needs_processes();
         self.reader.threads.wants_widths |= layout.raw_system_call.is_some();
 
-        let entry_id = entry_schema.map(|schema| schema.id);
-        self.reader.add_event(layout, schema.id, entry_id);
+        self.add_to_reader(planted, layout, &schema, entry_schema.as_ref())
+    }
+
+    fn add_to_reader(
+        &mut self,
+        planted: &Planted,
+        layout: Layout,
+        own: &Schema,
+        entry: Option<&Schema>,
+    ) -> Result<()> {
+        let origin = |schema| {
+            let origin = planted.origin(schema);
+            origin.ok_or_else(|| unknown_format(&planted.event))
+        };
+
+        let entry = entry.map(origin).transpose()?;
+        self.reader.add_event(layout, origin(own)?, entry);
         Ok(())
     }
 
@@ -307,13 +323,15 @@ impl Recorder {
             Some(buffer) => (buffer, &mut self.closing.recorded),
             None => (&self.buffer, &mut self.recorded),
         };
-        if let Some(entry) = &planted.entry {
+        if let Some(entry) = &planted.entry
+            && planted.owns_event()
+        {
             if let Some(filter) = &planted.entry_filter {
                 set_filter(buffer, entry, filter)?;
             }
             recorded.insert(0, entry.clone());
         }
-        if !layout.is_sampled {
+        if !layout.is_sampled && planted.owns_event() {
             if let Some(filter) = &planted.selection.filter {
                 set_filter(buffer, &planted.event, filter)?;
             }
@@ -324,8 +342,7 @@ impl Recorder {
         self.follows_threads |= layout.comm.is_none() || planted.needs_processes();
         self.reader.threads.wants_widths |= layout.raw_system_call.is_some();
 
-        let entry_id = entry_schema.map(|schema| schema.id);
-        self.reader.add_event(layout, schema.id, entry_id);
+        self.add_to_reader(planted, layout, &schema, entry_schema.as_ref())?;
         self.reader.put_latest_first(schema.id);
         Ok(())
     }
