@@ -25,10 +25,9 @@ pub enum Colour {
 impl Palette {
     pub fn of(stream: &impl IsTerminal) -> Self {
         let is_declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-        let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
 
         Self {
-            is_on: stream.is_terminal() && !is_declined && !is_dumb,
+            is_on: stream.is_terminal() && !is_declined && !is_terminal_dumb(),
         }
     }
 
@@ -40,6 +39,11 @@ impl Palette {
             printable(text).into()
         }
     }
+}
+
+/// Whether a terminal, if there is one, takes no escape sequences.
+pub fn is_terminal_dumb() -> bool {
+    std::env::var_os("TERM").is_some_and(|name| name == "dumb")
 }
 
 pub fn error(message: &str) {

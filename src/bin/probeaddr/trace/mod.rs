@@ -1,6 +1,7 @@
 //! `--trace`, which installs probes, prints their hits or sums them up, and removes them again.
 
 mod next_steps;
+mod progress;
 pub mod replay;
 mod saved_file;
 mod sink;
@@ -14,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use probeaddr::report::Events;
 use probeaddr::trace::{Settings, Tracer};
-use probeaddr::tracefs::{Cgroup, trace_clock};
+use probeaddr::tracefs::{Cgroup, Totals, trace_clock};
 use probeaddr::{Destination, Detail, Outcome};
 use rustix::event::PollFlags;
 
@@ -25,6 +26,7 @@ use crate::signals::Signals;
 use crate::status::{Failure, RunResult, Status};
 use crate::{messages, outcomes};
 use next_steps::NextSteps;
+use progress::Progress;
 use sink::Sink;
 use subject::{Subject, is_ready};
 use totals::note_totals;
@@ -86,9 +88,15 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> RunResult {
     settings.until = until;
     settings.unmatched = args.tracing.unmatched;
 
-    let is_cancelled = || signals.received().is_some();
+    // The tracer asks after each probe whether to go on, so the progress needs no thread.
     let target = job.target_for_stacks();
+    let progress = Progress::begin("installing");
+    let is_cancelled = || {
+        progress.tick();
+        signals.received().is_some()
+    };
     let mut tracer = Tracer::open(&tracefs, target, outcomes, &settings, is_cancelled)?;
+    drop(progress);
 
     let probes = outcomes
         .iter()
@@ -173,7 +181,7 @@ impl<W: Write> Trace<'_, '_, W> {
 
         // The answer comes first, since the kernel takes a while to remove each of many kprobes.
         let mut written = self.sink.finish();
-        let totals = self.tracer.finish();
+        let totals = finish(self.tracer);
         if let (Ok(totals), Ok(())) = (&totals, &written) {
             let mut caveats = totals::doubts(totals);
             caveats.extend(doubts.iter().flatten().cloned());
@@ -260,6 +268,13 @@ fn drain(tracer: &mut Tracer<'_>, sink: &mut Sink<'_, impl Write>) -> probeaddr:
     let checked = tracer.stop().and_then(|()| check_losses(tracer, sink));
     tracer.drain(|hit, stack| sink.take(hit, stack))?;
     checked
+}
+
+/// Removes the probes, and says so if that is slow.
+fn finish(tracer: Tracer<'_>) -> probeaddr::Result<Totals> {
+    // If the trace cannot be stopped, finishing it reports that.
+    _ = tracer.stop();
+    Progress::begin("removing").during(|| tracer.finish())
 }
 
 /// Tells the sink of the losses so far, if it saves them with the hits.
