@@ -30,6 +30,8 @@ pub enum Remedy {
     NameKernelFile,
     /// Unset [`TargetOptions::for_kernel`](crate::TargetOptions).
     DropKernel,
+    /// Open this library, which has the function, in place of the program.
+    NameLibrary(String),
     /// Set [`unwind::Options::kernel`](crate::unwind::Options).
     NameRecordedKernel,
     /// Say where tracefs is.
@@ -81,6 +83,7 @@ impl fmt::Display for Remedy {
             Self::NameKernelFile => "name the kernel's image",
             Self::DropKernel => "name that kernel, or none",
             Self::NameRecordedKernel => "name the recorded kernel's vmlinux or kallsyms",
+            Self::NameLibrary(_) => "name that file",
             Self::NameTracefs => "or name its directory",
             Self::AllowInlines => "allow inlined copies",
             Self::UseLocalEntry => "move return probes to the local entry to catch them all",

@@ -16,6 +16,7 @@ mod layers;
 mod lists;
 mod live_patches;
 mod looking;
+mod messages;
 mod recordings;
 #[expect(deprecated, reason = "it uses the first release's API")]
 mod released;

@@ -221,9 +221,9 @@ fn lines_are_found_by_number_and_by_pattern() {
     assert!(
         probeaddr(&["-L", "work", PPC])
             .ok()
-            .says(&["only line numbers"])
+            .says(&["its text is not shown"])
             .lines()
-            .contains(&"      2")
+            .contains(&format!("      2  sample.c:{}", declared + 2).as_str())
     );
 }
 

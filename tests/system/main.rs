@@ -16,6 +16,7 @@ mod kernel_tables;
 mod kernels;
 mod layouts;
 mod made_up_logs;
+mod messages;
 mod module_layout;
 mod other_options;
 mod packages;

@@ -318,6 +318,13 @@ fn a_stripped_go_program_is_read_through_its_own_table() {
         for program in [&whole, &stripped] {
             probeaddr(&["main.work%return", program]).fails(1, &["main.work%exit", "[go-return]"]);
         }
+
+        // Outside a trace, %exit has no $latency, so it is no advice for this spec.
+        for format in ["--format=tracefs", "--format=sh"] {
+            let refused = probeaddr(&[format, "main.work%return $latency", &whole])
+                .fails(1, &["use --trace [go-return]"]);
+            assert!(!refused.stderr.contains("%exit"), "{}", refused.stderr);
+        }
     }
     listed_names_are_specs(&scratch.path("stripped"), "*");
 }

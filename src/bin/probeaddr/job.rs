@@ -325,5 +325,10 @@ pub fn is_plainly_spec(word: &OsStr) -> bool {
     let text = word.to_string_lossy();
     let point = text.split_whitespace().next().unwrap_or_default();
 
-    text.contains([' ', '%', ':', '=', '*']) && !point.contains('/') && !Path::new(word).exists()
+    // bpftrace's `uprobe:/bin/sh:main` has a path in it, and is refused as a spec, with advice.
+    let may_be_path = point
+        .split_once('/')
+        .is_some_and(|(before, after)| !(before.contains(':') && after.contains(':')));
+
+    text.contains([' ', '%', ':', '=', '*']) && !may_be_path && !Path::new(word).exists()
 }

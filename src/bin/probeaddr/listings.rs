@@ -112,7 +112,7 @@ pub fn lines(job: &Job<'_>, out: &mut impl Write) -> RunResult {
         for listing in &listings {
             if !listing.has_source {
                 messages::note(&format!(
-                    "{} was not found, so only line numbers are shown; give its tree with --source",
+                    "{} was not found, so its text is not shown; give its tree with --source",
                     listing.file
                 ));
             }
@@ -161,7 +161,8 @@ fn write_lines_as_text(out: &mut impl Write, listing: &Listing) -> io::Result<()
             let row = format!("{number:>7}  {}", printable(&expand_tabs(text)));
             writeln!(out, "{}", row.trim_end())?;
         } else if line.is_probeable {
-            writeln!(out, "{number:>7}")?;
+            let file = printable(&listing.file);
+            writeln!(out, "{number:>7}  {file}:{}", line.number_in_file)?;
         }
     }
     Ok(())

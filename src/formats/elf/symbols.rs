@@ -62,6 +62,8 @@ struct SymbolSection {
     /// What `st_value` counts from. It is zero in a linked file, where values are addresses.
     base: LinkAddress,
     is_executable: bool,
+    /// Whether it is `.data`. Where that is executable too, only its typed functions are code.
+    is_data: bool,
 }
 
 impl<'a> Elf<'a> {
@@ -83,6 +85,7 @@ impl<'a> Elf<'a> {
         let sections = self.sections.iter().map(|section| SymbolSection {
             base: base(section.address),
             is_executable: section.is_executable(),
+            is_data: section.name == ".data",
         });
 
         Symtab {
@@ -132,6 +135,7 @@ impl<'a> Symtab<'a> {
             elf::SHN_UNDEF => Some(SymbolSection {
                 base: self.undefined_base,
                 is_executable: false,
+                is_data: false,
             }),
             _ if section_number.is_reserved() => None,
             _ => self.sections.get(usize::from(section_number.0)).copied(),
@@ -152,7 +156,8 @@ impl<'a> Symtab<'a> {
             binding: symbol.st_bind(),
             other: symbol.st_other().0,
             is_defined: section_number != elf::SHN_UNDEF,
-            in_code: section.is_executable,
+            in_code: section.is_executable
+                && (!section.is_data || symbol.st_type() == elf::STT_FUNC),
         })
     }
 }

@@ -4,7 +4,8 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Origin, Symbol, SymbolTable};
+use super::kernel_data::KernelData;
+use super::{Origin, Symbol, SymbolKind, SymbolTable};
 use crate::arch::{self, Arch};
 use crate::base::address::LinkAddress;
 use crate::base::limits::FUNCTION_SIZE;
@@ -57,6 +58,8 @@ impl<'a> SymbolList<'a> {
             }
         }
 
+        mark_variables(&mut symbols);
+
         let modules = SymbolTable::new(symbols.extract_if(.., |symbol| symbol.module().is_some()));
         Ok(Self {
             table: SymbolTable::new(symbols),
@@ -103,6 +106,23 @@ impl<'a> SymbolList<'a> {
         arch::ALL
             .into_iter()
             .find(|arch| arch.facts().kernel.text_addresses.contains(&median.0))
+    }
+}
+
+/// Makes data of the kernel's variables, whatever their letter.
+fn mark_variables(symbols: &mut [Symbol<'_>]) {
+    let address_of = |name: &str| {
+        let mut own = symbols.iter().filter(|symbol| symbol.module().is_none());
+        Some(own.find(|symbol| symbol.name == name)?.address)
+    };
+    let Some(variables) = KernelData::find(address_of) else {
+        return;
+    };
+
+    for symbol in symbols {
+        if variables.contains(symbol.address) {
+            symbol.kind = SymbolKind::Data;
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Symbol tables, wherever they come from: ELF, a symbol list, a kernel image or a Go program.
 
 mod from_elf;
+mod kernel_data;
 mod keys;
 mod list;
 mod pclntab;

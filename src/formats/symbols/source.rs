@@ -1,6 +1,7 @@
 //! The raw form of a large symbol table, from which a [`Symbol`] is made when it is needed.
 
 use super::from_elf::LazySymtab;
+use super::kernel_data::KernelData;
 use super::keys::{Key, Keys};
 use super::{Symbol, SymbolKind, is_text_letter};
 use crate::base::address::LinkAddress;
@@ -31,6 +32,12 @@ pub(super) fn keys_of_kallsyms(
     addresses: &[LinkAddress],
     is_in_code: impl Fn(LinkAddress) -> bool,
 ) -> Keys<'static> {
+    let variables = KernelData::find(|wanted| {
+        let mut lines = names.split('\n').zip(addresses);
+        Some(*lines.find(|(line, _)| line.get(1..) == Some(wanted))?.1)
+    });
+    let is_variable = |address| variables.as_ref().is_some_and(|all| all.contains(address));
+
     let mut code = Vec::with_capacity(addresses.len());
     let mut data = Vec::new();
     let mut linker = Vec::new();
@@ -44,7 +51,8 @@ pub(super) fn keys_of_kallsyms(
         };
 
         // Data in the init sections is listed as text on some architectures.
-        let (list, index) = if letter.bytes().all(is_text_letter) && is_in_code(address) {
+        let is_text = letter.bytes().all(is_text_letter) && is_in_code(address);
+        let (list, index) = if is_text && !is_variable(address) {
             (&mut code, KALLSYMS_CODE)
         } else {
             (&mut data, KALLSYMS_DATA)

@@ -32,6 +32,7 @@ mod limits;
 mod llvm_entry;
 mod lookup;
 mod lower;
+mod member_hints;
 mod naming;
 mod object;
 mod placement;

@@ -3,7 +3,7 @@
 //! Nothing is read here. A member or an array element only moves the bit offset within the same
 //! location, and a pointer starts a new location that loads from the old one.
 
-use super::Reason;
+use super::{Reason, member_hints};
 use crate::Remedy;
 use crate::base::limits::NESTING;
 use crate::base::text;
@@ -307,8 +307,7 @@ impl<'s, 'a> Object<'s, 'a> {
     fn find_member(&self, record: TypeId, name: &str) -> Result<Member<'a>, Reason> {
         match &self.types.members_named(record, name)[..] {
             [] => {
-                let members = self.types.flat_members(record);
-                let hint = text::did_you_mean(name, members.iter().map(|member| member.name));
+                let hint = member_hints::hint(self.types, record, name);
                 Err(format!(
                     "`{}` has no member {name}; {hint}",
                     self.type_name()

@@ -21,7 +21,7 @@ pub(crate) use build::check_build;
 pub(crate) use excerpt::excerpt;
 pub use excerpt::{ExcerptLine, Mark};
 pub(crate) use live_patch::check_live_patch;
-pub(crate) use returns::UretprobeRisk;
+pub(crate) use returns::{UretprobeRisk, before_advice_to_use_exit};
 
 use crate::Remedy;
 use crate::arch::Instruction;

@@ -23,6 +23,12 @@ fn use_exit(function: &Function<'_>) -> String {
     }
 }
 
+/// The start of a refusal that ends with the advice of [`use_exit`].
+pub(crate) fn before_advice_to_use_exit(message: &str) -> Option<&str> {
+    let (cause, advice) = message.rsplit_once("; use ")?;
+    advice.ends_with("%exit").then_some(cause)
+}
+
 /// Refuses a return probe. `why` is the rest of a sentence that starts with the site.
 fn not_entry(subject: &Subject<'_, '_>, function: &Function<'_>, why: &str) -> Verdict {
     let place = function.place(subject.address);

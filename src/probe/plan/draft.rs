@@ -2,7 +2,7 @@
 
 use std::mem::take;
 
-use super::follow::{Followed, ReturnMethod, follow_to_exit, return_method};
+use super::follow::{Followed, ReturnMethod, advise_trace_for_exit, follow_to_exit, return_method};
 use super::{Detail, Options};
 use crate::base::architecture::Architecture;
 use crate::base::finding::{Code, Finding, Severity};
@@ -132,6 +132,9 @@ impl<'a> Draft<'a> {
             let followed = follow_to_exit(resolver, checker, entry, &draft.site);
             draft.pair_exit(followed, &mut findings);
         }
+        if !has_choice_of_method && draft.is_uretprobe_that_needs_entry(spec) {
+            advise_trace_for_exit(resolver, checker, &draft.site, &mut findings);
+        }
         if options.destination == Destination::Script {
             draft.take_fingerprint(target, &mut findings);
         }
@@ -191,6 +194,16 @@ impl<'a> Draft<'a> {
     fn is_exit_that_needs_entry(&self) -> bool {
         let mut moments = self.fields.iter().map(|field| field.moment);
         self.trigger == Trigger::Exit && moments.any(|moment| moment != Moment::Hit)
+    }
+
+    /// The spec is asked too, since a refused `$latency` leaves no field.
+    fn is_uretprobe_that_needs_entry(&self, spec: &ProbeSpec) -> bool {
+        let is_latency = |value: &Argument| value.operand == Operand::Latency;
+        let is_from_entry = |field: &Field| field.moment != Moment::Hit;
+
+        self.trigger == Trigger::Return
+            && self.site.binary.mechanism == Mechanism::Uprobe
+            && (spec.values().iter().any(is_latency) || self.fields.iter().any(is_from_entry))
     }
 
     fn pair_exit(&mut self, followed: Result<Followed, Finding>, findings: &mut Vec<Finding>) {

@@ -3,11 +3,12 @@
 //! `%return` in a program is carried out in that way, unless a uretprobe is known to be harmless
 //! and to lose nothing. `%exit` needs waypoints only for `$latency` and for values from the entry.
 
+use crate::Remedy;
 use crate::base::finding::{Code, Finding};
 use crate::binary::{Function, Target};
 use crate::event::{Arrival, AttachPoint, Departure, Waypoint, Waypoints};
 use crate::probe::attach::attach;
-use crate::probe::check::{Checker, UretprobeRisk};
+use crate::probe::check::{Checker, UretprobeRisk, before_advice_to_use_exit};
 use crate::probe::resolve::{Course, Entry, EntryChoice, Obstacle, Resolver, Site};
 use crate::probe::spec::Trigger;
 
@@ -75,6 +76,23 @@ pub(super) fn return_method<'a>(
         )),
         Some(UretprobeRisk::UnknownCallees) | None => None,
     })
+}
+
+/// Changes the advice of a refused uretprobe that needs its entry. Outside a trace `%exit` would be
+/// refused in turn, while a trace takes the spec as it is.
+pub(super) fn advise_trace_for_exit<'a>(
+    resolver: Resolver<'_, 'a>,
+    checker: &mut Checker<'_, 'a>,
+    site: &Site<'a>,
+    findings: &mut [Finding],
+) {
+    for refusal in findings.iter_mut().filter(|finding| finding.is_error()) {
+        if let Some(cause) = before_advice_to_use_exit(&refusal.message)
+            && let ReturnMethod::Exits(..) = return_method(resolver, checker, site)
+        {
+            *refusal = Finding::error(refusal.code, cause).with(Remedy::Trace);
+        }
+    }
 }
 
 /// Whether a uretprobe would be accepted, but is before the local entry without the user having

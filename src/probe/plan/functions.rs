@@ -29,8 +29,8 @@ pub struct ListedFunction {
     pub finding: Option<Finding>,
 }
 
-/// Lists the functions that a spec's name or glob matches, in order of address. Without a spec, it
-/// lists all functions and markers.
+/// Lists the functions that a spec's name or glob matches, in order of address, and then the
+/// markers. Without a spec, it lists all of both.
 pub fn list_functions(
     target: &Target<'_>,
     spec: Option<&str>,
@@ -48,8 +48,8 @@ pub fn list_functions(
             let named = call.as_ref().map_or(named, |call| &call.named);
             let mut listed = list_symbols(resolver, named, parsed.trigger)?;
 
-            if named.name == "*" {
-                listed.extend(list_all_markers(resolver));
+            if named.name == "*" || (named.module.is_none() && named.qualifier.is_none()) {
+                listed.extend(list_markers_named(resolver, &named.name));
             }
             listed
         }
@@ -91,13 +91,15 @@ fn list_symbols(
     Ok(listed)
 }
 
-/// Damaged notes that leave no marker to list get a row of their own, which says so.
-fn list_all_markers(resolver: Resolver<'_, '_>) -> Vec<ListedFunction> {
-    match resolver.markers("*", "*") {
+/// Lists the markers of any provider that a name or a glob matches. For a glob, damaged notes that
+/// leave no marker to list get a row of their own, which says so.
+fn list_markers_named(resolver: Resolver<'_, '_>, name: &str) -> Vec<ListedFunction> {
+    match resolver.markers("*", name) {
         Ok(markers) => list_markers(resolver.target, &markers),
         Err(finding) if finding.code == Code::NotFound => Vec::new(),
+        Err(_) if !NameQuery::new(name).is_glob() => Vec::new(),
         Err(finding) => vec![ListedFunction {
-            spec: "%sdt_*:*".into(),
+            spec: format!("%sdt_*:{name}"),
             address: None,
             local_entry: None,
             finding: Some(finding),

@@ -284,6 +284,11 @@ fn matching_lines(
     name: &str,
     pattern: &str,
 ) -> Result<BTreeSet<u32>, Finding> {
+    // This matches any text, so it needs no source.
+    if pattern.chars().all(|c| c == '*') {
+        return Ok(scope.with_code.clone());
+    }
+
     let Some(source) = source_text(binary, &scope.file) else {
         let cause = format!(
             "a pattern needs the source, and {} is missing",

@@ -4,15 +4,18 @@
 //! worked out is left out, since the spec is refused either way.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::symbols::matching_symbols;
 use crate::Remedy;
 use crate::base::finding::{Code, Finding};
+use crate::base::glob::Glob;
 use crate::base::text;
 use crate::binary::{Binary, Role};
 use crate::debuginfo::locate;
 use crate::formats::elf::Elf;
+use crate::formats::symbols::markers;
 use crate::kernel::Running;
 use crate::lang::{NameQuery, last_component, without_parameters};
 use crate::probe::spec::{Named, Position};
@@ -33,7 +36,8 @@ pub(super) fn explain(binary: &Binary<'_>, named: &Named, may_read_dwarf: bool) 
         .any(|symbol| symbol.name == name && !symbol.is_code())
     {
         let message = format!(
-            "{name} is data, not a function; to see its value, give it as an argument of a probe"
+            "{name} is data in {file}, not a function; to see its value, give it as an argument \
+             of a probe"
         );
         return Finding::error(Code::NotCode, message);
     }
@@ -64,9 +68,14 @@ pub(super) fn explain(binary: &Binary<'_>, named: &Named, may_read_dwarf: bool) 
         return not_found(&cause, "it is not in that file or version; drop the @");
     }
 
-    let mut hint = only_pieces(binary, name)
-        .or_else(|| imported(binary, name))
-        .or_else(|| system_call(binary, name));
+    if let Some(hint) = only_pieces(binary, name).or_else(|| marker(binary, name)) {
+        return not_found(&cause, &hint);
+    }
+    if let Some((hint, remedy)) = imported(binary, name) {
+        return not_found(&cause, &hint).with(remedy);
+    }
+
+    let mut hint = system_call(binary, name);
     if hint.is_none() && may_read_dwarf {
         hint = only_inlined(binary, named);
     }
@@ -139,6 +148,27 @@ fn only_pieces(binary: &Binary<'_>, name: &str) -> Option<String> {
     Some(format!("only {names} is left of it, which some calls skip"))
 }
 
+/// The hint for the name of an SDT marker that is written as that of a function.
+fn marker(binary: &Binary<'_>, name: &str) -> Option<String> {
+    let (Role::Program, Some(elf)) = (binary.role, &binary.elf) else {
+        return None;
+    };
+
+    let names = Glob::plain(name);
+    let specs: BTreeSet<_> = markers(elf)
+        .readable
+        .iter()
+        .filter(|marker| names.matches(marker.name))
+        .map(|marker| format!("%sdt_{}:{}", marker.provider, marker.name))
+        .collect();
+    if specs.is_empty() {
+        return None;
+    }
+
+    let specs = text::list(specs, "or");
+    Some(format!("for the SDT marker, write {specs}"))
+}
+
 /// The hint for an offset from a function that has inlined copies, but no symbol.
 fn only_inlined(binary: &Binary<'_>, named: &Named) -> Option<String> {
     let has_offset = matches!(named.position, Position::Offset { .. });
@@ -166,7 +196,7 @@ pub(crate) fn undescribed(binary: &Binary<'_>, name: &str) -> Finding {
 }
 
 /// The hint for a function that is in another file: a library, the kernel or another module.
-fn imported(binary: &Binary<'_>, name: &str) -> Option<String> {
+fn imported(binary: &Binary<'_>, name: &str) -> Option<(String, Option<Remedy>)> {
     let (Role::Program | Role::Module(_), Some(elf)) = (binary.role, &binary.elf) else {
         return None;
     };
@@ -179,7 +209,8 @@ fn imported(binary: &Binary<'_>, name: &str) -> Option<String> {
         {
             return None;
         }
-        return Some("it only calls that one, which is in the kernel or in another module".into());
+        let hint = "it only calls that one, which is in the kernel or in another module";
+        return Some((hint.into(), None));
     }
 
     let query = NameQuery::new(name);
@@ -199,22 +230,18 @@ fn imported(binary: &Binary<'_>, name: &str) -> Option<String> {
     let library = needed_libraries(binary, elf)
         .into_iter()
         .find(|path| Elf::open(elf.store, path).is_some_and(|library| defines(&library)));
+    let library = library.map(|path| path.display().to_string());
 
-    match library {
-        Some(library) if imports(elf) => Some(format!(
-            "it imports that one from {}, so name that file",
-            library.display()
-        )),
-        Some(library) => Some(format!(
-            "its library {} has it, so name that file",
-            library.display()
-        )),
-        None if imports(elf) => Some(format!(
+    let hint = match &library {
+        Some(library) if imports(elf) => format!("it imports that one from {library}"),
+        Some(library) => format!("its library {library} has it"),
+        None if imports(elf) => format!(
             "it imports that one, so name the library that defines it; it needs {}",
             text::list(&elf.dynamic().needed, "and")
-        )),
-        None => None,
-    }
+        ),
+        None => return None,
+    };
+    Some((hint, library.map(Remedy::NameLibrary)))
 }
 
 /// The paths, on the host, of those `DT_NEEDED` libraries that can be found.

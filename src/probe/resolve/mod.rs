@@ -41,12 +41,12 @@ pub(crate) use symbols::{matching_symbols, narrow};
 pub(crate) use waypoints::{Course, Obstacle};
 
 use crate::base::address::LinkAddress;
-use crate::base::finding::Finding;
+use crate::base::finding::{Code, Finding};
 use crate::binary::{Binary, Function, Target};
 use crate::debuginfo::dwarf::{DieRef, SourceLine, View};
 use crate::formats::symbols::SdtMarker;
 use crate::lang::source_name;
-use crate::probe::spec::{Named, Point, Position, ProbeSpec, Trigger};
+use crate::probe::spec::{BpftraceProbe, Named, Point, Position, ProbeSpec, Trigger};
 
 /// One place for a probe.
 #[derive(Clone)]
@@ -192,9 +192,32 @@ pub(crate) struct Resolver<'t, 'a> {
 impl<'a> Resolver<'_, 'a> {
     /// Parses a spec. That needs the target, since a symbol's name may look like spec syntax.
     pub(crate) fn parse(&self, text: &str) -> Result<ProbeSpec, Finding> {
+        if let Some(probe) = BpftraceProbe::in_spec(text)
+            && !self.has_own_meaning(&probe)
+        {
+            return Err(Finding::error(Code::BadSpec, probe.explanation()));
+        }
+
         ProbeSpec::parse(text, |name| {
             !self.target.main.symbols().named(name).is_empty()
         })
+    }
+
+    /// Whether what looks like bpftrace's provider is a function, a module, a group of events or
+    /// the start of a symbol's name.
+    fn has_own_meaning(&self, probe: &BpftraceProbe<'_>) -> bool {
+        let BpftraceProbe { prefix, rest, .. } = *probe;
+        let target = self.target;
+        let is_function = |name: &str| {
+            let symbols = target.main.symbols().named(name);
+            symbols.iter().any(|symbol| symbol.is_code())
+        };
+        let running = target.running.as_ref();
+
+        is_function(prefix)
+            || is_function(&format!("{prefix}:{rest}"))
+            || target.binaries(Some(prefix), None).is_ok()
+            || running.is_some_and(|running| running.schema(prefix, rest).is_some())
     }
 
     /// Finds at least one site, or says why there is none.

@@ -5,6 +5,7 @@
 
 mod access;
 mod argument;
+mod bpftrace;
 mod brackets;
 mod condition;
 mod list;
@@ -15,6 +16,7 @@ use std::fmt;
 
 pub(crate) use access::{Access, Root, Step};
 pub(crate) use argument::{Argument, Cast, Length, Operand, View};
+pub(crate) use bpftrace::BpftraceProbe;
 pub(crate) use condition::{Compared, Comparison, Constant};
 pub use list::read_spec_list;
 pub(crate) use point::{Named, Point, Position, Qualifier};

@@ -14,6 +14,8 @@ use crate::base::text::{is_identifier_char, parse_number};
 /// The triggers that are written as a suffix.
 const WRITTEN_TRIGGERS: [Trigger; 2] = [Trigger::Return, Trigger::Exit];
 
+const HOW_TO_WRITE_MARKER: &str = "write a marker as %sdt_PROVIDER:NAME, or all as %sdt*";
+
 /// Parses the point at the start of `text`, and the `[module]` that follows it in an oops.
 pub(super) fn parse<'a>(
     text: &'a str,
@@ -58,6 +60,12 @@ fn parse_place<'a>(
 
     if let Some(marker) = word.strip_prefix("%sdt_") {
         return Ok(((parse_marker(word, marker)?, Trigger::Reach), rest));
+    }
+    if matches!(word, "%sdt*" | "%*") {
+        return Ok(((parse_marker(word, "*")?, Trigger::Reach), rest));
+    }
+    if word.starts_with("%sdt") || (word.starts_with('%') && word.contains(':')) {
+        return malformed(word, HOW_TO_WRITE_MARKER);
     }
 
     Ok((parse_outline(&outline?)?, rest))
@@ -115,7 +123,7 @@ fn parse_marker<'a>(word: &'a str, marker: &'a str) -> Result<Point, Malformed<'
         Some((provider, name)) if !provider.is_empty() && !name.is_empty() => (provider, name),
         // A glob for the provider may stand alone, and then means all of its markers.
         None if marker.ends_with('*') => (marker, "*"),
-        _ => return malformed(word, "write a marker as %sdt_PROVIDER:NAME"),
+        _ => return malformed(word, HOW_TO_WRITE_MARKER),
     };
 
     if let Some(at) = name.find(['%', '+']) {

@@ -1,5 +1,6 @@
 //! `--trace`, which installs probes, prints their hits or sums them up, and removes them again.
 
+mod misplaced;
 mod next_steps;
 mod progress;
 pub mod replay;
@@ -58,11 +59,13 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> RunResult {
 
     let outcomes = job.plan(Destination::Trace, Detail::Plain);
     outcomes::explain_problems(outcomes);
+    misplaced::note_specs_of_program(job, outcomes);
     let status = Status::of(outcomes);
 
     // Without one of its ends a span would seem to stay open, so --keep-going does not apply.
     let until = job.plan_until(Destination::Trace);
     outcomes::explain_problems(&until);
+    misplaced::note_specs_of_program(job, &until);
     if Status::of(&until) != Status::Done {
         return Ok(Status::Refused);
     }

@@ -56,8 +56,7 @@ impl Object {
     }
 }
 
-/// Whether an address is in code that can run. Some kernels mark `.data` as executable, and their
-/// kallsyms then lists variables as text.
+/// Whether an address is in code that can run. A kernel frees its init text after boot.
 pub(super) fn is_text(binary: &Binary<'_>, address: LinkAddress) -> bool {
     if binary.role == Role::Kernel
         && let Some(text) = &binary.kernel_tables().text
@@ -70,10 +69,7 @@ pub(super) fn is_text(binary: &Binary<'_>, address: LinkAddress) -> bool {
 
 fn objects_of(binary: &Binary<'_>) -> Vec<Object> {
     let mut symbols: Vec<_> = binary.symbols().all().collect();
-    symbols.retain(|symbol| match symbol.kind {
-        SymbolKind::Data => true,
-        _ => binary.role == Role::Kernel && !is_text(binary, symbol.address),
-    });
+    symbols.retain(|symbol| symbol.kind == SymbolKind::Data);
     symbols.sort_by_key(|symbol| symbol.address);
 
     let mut objects = Vec::new();
