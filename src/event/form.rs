@@ -6,7 +6,7 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 
-use super::{Fetch, Field};
+use super::{Fetch, Field, ShortLayout};
 
 /// The most bytes that are copied for `:bytes[LEN]`.
 pub(crate) const MAX_BYTES: usize = 256;
@@ -26,6 +26,9 @@ pub(crate) enum Form {
     Bytes(Box<Field>),
     /// An array of strings that ends at a NULL.
     Strings,
+    /// A string that may be inside the object that this fetch reads. The field's own fetch and its
+    /// length are those of the long form.
+    MaybeShort(Fetch, ShortLayout),
 }
 
 impl Form {
@@ -37,6 +40,16 @@ impl Form {
             Self::IpAddress => Some("the kernel has no type for an IP address"),
             Self::Bytes(_) => Some("the kernel cannot cut bytes to a length"),
             Self::Strings => Some("the kernel does not stop an array of strings at its NULL"),
+            Self::MaybeShort(..) => {
+                Some("the kernel cannot tell a short `std::string` of libc++ from a long one")
+            }
+        }
+    }
+
+    pub(crate) fn short_layout(&self) -> Option<ShortLayout> {
+        match self {
+            Self::MaybeShort(_, layout) => Some(*layout),
+            _ => None,
         }
     }
 

@@ -91,6 +91,7 @@ struct FieldLayout {
     moment: Moment,
     addend: i64,
     has_length: bool,
+    short_layout: Option<super::ShortLayout>,
     is_shown: bool,
 }
 
@@ -102,6 +103,7 @@ impl Layout {
             moment: field.moment,
             addend: field.addend,
             has_length: field.length.is_some(),
+            short_layout: field.form.short_layout(),
             is_shown: field.is_shown,
         });
 

@@ -54,6 +54,7 @@ impl Field {
             Form::Bytes(_) => self.form.bytes_to_copy() + word,
             // The pointers are recorded too, with the one that should be NULL.
             Form::Strings => by_type + (usize::from(MAX_STRINGS) + 1) * word,
+            Form::MaybeShort(_, layout) => by_type + usize::from(layout.size),
             _ => by_type,
         }
     }

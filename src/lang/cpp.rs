@@ -11,16 +11,37 @@ pub(crate) const VTABLE_PREFIX: &str = "_ZTV";
 /// The offset to the top and the pointer to the type's info come before a vtable's first method.
 pub(crate) const VTABLE_HEADER_WORDS: u64 = 2;
 
+/// The members of libc++'s `std::string`, which is a union of a long form and a short one.
+pub(crate) mod libcxx {
+    /// The member that is the union, from libc++ 20.
+    pub(crate) const UNION: &str = "__rep_";
+    /// Before that, the union is a member of this `__compressed_pair`.
+    pub(crate) const PAIR: &str = "__r_";
+    pub(crate) const LONG_FORM: &str = "__l";
+    pub(crate) const SHORT_FORM: &str = "__s";
+    /// Each form has these.
+    pub(crate) const DATA: &str = "__data_";
+    pub(crate) const SIZE: &str = "__size_";
+    /// The bit that tells the forms apart, which has a name from libc++ 15.
+    pub(crate) const IS_LONG: &str = "__is_long_";
+}
+
+/// Whether a class is `std::string`, with any allocator and of any library.
+pub(crate) fn is_string(type_name: &str) -> bool {
+    type_name.starts_with("basic_string<char,")
+}
+
 /// The layouts of `std::string` and `std::string_view`. The `std::string` of libc++ is not among
-/// them, since it has no pointer to a short string.
+/// them, since it has no pointer to a short string; see [`libcxx`].
 pub(super) fn string_classes(type_name: &str) -> &'static [StringClass] {
     const STRING: StringClass = StringClass {
         has_nul: true,
         ..StringClass::new(&["_M_dataplus", "_M_p"], &["_M_string_length"])
     };
-    const VIEWS: [StringClass; 2] = [
+    const VIEWS: [StringClass; 3] = [
         StringClass::new(&["_M_str"], &["_M_len"]),
         StringClass::new(&["__data_"], &["__size_"]),
+        StringClass::new(&["__data"], &["__size"]),
     ];
 
     match type_name.split_once(',') {

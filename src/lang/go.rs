@@ -51,6 +51,12 @@ pub(super) fn string_classes(type_name: &str) -> &'static [super::StringClass] {
     }
 }
 
+/// The layout of `[]T`.
+pub(super) fn slice_class(type_name: &str) -> Option<super::StringClass> {
+    let layout = super::StringClass::new(&["array"], &["len"]);
+    type_name.starts_with("[]").then_some(layout)
+}
+
 /// The generic function of an instance: `main.Map` for `main.Map[go.shape.int]`.
 pub(crate) fn without_type_arguments(name: &str) -> String {
     match (name.find('['), name.rfind(']')) {

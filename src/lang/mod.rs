@@ -42,7 +42,7 @@ impl Compiler {
     }
 }
 
-/// A string that is a struct with a pointer and a length.
+/// A string or a slice that is a struct with a pointer and a length.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct StringClass {
     /// The members that lead to the pointer, or to a wrapper around it.
@@ -76,5 +76,14 @@ pub(crate) fn string_classes(type_name: &str, is_go: bool) -> &'static [StringCl
     match rust::string_classes(type_name) {
         [] => cpp::string_classes(type_name),
         classes => classes,
+    }
+}
+
+/// The layout that a struct of this name has, if it is a slice or a `Vec`.
+pub(crate) fn slice_class(type_name: &str, is_go: bool) -> Option<StringClass> {
+    if is_go {
+        go::slice_class(type_name)
+    } else {
+        rust::slice_class(type_name)
     }
 }

@@ -26,6 +26,25 @@ pub(super) fn string_classes(type_name: &str) -> &'static [super::StringClass] {
     }
 }
 
+/// The layout of a pointer to `[T]`, or of a `Vec<T>`.
+pub(super) fn slice_class(type_name: &str) -> Option<super::StringClass> {
+    use super::StringClass;
+
+    const SLICE_PREFIXES: [&str; 5] = ["&[", "&mut [", "*const [", "*mut [", "alloc::boxed::Box<["];
+
+    // C++ may have a `Vec` too, but not with this allocator.
+    if type_name.starts_with("Vec<") && type_name.ends_with("alloc::alloc::Global>") {
+        return Some(StringClass {
+            is_lent_by_pointer: true,
+            ..StringClass::new(&["buf"], &["len"])
+        });
+    }
+
+    let mut prefixes = SLICE_PREFIXES.iter();
+    let is_slice = prefixes.any(|prefix| type_name.starts_with(prefix));
+    is_slice.then_some(StringClass::new(&["data_ptr"], &["length"]))
+}
+
 pub(crate) fn is_rustc(producer: &str) -> bool {
     producer.contains("rustc version")
 }

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use crate::guest::Guest;
 use crate::initramfs::Initramfs;
-use crate::support::toolchain::{Arch, Kernel};
-use crate::support::{Scratch, in_checkout, run};
+use crate::support::toolchain::{Arch, Kernel, cached, newest_compiler};
+use crate::support::{Scratch, in_checkout, run, text};
 
 /// Traces a program, and keeps its hits in `/hits`.
 fn trace(guest: &mut Guest, specs: &[&str], file: &str, command: &str) -> Vec<Value> {
@@ -24,6 +24,29 @@ fn parts(hits: &[Value], event: &str, part: &str) -> Value {
     of_event.map(|hit| hit[part].clone()).collect()
 }
 
+/// The versions of libc++ that are tested, and whether each gets the alternate layout. Version 15
+/// gave the flag a name, and version 20 took the union out of its `__compressed_pair`.
+const LIBCXX_BUILDS: [(u8, bool); 4] = [(14, false), (14, true), (19, true), (22, false)];
+
+/// Builds a program with the headers of one libc++.
+fn build_with_libcxx(scratch: &Scratch, version: u8, is_alternate: bool) -> String {
+    let headers = text(cached(&format!("libc++-{version}")));
+    let source = in_checkout("fixtures/libcxx.cpp");
+    let program = scratch.path(&format!("libcxx-{version}-{is_alternate}"));
+    let object = format!("{program}.o");
+
+    let mut flags = vec!["-g", "-O1", "-std=c++17", "-w", "-fno-exceptions"];
+    flags.extend(["-nostdinc++", "-isystem", &headers]);
+    flags.extend(["-c", &source, "-o", &object]);
+    if is_alternate {
+        flags.push("-D_LIBCPP_ABI_ALTERNATE_STRING_LAYOUT");
+    }
+
+    run(newest_compiler("clang"), &flags).ok();
+    run("g++", &["-static", &object, "-o", &program]).ok();
+    program
+}
+
 matrix!(values_have_the_forms_that_people_write: x86_64_5_10 X86_64_5_10, x86_64_7_3 X86_64_7_3,
     ppc64le_7_2 PPC64LE_7_2);
 fn values_have_the_forms_that_people_write(kernel: Kernel) {
@@ -35,7 +58,11 @@ fn values_have_the_forms_that_people_write(kernel: Kernel) {
     files.add_probeaddr();
     files.copy(&program, "/f");
 
-    // Rust and Go are built only for the host.
+    let stripped = scratch.path("stripped");
+    run(kernel.arch.tool("strip"), &["-o", &stripped, &program]).ok();
+    files.copy(&stripped, "/s");
+
+    // Rust, Go and libc++ are built only for the host.
     let is_host = kernel.arch == Arch::X86_64;
     if is_host {
         let rust = scratch.path("rust");
@@ -53,23 +80,126 @@ fn values_have_the_forms_that_people_write(kernel: Kernel) {
         )
         .ok();
         files.copy(&go, "/g");
+
+        for (index, (version, is_alternate)) in LIBCXX_BUILDS.into_iter().enumerate() {
+            let program = build_with_libcxx(&scratch, version, is_alternate);
+            files.copy(&program, &format!("/l{index}"));
+        }
     }
 
     let guest = &mut Guest::boot(kernel, files);
     in_a_program(guest);
     as_keys(guest);
     in_the_kernel(guest, kernel.arch);
+    bytes_at_the_return(guest, kernel);
+    in_a_stripped_program(guest, &address_of(kernel.arch, &program, "twice"));
     if is_host {
-        let hits = trace(guest, &["greet=forms::greet name part"], "/r", "/r");
-        let expected = json!([{ "name": "a\0b", "part": "y".repeat(20) }]);
-        assert_eq!(parts(&hits, "greet", "args"), expected);
-
-        let hits = trace(guest, &["greet=main.greet text"], "/g", "/g");
-        assert_eq!(
-            parts(&hits, "greet", "args"),
-            json!([{ "text": "hello, world" }])
-        );
+        in_rust(guest);
+        in_go(guest);
+        with_libcxx(guest);
     }
+}
+
+fn address_of(arch: Arch, program: &str, function: &str) -> String {
+    let symbols = run(arch.tool("nm"), &[program]).ok();
+    let ending = format!(" T {function}");
+    let mut lines = symbols.stdout.lines();
+
+    let digits = lines.find_map(|line| line.strip_suffix(&ending)).unwrap();
+    format!("0x{digits}")
+}
+
+fn in_a_stripped_program(guest: &mut Guest, address: &str) {
+    let spec = format!("twice={address}%return number=$arg1:s64 result=$retval:s64 $latency");
+    let hits = trace(guest, &[&spec], "/s", "/s");
+    assert_eq!(hits.len(), 1, "{hits:?}");
+
+    let args = &hits[0]["args"];
+    assert_eq!((&args["number"], &args["result"]), (&json!(21), &json!(42)));
+    assert!(args["latency"].is_u64(), "{args}");
+}
+
+fn in_rust(guest: &mut Guest) {
+    let specs = [
+        "greet=forms::greet name part",
+        "sum=forms.rs:12 $params",
+        "each=forms.rs:12 lent data=some:bytes[some.length] if lent->len == 5",
+    ];
+    let hits = trace(guest, &specs, "/r", "/r");
+    let args = |event| parts(&hits, event, "args");
+
+    let strings = json!({ "name": "a\0b", "part": "y".repeat(20) });
+    assert_eq!(args("greet"), json!([strings]));
+
+    let lengths = json!({ "some": { "length": 3 }, "lent": { "len": 5 }, "owned": { "len": 7 } });
+    assert_eq!(args("sum"), json!([lengths]));
+    assert_eq!(
+        args("each"),
+        json!([{ "lent": { "len": 5 }, "data": "020304" }])
+    );
+}
+
+fn in_go(guest: &mut Guest) {
+    let specs = [
+        "greet=main.greet text",
+        "sum=main.sum $params data=some:bytes[some.len]",
+    ];
+    let hits = trace(guest, &specs, "/g", "/g");
+    let args = |event| parts(&hits, event, "args");
+
+    assert_eq!(args("greet"), json!([{ "text": "hello, world" }]));
+    assert_eq!(
+        args("sum"),
+        json!([{ "some": { "len": 3 }, "data": "020304" }])
+    );
+}
+
+fn with_libcxx(guest: &mut Guest) {
+    let specs = [
+        "find key part",
+        r#"two=find key if key == "yy""#,
+        "find_at key:string",
+    ];
+    let keys = ["", "a\0b", &"s".repeat(22), &"l".repeat(23), "yy", "yy"];
+
+    for (index, build) in LIBCXX_BUILDS.iter().enumerate() {
+        let program = format!("/l{index}");
+        let hits = trace(guest, &specs, &program, &program);
+        let args = |event| parts(&hits, event, "args");
+
+        for (position, key) in keys.iter().enumerate() {
+            let expected = json!({ "key": key, "part": "hello" });
+            assert_eq!(args("find")[position], expected, "{build:?}");
+        }
+        assert_eq!(parts(&hits, "find", "cut")[keys.len()], json!(["key"]));
+
+        // One of them is in the long form, and the other in the short one.
+        assert_eq!(args("two"), json!([{ "key": "yy" }, { "key": "yy" }]));
+        assert_eq!(args("find_at"), json!([{ "key": "(fault)" }]));
+    }
+
+    let counts =
+        guest.sh(r#"probeaddr --trace 'find key if key ~ "y*"' /l0 --count-by key -- /l0"#);
+    assert_eq!(counts.ok().stdout, "2  find: key=\"yy\"\n");
+}
+
+fn bytes_at_the_return(guest: &mut Guest, kernel: Kernel) {
+    guest
+        .sh("probeaddr --trace 'twice%return number:bytes[$retval]' /f -- /f")
+        .fails(1, &["a uprobe keeps no parameter", "probe a line after"]);
+
+    let spec = "read=ksys_read%return buf:bytes[$retval] if fd == 78";
+    if kernel.release().starts_with("5.") {
+        guest
+            .sh(&format!("probeaddr --trace '{spec}' -- /f"))
+            .fails(1, &["only from Linux 6.9", "probe a line after"]);
+        return;
+    }
+
+    let hits = trace(guest, &[spec], "", "/f");
+    let expected = json!([{ "buf": "6e6577" }, { "buf": "" }]);
+    assert_eq!(parts(&hits, "read", "args"), expected);
+    assert_eq!(parts(&hits, "read", "cut"), json!([null, ["buf"]]));
 }
 
 fn as_keys(guest: &mut Guest) {

@@ -11,9 +11,9 @@ use super::{Fetcher, Reason, unavailable};
 use crate::base::finding::{Code, Finding};
 use crate::debuginfo::dwarf::Location;
 use crate::event::schema::is_status_name;
-use crate::event::{Destination, Fetch, FetchType, Field, Meaning};
+use crate::event::{Destination, Fetch, FetchType, Field, Form, Meaning};
 use crate::formats::types::{Type, TypeId, Types};
-use crate::probe::spec::{Access, Cast, Root, Step};
+use crate::probe::spec::{Access, Cast, Root, Step, View};
 
 /// What an expression gives.
 pub(super) enum Accessed {
@@ -96,8 +96,13 @@ impl<'s, 'a> Fetcher<'s, 'a> {
     /// gets one value for each argument, and so no structs.
     fn whole_struct(&self, path: &Path<'s, 'a>, space: Space) -> Option<Object<'s, 'a>> {
         let object = path.root.clone().walk(&path.steps, space).ok()?;
+        let object = match self.slice_to_show(&object) {
+            Some(slice) => slice.header,
+            None => object,
+        };
 
         let is_struct = matches!(object.underlying(), Type::Record { .. })
+            && !object.is_undefined_string()
             && self.destination != Destination::Attach
             && self.counted_string(path, None).is_none();
         is_struct.then_some(object)
@@ -156,10 +161,18 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         // A string that has a length is a struct, of which the characters are to be shown.
         let mut cast = cast;
         let mut length = None;
+        let mut form = Form::Plain;
         if let Some(string) = string {
+            form = self.form_of_string(&string)?;
             length = self.length_of(&string);
             object = string.bytes.walk(&[], space)?;
             cast = cast.or(Some(&Cast::Type(FetchType::String)));
+        } else if object.is_undefined_string() {
+            self.check_can_do_without_text(&object, cast, label)?;
+        } else if let Some(Cast::View(View::Bytes(_))) = cast
+            && let Some(slice) = self.as_slice(&object)
+        {
+            object = slice.elements;
         }
 
         let takes_address = path
@@ -174,9 +187,36 @@ impl<'s, 'a> Fetcher<'s, 'a> {
 
         Ok(Field {
             length,
+            form,
             array_size: object.array_size(),
             ..self.read(&object, cast, derivation, label)?
         })
+    }
+
+    /// Refuses to show the text of a `std::string` that is only declared. A reference to one is
+    /// shown as a pointer, with a warning.
+    fn check_can_do_without_text(
+        &mut self,
+        object: &Object<'s, 'a>,
+        cast: Option<&Cast>,
+        label: &str,
+    ) -> Result<(), Reason> {
+        const CAUSE: &str = "the debug info only declares `std::string`; \
+                             with clang, compile with -fstandalone-debug";
+
+        match cast {
+            Some(Cast::Type(ty)) if ty.is_string() => return Err(CAUSE.into()),
+            None if !object.is_scalar() => return Err(CAUSE.into()),
+            None if self.destination == Destination::Trace
+                && object.types.is_reference(object.ty) =>
+            {
+                let message = format!("{label} is shown as a pointer: {CAUSE}");
+                self.findings
+                    .push(Finding::warning(Code::Variable, message));
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     /// A word that has no type of its own. It is taken for a `void *`, which a cast can change.
@@ -218,7 +258,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         // In `name.str:string` the last step selects the bytes, so the string is one step earlier.
         let (_, steps_to_owner) = cast.and(path.steps.split_last())?;
         let owner = at(steps_to_owner)?.as_string(Through::Nothing, is_go)?;
-        Some(CountedString {
+        owner.short_form.is_none().then_some(CountedString {
             bytes: object,
             ..owner
         })
@@ -226,13 +266,13 @@ impl<'s, 'a> Fetcher<'s, 'a> {
 
     /// How to fetch a string's length, if that is needed and possible.
     fn length_of(&mut self, string: &CountedString<'s, 'a>) -> Option<Fetch> {
-        if string.class.has_nul && !self.destination.cuts_strings_to_length() {
+        if string.has_nul && !self.destination.cuts_strings_to_length() {
             return None;
         }
 
         match self.read(&string.length, None, Derivation::Named, "its length") {
             Ok(field) if field.addend == 0 => Some(field.fetch),
-            _ if string.class.has_nul => None,
+            _ if string.has_nul => None,
             _ => {
                 self.findings.push(Finding::doubtful_value(
                     "the string has no NUL at its end, and its length cannot be fetched here, \

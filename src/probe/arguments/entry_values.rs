@@ -136,7 +136,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         }
     }
 
-    fn kernel_saves_arguments(&self) -> bool {
+    pub(super) fn kernel_saves_arguments(&self) -> bool {
         self.is_return
             && self.mechanism == Mechanism::Kprobe
             && !matches!(
@@ -147,7 +147,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
     }
 
     /// The N of the `$argN` that gives the same value as a fetch.
-    fn argument_number(&self, fetch: &Fetch) -> Option<u64> {
+    pub(super) fn argument_number(&self, fetch: &Fetch) -> Option<u64> {
         match fetch {
             Fetch::Parameter(number) => Some(*number),
             Fetch::Register(name) => {

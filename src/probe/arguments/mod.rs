@@ -7,8 +7,9 @@
 //! | Find the variables in scope, and the one that the name means | `scope`, `lookup` |
 //! | Work out where it really is | `placement`, `convention`, `single_location`, `llvm_entry` |
 //! | Warn where the DWARF is known to be false | `stale`, `split_sum` |
-//! | Follow the members, indexes and casts | `access`, `object`, `structs`, `string_classes` |
-//! | Choose the type that shows the value | `read`, `views` |
+//! | Follow the members, indexes and casts | `access`, `object`, `structs` |
+//! | Know the classes of the standard libraries | `string_classes`, `short_strings`, `slices` |
+//! | Choose the type that shows the value | `read`, `views`, `returned_bytes` |
 //! | Write its location as a fetch argument | `lower`, `frame`, `static_data` |
 //! | Name the field, and check the kernel's limits | `naming`, `limits` |
 //!
@@ -40,9 +41,12 @@ mod prologue;
 mod raw;
 mod read;
 mod return_value;
+mod returned_bytes;
 mod scope;
 mod sdt;
+mod short_strings;
 mod single_location;
+mod slices;
 mod split_sum;
 mod stale;
 mod static_data;
@@ -210,7 +214,9 @@ impl<'s, 'a> Fetcher<'s, 'a> {
 
     /// The fields for one argument. Only a struct, `$params` and `$vars` give more than one.
     fn fields_of(&mut self, argument: &Argument) -> Result<Vec<Candidate>, Finding> {
-        self.check_length_is_fetched_alike(argument)?;
+        if let Some(bytes) = self.bytes_at_return(argument)? {
+            return Ok(vec![bytes]);
+        }
         if self.is_entry_value(&argument.operand) {
             return self.entry_values(argument);
         }

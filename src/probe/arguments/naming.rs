@@ -4,6 +4,7 @@ use super::limits::{self, MAX_NAME};
 use super::{bad_spec, left_out};
 use crate::arch::{Feature, Width};
 use crate::base::finding::{Code, Finding};
+use crate::base::remedy::Remedy;
 use crate::base::text::legal_name;
 use crate::binary::KernelProfile;
 use crate::event::{Destination, Fetch, Field};
@@ -108,7 +109,9 @@ pub(super) fn admit(
             Destination::Attach => Ok(()),
             _ => limits::check(field, &name, &admitted, kernel, width),
         };
-        let verdict = fits.and_then(|()| check_name_is_free(&name, &taken));
+        let verdict = check_string_has_reader(field, &name, destination)
+            .and(fits)
+            .and_then(|()| check_name_is_free(&name, &taken));
 
         was_admitted.push(verdict.is_ok());
         match verdict {
@@ -150,6 +153,21 @@ fn free_name(variable: &str, is_taken: impl Fn(&String) -> bool) -> String {
 
         number += 1;
         suffix = format!("_{number}");
+    }
+}
+
+/// Refuses a string that may be short where nothing would choose its form. Unlike the forms that a
+/// spec asks for, this one can be part of `$params` or of a struct, which must survive without it.
+fn check_string_has_reader(
+    field: &Field,
+    name: &str,
+    destination: Destination,
+) -> Result<(), Finding> {
+    match field.form.short_layout().and(field.form.needs_reader()) {
+        Some(why) if destination != Destination::Trace => {
+            Err(bad_spec(format!("a definition cannot give {name}: {why}")).with(Remedy::Trace))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -294,13 +294,31 @@ impl<'s, 'a> Object<'s, 'a> {
         let member = self
             .find_member(record, name)
             .map_err(|why| self.about_members(why))?;
+        Ok(self.at(member))
+    }
 
-        Ok(Self {
+    fn at(self, member: Member<'a>) -> Self {
+        Self {
             ty: member.ty,
             bit_offset: self.bit_offset.wrapping_add_unsigned(member.bit_offset),
             bitfield_width: member.bits,
             ..self
-        })
+        }
+    }
+
+    /// Each of its named members, including those that C++ would call ambiguous.
+    pub(super) fn members(&self) -> Vec<Self> {
+        let (Some(record), Type::Record { .. }) = self.types.complete(self.ty) else {
+            return Vec::new();
+        };
+
+        let members = self.types.flat_members(record).into_iter();
+        members.map(|member| self.clone().at(member)).collect()
+    }
+
+    /// How many bits into a struct that holds it this value starts.
+    pub(super) fn bits_into(&self, outer: &Self) -> Option<usize> {
+        usize::try_from(self.bit_offset.checked_sub(outer.bit_offset)?).ok()
     }
 
     /// The one member of a struct that has a name and a fixed offset.

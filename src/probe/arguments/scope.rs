@@ -270,6 +270,10 @@ impl<'s, 'a> Fetcher<'s, 'a> {
     /// The field that shows a variable under its own name and type.
     fn whole_variable(&mut self, variable: &Placed<'s, 'a>) -> Result<Field, Reason> {
         let object = Object::new(variable.types, variable.ty, variable.location.clone()?);
+        if let Some(slice) = self.slice_to_show(&object) {
+            return self.length_of_slice(slice, variable.name);
+        }
+
         let path = Path {
             root: object.unwrapped(),
             steps: Vec::new(),

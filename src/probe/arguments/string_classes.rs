@@ -4,8 +4,9 @@
 
 use super::object::{Object, Space};
 use crate::base::limits::NESTING;
+use crate::event::ShortLayout;
 use crate::formats::types::Type;
-use crate::lang::{StringClass, rust, string_classes};
+use crate::lang::{cpp, rust, string_classes};
 use crate::probe::spec::Step;
 
 /// A string that has a length.
@@ -13,7 +14,12 @@ pub(super) struct CountedString<'s, 'a> {
     /// The pointer to its bytes.
     pub(super) bytes: Object<'s, 'a>,
     pub(super) length: Object<'s, 'a>,
-    pub(super) class: StringClass,
+    /// Whether a NUL follows the bytes all the same.
+    pub(super) has_nul: bool,
+    /// Whether DWARF describes a reference to it as a plain pointer.
+    pub(super) is_lent_by_pointer: bool,
+    /// The object that may hold a short string itself, in which case the rest does not count.
+    pub(super) short_form: Option<(Object<'s, 'a>, ShortLayout)>,
 }
 
 /// Which pointers to a string stand for the string itself.
@@ -32,7 +38,7 @@ impl<'s, 'a> Object<'s, 'a> {
         };
         let string = self.pointee(pointee).ok()?.as_own_string(is_go)?;
 
-        let is_reference = self.types.is_reference(self.ty) || string.class.is_lent_by_pointer;
+        let is_reference = self.types.is_reference(self.ty) || string.is_lent_by_pointer;
         match through {
             Through::AnyPointer => Some(string),
             Through::References if is_reference => Some(string),
@@ -45,16 +51,34 @@ impl<'s, 'a> Object<'s, 'a> {
             return None;
         };
 
-        string_classes(name, is_go).iter().find_map(|&class| {
+        let with_pointer = string_classes(name, is_go).iter().find_map(|class| {
             Some(CountedString {
                 bytes: self.at_path(class.bytes)?.first_pointer(0)?,
                 length: self.at_path(class.length)?,
-                class,
+                has_nul: class.has_nul,
+                is_lent_by_pointer: class.is_lent_by_pointer,
+                short_form: None,
             })
-        })
+        });
+
+        match with_pointer {
+            None if cpp::is_string(name) => self.as_libcxx_string(),
+            found => found,
+        }
     }
 
-    fn at_path(&self, members: &[&str]) -> Option<Self> {
+    /// Whether this is a `std::string`, or points to one, whose members the debug info lacks.
+    pub(super) fn is_undefined_string(&self) -> bool {
+        let class = match self.underlying() {
+            Type::Pointer(pointee) => pointee,
+            _ => self.ty,
+        };
+
+        let (_, class) = self.types.complete(class);
+        matches!(class, Type::Record { name, size: None, .. } if cpp::is_string(name))
+    }
+
+    pub(super) fn at_path(&self, members: &[&str]) -> Option<Self> {
         let steps: Vec<_> = members
             .iter()
             .map(|&name| Step::Member(name.into()))
@@ -63,7 +87,7 @@ impl<'s, 'a> Object<'s, 'a> {
     }
 
     /// The pointer inside some wrappers, such as Rust's `Unique` and `NonNull`.
-    fn first_pointer(self, depth: usize) -> Option<Self> {
+    pub(super) fn first_pointer(self, depth: usize) -> Option<Self> {
         // Damaged debug info could make this search circular, so it tries one member of each.
         match self.types.complete(self.ty) {
             (_, Type::Pointer(_)) => Some(self),

@@ -116,7 +116,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             name: name.into(),
             depth: 0,
         };
-        let mut pending: Vec<_> = whole.inner().into_iter().rev().collect();
+        let mut pending: Vec<_> = self.parts_of(&whole).into_iter().rev().collect();
 
         let mut budget = FULL_BUDGET;
         let mut members = Vec::new();
@@ -135,7 +135,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
                 }
                 // An empty struct, such as a lock without debugging, has nothing to show.
                 Err(_) if part.object.types.size(part.object.ty) == Some(0) => {}
-                Err(why) => match part.inner() {
+                Err(why) => match self.parts_of(&part) {
                     inner if inner.is_empty() => failures.push((part.path, why)),
                     inner => pending.extend(inner.into_iter().rev()),
                 },
@@ -159,6 +159,16 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             self.findings.push(warning);
         }
         Ok(members)
+    }
+
+    /// What is shown of a part. Of a `Vec`, that is only its length.
+    fn parts_of(&self, part: &Part<'s, 'a>) -> Vec<Part<'s, 'a>> {
+        match self.as_slice(&part.object) {
+            Some(slice) if slice.is_vec => {
+                Vec::from_iter(part.after(Step::Member(slice.length_name.into())))
+            }
+            _ => part.inner(),
+        }
     }
 
     fn member_field(&mut self, part: &Part<'s, 'a>) -> Result<Field, Reason> {

@@ -10,7 +10,7 @@ use crate::base::finding::Finding;
 use crate::event::form::MAX_STRINGS;
 use crate::event::{Fetch, FetchType, Field, Form, MAX_ELEMENTS, Meaning, Mechanism, Notation};
 use crate::formats::types::Type;
-use crate::probe::spec::{Argument, Cast, Length, View};
+use crate::probe::spec::{Argument, Length, View};
 
 pub(super) const IPV4_SIZE: usize = 4;
 pub(super) const IPV6_SIZE: usize = 16;
@@ -35,13 +35,17 @@ pub(super) fn subject_of<'s, 'a>(
     view: &View,
     mut object: Object<'s, 'a>,
 ) -> Result<(Object<'s, 'a>, FetchType), Reason> {
+    let mut relation = "is";
     if let (View::IpAddress, Type::Pointer(pointee)) = (view, object.underlying()) {
         object = object.pointee(pointee)?;
+        relation = "points to";
+    } else if object.bitfield_width.is_some() {
+        relation = "is a bitfield of";
     }
 
     if let Err(need) = check_fit(view, &object) {
         return Err(format!(
-            "it is a `{}`, and :{view} needs {need}",
+            "it {relation} a `{}`, and :{view} needs {need}",
             object.type_name()
         ));
     }
@@ -132,30 +136,25 @@ fn is_through_each_cpu(field: &Field) -> bool {
 }
 
 impl Fetcher<'_, '_> {
-    /// Refuses `:bytes[LEN]` on a return probe if the two values are fetched at different times.
-    pub(super) fn check_length_is_fetched_alike(&self, argument: &Argument) -> Result<(), Finding> {
-        let Some(Cast::View(View::Bytes(Length::Value(length)))) = &argument.cast else {
-            return Ok(());
-        };
-        if self.is_entry_value(&argument.operand) == self.is_entry_value(&length.operand) {
-            return Ok(());
+    /// The field of an argument that is expected to have only one.
+    pub(super) fn first_field_of(&mut self, argument: &Argument) -> Result<Field, Finding> {
+        match self.fields_of(argument)?.into_iter().next() {
+            Some(candidate) => Ok(candidate.field),
+            None => Err(bad_spec(format!("{argument} has no value"))),
         }
-
-        Err(bad_spec(format!(
-            "in `{argument}`, one value is fetched at the entry and the other at the return; \
-             give the length as a number"
-        )))
     }
 
     /// Completes a field that has been fetched as the view's recorded type.
     pub(super) fn apply_view(&mut self, field: &mut Field, view: &View) -> Result<(), Finding> {
+        if matches!(field.fetch, Fetch::Comm | Fetch::Text(_)) {
+            let text = &field.fetch;
+            return Err(bad_spec(format!(
+                "{text} is a string, and takes no :{view}"
+            )));
+        }
+
         field.meaning = Meaning::Plain;
-        field.form = form_of(view, |length| {
-            match self.fields_of(length)?.into_iter().next() {
-                Some(candidate) => Ok(candidate.field),
-                None => Err(bad_spec(format!("{length} has no value"))),
-            }
-        })?;
+        field.form = form_of(view, |length| self.first_field_of(length))?;
 
         if !matches!(field.ty, Some(FetchType::Array(..))) {
             return Ok(());
@@ -166,7 +165,6 @@ impl Fetcher<'_, '_> {
         field.spelling = None;
         match &mut field.fetch {
             Fetch::Deref { user, .. } => *user = false,
-            Fetch::Comm | Fetch::Text(_) => {}
             fetch if fetch.reads_memory() => {}
             fetch => *fetch = fetch.clone().deref(0),
         }

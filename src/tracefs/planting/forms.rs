@@ -1,4 +1,5 @@
-//! Records `:bytes[LEN]` and `:strings`, each of which takes several of the kernel's fields.
+//! Records `:bytes[LEN]` and `:strings`, each of which takes several of the kernel's fields, and
+//! the object that may hold a short string.
 
 use super::names;
 use super::windows::string_fetches;
@@ -58,6 +59,16 @@ pub(super) fn extent_field(field: &Field, index: usize, width: Width) -> Option<
         name: Some(names::length(index)),
         ..Field::unnamed(fetch, ty)
     })
+}
+
+/// The field with the bytes of a string's object, if the string may be inside it.
+pub(super) fn object_field(field: &Field, index: usize) -> Option<Field> {
+    let Form::MaybeShort(object, layout) = &field.form else {
+        return None;
+    };
+
+    let ty = array_of(8, layout.size.into());
+    Some(Field::new(names::object(index), object.clone(), ty))
 }
 
 /// Where a record has the data. The chunks of `:bytes` follow each other, and so are one slot.

@@ -15,12 +15,17 @@ pub(super) static GOOD_POINTER: Fetch = Fetch::Immediate(SMALLEST_PAGE as i64);
 
 /// The pointers that one field follows and that may be NULL, from the last to the first.
 pub(super) fn pointers_of(field: &Field) -> Vec<&Fetch> {
-    // A string shows its own faults, and a path from `current` is fetched for every CPU.
-    if field.is_text() || is_per_cpu(field) {
+    // A path from `current` is fetched for every CPU.
+    if is_per_cpu(field) {
         return Vec::new();
     }
 
-    let mut fetches = vec![&field.fetch];
+    // A string shows its own faults. But a length that could not be read makes it look empty.
+    let mut fetches = if field.is_text() {
+        Vec::from_iter(&field.length)
+    } else {
+        vec![&field.fetch]
+    };
     if let Form::Bytes(length) = &field.form {
         fetches.push(&length.fetch);
     }

@@ -75,6 +75,7 @@ impl Planted {
             windows: Vec::new(),
             length: None,
             file_name: slot(&names::file_name(index)),
+            object: None,
             guards: guards.collect::<Option<_>>()?,
             last_string: slot(names::END).or_else(|| slot(names::COMM)),
         };
@@ -97,6 +98,9 @@ impl Planted {
 
         if field.length.is_some() {
             column.length = Some(slot(&names::length(index))?);
+        }
+        if field.form.short_layout().is_some() {
+            column.object = Some(slot(&names::object(index))?);
         }
         forms::find_extent(&mut column, index, schema)?;
         Some(column)

@@ -38,6 +38,11 @@ pub(super) fn file_name(index: usize) -> String {
     format!("{FILE_NAME}{index}")
 }
 
+/// The field that has the object of a string that may be short. `index` is that of the string.
+pub(super) fn object(index: usize) -> String {
+    format!("probeaddr_object{index}")
+}
+
 /// The event at the entry of a paired return probe. `index` is that of the return's event.
 pub(super) fn entry_event(index: usize) -> String {
     format!("probeaddr_entry{index}")

@@ -134,6 +134,7 @@ impl Planted {
             if self.named_files.contains(&index) {
                 recorded.extend(file_names::recorded(field, index));
             }
+            recorded.extend(forms::object_field(field, index));
         }
         recorded.extend(self.guards.recorded(site, moment));
 

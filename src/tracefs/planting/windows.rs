@@ -137,7 +137,7 @@ fn share_room(fields: &[Field], shapes: &mut [Option<Shape>], moment: Moment, ro
 
         match shape {
             Some(shape) => {
-                if field.form == Form::Strings {
+                if matches!(field.form, Form::Strings | Form::MaybeShort(..)) {
                     taken += field.fixed_size(Width::Bits64);
                 }
                 taken += shape.strings * (shape.pointers * word + BESIDE_POINTERS);

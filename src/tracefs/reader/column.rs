@@ -69,6 +69,8 @@ pub(crate) struct Column {
     pub(crate) length: Option<Slot>,
     /// For a `struct file *`, the name of the file.
     pub(crate) file_name: Option<Slot>,
+    /// The object of a string that may be short, and so inside it.
+    pub(crate) object: Option<Slot>,
     /// The pointers on the way to the value. If one is NULL, the value was not read.
     pub(crate) guards: Vec<Slot>,
     /// The last string of the record, if we have planted one. See `stored`.
@@ -143,6 +145,13 @@ impl Column {
     /// Its string, or `None` if that could not be read.
     pub(super) fn text<'r>(&self, firings: Firings<'r>) -> Option<Text<'r>> {
         let record = self.firing(firings)?.bytes;
+        if let Some(layout) = self.field.form.short_layout() {
+            let object = self.object.as_ref()?.content(record)?;
+            if !layout.is_long(object) {
+                return layout.characters_in(object).map(Text::whole);
+            }
+        }
+
         let length = self.stated_length(record);
 
         // An empty string's pointer may lead nowhere.

@@ -22,7 +22,7 @@ impl Column {
     /// The value, if it has one of the forms of this file.
     pub(super) fn value_in_form(&self, firings: Firings<'_>) -> Option<Value> {
         let value = match &self.field.form {
-            Form::Plain | Form::NetworkOrder(_) => return None,
+            Form::Plain | Form::NetworkOrder(_) | Form::MaybeShort(..) => return None,
             Form::IpAddress => {
                 let address = self.ip_address(firings);
                 address.map(|address| Value::Other(address.to_string()))
