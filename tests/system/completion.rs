@@ -41,8 +41,8 @@ const IN_EVERY_SHELL: &[(&str, &str)] = &[
         "--tracefs|t|--trace|f|--until|demo:switch",
     ),
     ("-x app odd^", "-x|app|odd$(>ran)`>ran`'\"!x"),
-    ("-x app 'odd^", "-x|app|odd$(>ran)`>ran`'\"!x"),
-    ("-x app \"odd^", "-x|app|odd$(>ran)`>ran`'\"!x"),
+    ("-k symbols 'sub^", "-k|symbols|sub$(>ran)`>ran`;x"),
+    ("-k symbols \"sub^", "-k|symbols|sub$(>ran)`>ran`;x"),
     ("-x missing zzz^", "-x|missing|zzz"),
     ("--keep-g^", "--keep-going"),
     ("vfs_read symb^", "vfs_read|symbols"),
@@ -53,6 +53,12 @@ const WITH_LATER_FILE: &[(&str, &str)] = &[
     ("comp^ app", "complain|app"),
     ("comp^ -x app", "complain|-x|app"),
     ("'work jo^' app", "work job|app"),
+];
+
+/// bash is offered no name that would leave the open quote.
+const WITH_QUOTES_IN_QUOTES: &[(&str, &str)] = &[
+    ("-x app 'odd^", "-x|app|odd$(>ran)`>ran`'\"!x"),
+    ("-x app \"odd^", "-x|app|odd$(>ran)`>ran`'\"!x"),
 ];
 
 /// Makes the files that the cases name.
@@ -74,6 +80,7 @@ fn directory() -> Scratch {
 
     let symbols = "ffffffff81000000 T _text\nffffffff81000100 T vfs_read\n\
                    ffffffff81000200 t vfs_read.cold\nffffffff82000000 D vfs_data\n\
+                   ffffffff81000300 T sub$(>ran)`>ran`;x\n\
                    ffffffffc0000000 t ext4_sync\t[ext4]\n";
     scratch.write("symbols", symbols);
     scratch.write("t/kprobe_events", "");
@@ -138,7 +145,7 @@ fn bash_completes_specs() {
 #[ignore = "needs g++, script and zsh"]
 fn zsh_completes_specs() {
     let setup = "bindkey -e; fpath=(~/functions $fpath); autoload compinit; compinit -u -D";
-    let cases = [IN_EVERY_SHELL, WITH_LATER_FILE].concat();
+    let cases = [IN_EVERY_SHELL, WITH_LATER_FILE, WITH_QUOTES_IN_QUOTES].concat();
 
     check("zsh", "zsh -f -i", setup, &cases);
 }
@@ -146,10 +153,7 @@ fn zsh_completes_specs() {
 #[test]
 #[ignore = "needs g++, script and fish"]
 fn fish_completes_specs() {
-    check(
-        "fish",
-        "fish --no-config -i",
-        "source script",
-        IN_EVERY_SHELL,
-    );
+    let cases = [IN_EVERY_SHELL, WITH_QUOTES_IN_QUOTES].concat();
+
+    check("fish", "fish --no-config -i", "source script", &cases);
 }

@@ -128,15 +128,20 @@ impl Quoting {
     }
 
     /// What to insert at the cursor, so that bash reads it as this very text.
-    pub fn escape(self, text: &str) -> String {
+    ///
+    /// Returns `None` unless the text can stay inside the open quote. To close that and open it
+    /// again is not safe, since readline's insert_match() drops the typed quote before a candidate
+    /// that starts with one, and its append_to_match() adds none after a candidate that ends so.
+    pub fn escape(self, text: &str) -> Option<String> {
         let mut escaped = String::new();
 
         for character in text.chars() {
             let is_plain = character.is_alphanumeric() || "_-+.,:/@%=".contains(character);
             match (self, character) {
-                (Self::Single, '\'') => escaped += r"'\''",
+                // The quote may be a `$'`, in which a backslash starts an escape.
+                (Self::Single, '\'' | '\\') => return None,
                 // Inside double quotes, no backslash both stops history expansion and goes away.
-                (Self::Double, '!') => escaped += r#""\!""#,
+                (Self::Double, '!' | '"') => return None,
                 (Self::Double, _) if is_special_in_double_quotes(character) => {
                     escaped.extend(['\\', character]);
                 }
@@ -144,10 +149,39 @@ impl Quoting {
                 _ => escaped.push(character),
             }
         }
-        escaped
+        Some(escaped)
     }
 }
 
 fn is_special_in_double_quotes(character: char) -> bool {
     matches!(character, '$' | '`' | '"' | '\\')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn inserted(before: &str, ending: &str) -> Option<String> {
+        Line::split(before, "")?.quoting.escape(ending)
+    }
+
+    #[test]
+    fn nothing_is_inserted_that_leaves_the_open_quote() {
+        for (before, ending) in [
+            ("p \"", "!;x;#"),
+            ("p \"a", "b\""),
+            ("p '", "';x;#"),
+            ("p $'a", r"\';x;#"),
+            ("p $'a", r"b\"),
+        ] {
+            assert_eq!(inserted(before, ending), None, "{before}{ending}");
+        }
+    }
+
+    #[test]
+    fn other_text_is_escaped_for_its_place() {
+        assert_eq!(inserted("p a", "!'\"").unwrap(), r#"\!\'\""#);
+        assert_eq!(inserted("p 'operator", "!=").unwrap(), "!=");
+        assert_eq!(inserted("p \"a", "$b;").unwrap(), r"\$b;");
+    }
 }

@@ -67,7 +67,11 @@ pub fn answer(arguments: &[OsString], out: &mut impl Write) -> io::Result<()> {
     for ending in specs::endings(&line) {
         match tail {
             // bash replaces only the TAIL of the word, and inserts our text as it is.
-            [tail] if shell == "bash" => writeln!(out, "{tail}{}", line.quoting.escape(&ending))?,
+            [tail] if shell == "bash" => {
+                if let Some(escaped) = line.quoting.escape(&ending) {
+                    writeln!(out, "{tail}{escaped}")?;
+                }
+            }
             // zsh and fish take whole words, and quote them.
             _ => writeln!(out, "{}{ending}", line.typed)?,
         }
