@@ -9,5 +9,5 @@ mod types;
 
 pub use events::{EventPattern, Tracepoints};
 pub use layout::{Layout, Origin, Part, PartKind};
-pub use names::{function_names, is_running_kernel, variable_names};
+pub use names::{function_names, is_running_kernel, names_module, variable_names};
 pub use types::TypeQuery;

@@ -19,6 +19,12 @@ pub fn is_running_kernel(target: &Target<'_>) -> bool {
     target.is_live && target.is_kernel_proper()
 }
 
+/// Whether what a spec has before its colon is one of the target's modules.
+pub fn names_module(target: &Target<'_>, spec: &str) -> bool {
+    spec.split_once(':')
+        .is_some_and(|(module, _)| target.binaries(Some(module.trim()), None).is_ok())
+}
+
 /// The functions, `MODULE:FUNCTION`s and SDT markers that start with some text, in no order.
 pub fn function_names<'a>(target: &Target<'a>, start: &str) -> Vec<Cow<'a, str>> {
     if start.starts_with('%') {

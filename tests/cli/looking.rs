@@ -71,6 +71,22 @@ fn an_event_shows_its_own_fields() {
     with(&tracefs, &["-V", "demo:wake"]).fails(3, &["demo/wake/format"]);
 }
 
+/// `vmlinux` is the one module that every kernel has.
+#[test]
+fn a_refused_function_is_not_taken_for_a_tracepoint() {
+    let tracefs = stand_in();
+    tracefs.write("events/vmlinux/vfs_read/format", FORMAT);
+
+    let refused = with(&tracefs, &["-V", "--max-probes=1", "vmlinux:vfs_*"]);
+    refused.fails(1, &["vmlinux:vfs_*"]);
+
+    for mode in ["-F", "-V"] {
+        let misspelt = with(&tracefs, &[mode, "vmlinux:vfs_raed"]);
+        assert!(!misspelt.stderr.contains("no tracepoint matches"));
+        misspelt.fails(1, &["[not-found]"]);
+    }
+}
+
 #[test]
 fn a_tracefs_that_may_not_be_read_is_no_empty_list() {
     let tracefs = stand_in();

@@ -40,13 +40,16 @@ pub fn functions(job: &Job<'_>, out: &mut impl Write) -> RunResult {
                 }
                 looker.mention_hidden_events(text);
             }
-            Err(finding) => match looker.list_events(text, out)? {
-                Some(of_events) => status = status.or(of_events),
-                None => {
+            Err(finding) => {
+                if looking::finds_no_function(&finding)
+                    && let Some(of_events) = looker.list_events(text, out)?
+                {
+                    status = status.or(of_events);
+                } else {
                     messages::finding(text, &finding);
                     status = Status::Refused;
                 }
-            },
+            }
         }
     }
     Ok(status)

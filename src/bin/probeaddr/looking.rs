@@ -29,6 +29,12 @@ pub fn is_explicit_event(spec: &str) -> bool {
     EventPattern::parse(spec).is_some_and(|pattern| pattern.is_explicit)
 }
 
+/// Whether a refusal leaves open that the spec means something other than a function. A glob for
+/// a group, or a keyword, is a bad spec.
+pub fn finds_no_function(failure: &Finding) -> bool {
+    matches!(failure.code, Code::NotFound | Code::BadSpec)
+}
+
 impl Looker<'_, '_> {
     /// `-F GROUP:GLOB`. Returns `None` if the spec is still to be refused as a function.
     pub fn list_events(&self, spec: &str, out: &mut impl Write) -> io::Result<Option<Status>> {
@@ -72,12 +78,12 @@ impl Looker<'_, '_> {
         failure: Option<&Finding>,
         out: &mut impl Write,
     ) -> io::Result<Option<Status>> {
+        if failure.is_some_and(|failure| !finds_no_function(failure)) {
+            return Ok(None);
+        }
         let Some(query) = TypeQuery::parse(spec) else {
             return self.describe_events(spec, out);
         };
-        if failure.is_some_and(|failure| ![Code::NotFound, Code::BadSpec].contains(&failure.code)) {
-            return Ok(None);
-        }
 
         let found = match query.layouts(&self.job.target) {
             Ok(found) => found,
@@ -132,7 +138,16 @@ impl Looker<'_, '_> {
             return Err(None);
         }
 
+        // With a module's name, the spec is more likely a misspelt function than a tracepoint.
+        let is_of_module = !pattern.is_explicit && look::names_module(&self.job.target, spec);
+
         let (status, problem) = match is_live.then(|| self.read_events(&pattern)) {
+            Some(Ok((_, events))) if events.is_empty() && is_of_module => return Err(None),
+            Some(Err(error)) if is_of_module => {
+                let cause = remedy::of_error(&error);
+                messages::note(&format!("{spec}: no tracepoint was looked for: {cause}"));
+                return Err(None);
+            }
             Some(Ok((_, events))) if events.is_empty() => (
                 Status::Refused,
                 "no tracepoint matches; -F '*:*' lists them all".into(),
