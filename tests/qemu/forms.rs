@@ -124,6 +124,8 @@ fn in_rust(guest: &mut Guest) {
         "greet=forms::greet name part",
         "sum=forms.rs:12 $params",
         "each=forms.rs:12 lent data=some:bytes[some.length] if lent->len == 5",
+        "raw=forms.rs:17 raw if raw != NULL",
+        "lent=forms.rs:17 lent if lent != NULL",
     ];
     let hits = trace(guest, &specs, "/r", "/r");
     let args = |event| parts(&hits, event, "args");
@@ -136,6 +138,15 @@ fn in_rust(guest: &mut Guest) {
     assert_eq!(
         args("each"),
         json!([{ "lent": { "len": 5 }, "data": "020304" }])
+    );
+
+    // A raw pointer stays one, and a condition compares a reference itself and not its length.
+    let raw = args("raw");
+    assert_eq!(raw.as_array().unwrap().len(), 1);
+    assert!(raw[0]["raw"].as_str().unwrap().starts_with("0x"), "{raw}");
+    assert_eq!(
+        args("lent"),
+        json!([{ "lent": { "len": 5 } }, { "lent": { "len": 0 } }])
     );
 }
 

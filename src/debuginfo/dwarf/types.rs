@@ -356,6 +356,13 @@ impl<'a> Types<'a> for Dwarf<'a> {
         }
     }
 
+    fn is_borrow(&self, id: Option<TypeId>) -> bool {
+        let (id, _) = self.underlying(id);
+        let name = id.and_then(|id| self.type_entry(id)?.name());
+
+        name.is_some_and(|name| name.starts_with('&'))
+    }
+
     fn is_reference(&self, id: Option<TypeId>) -> bool {
         let (Some(id), _) = self.underlying(id) else {
             return false;

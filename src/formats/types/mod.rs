@@ -161,6 +161,11 @@ pub(crate) trait Types<'a> {
         false
     }
 
+    /// Whether a pointer is Rust's `&T` or `&mut T`, which only its name tells from a raw one.
+    fn is_borrow(&self, _id: Option<TypeId>) -> bool {
+        false
+    }
+
     /// Whether a pointer is a C++ reference.
     fn is_reference(&self, _id: Option<TypeId>) -> bool {
         false

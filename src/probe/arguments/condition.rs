@@ -47,7 +47,9 @@ impl Requested<'_> {
             );
         let type_suits = asked.cast == wanted.cast || (wanted.cast.is_none() && !is_partial_view);
 
-        asked.operand == wanted.operand && type_suits
+        let is_member = self.candidate.field.member_path.is_some();
+
+        asked.operand == wanted.operand && type_suits && !is_member
     }
 }
 
@@ -141,7 +143,11 @@ impl Fetcher<'_, '_> {
         argument: &Argument,
         fields: &mut Vec<Requested<'_>>,
     ) -> Result<usize, Finding> {
-        for mut candidate in self.fields_of(argument)? {
+        self.is_in_condition = true;
+        let candidates = self.fields_of(argument);
+        self.is_in_condition = false;
+
+        for mut candidate in candidates? {
             if candidate.field.member_path.is_some() {
                 let message = format!("{argument} is a whole struct; compare one of its members");
                 return Err(bad_spec(message).with(Remedy::ListMembers(None)));

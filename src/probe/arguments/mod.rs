@@ -117,6 +117,8 @@ pub(crate) struct Fetcher<'s, 'a> {
     call_entry: Option<&'s Site<'a>>,
     /// Who will fetch the values. A trace or another tracer can do more than a tracefs line.
     destination: Destination,
+    /// Whether the value at hand is to be compared, and not shown.
+    is_in_condition: bool,
     /// The warnings and refusals so far.
     findings: Vec<Finding>,
 }
@@ -131,6 +133,7 @@ impl<'s, 'a> Fetcher<'s, 'a> {
             is_return: trigger == Trigger::Return,
             call_entry: None,
             destination: Destination::Tracefs,
+            is_in_condition: false,
             findings: Vec::new(),
         }
     }

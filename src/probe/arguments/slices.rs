@@ -43,9 +43,14 @@ impl<'s, 'a> Fetcher<'s, 'a> {
         })
     }
 
-    /// The same, for a value without a cast. A line shows a `&Vec` as the pointer that it is.
+    /// The same, for a value without a cast. A `&Vec` is opened only to be shown in a trace. A line
+    /// and a condition take it as the pointer that it is, and a `*const Vec` always stays one.
     pub(super) fn slice_to_show(&self, object: &Object<'s, 'a>) -> Option<Slice<'s, 'a>> {
-        if object.is_scalar() && self.destination != Destination::Trace {
+        let opens_pointer = self.destination == Destination::Trace
+            && !self.is_in_condition
+            && object.types.is_borrow(object.ty);
+
+        if object.is_scalar() && !opens_pointer {
             return None;
         }
         self.as_slice(object)
