@@ -1,6 +1,7 @@
 //! Finds the BTF of a kernel or a module, in its file or else in `/sys/kernel/btf`.
 
 use super::{Binary, Role, Target};
+use crate::arch::Facts;
 use crate::base::table::Table;
 use crate::formats::btf::Btf;
 
@@ -20,6 +21,23 @@ impl<'a> Target<'a> {
         }
     }
 
+    /// The BTF for the kernel's own events, which a trace of a program may have too.
+    pub(crate) fn btf_of_events(&self) -> &Table<Btf<'a>> {
+        match self.main.role {
+            Role::Program => self.kernel_btf(),
+            Role::Kernel | Role::Module(_) => self.btf(&self.main),
+        }
+    }
+
+    /// The kernel's architecture. A 32-bit program does not have that of the kernel that runs it.
+    pub(crate) fn kernel_facts(&self) -> &'static Facts {
+        let arch = match (self.main.role, &self.running) {
+            (Role::Program, Some(running)) => running.arch(),
+            _ => None,
+        };
+        arch.unwrap_or(self.main.arch).facts()
+    }
+
     fn cached_btf(&self, key: &str, read: impl FnOnce() -> Table<Btf<'a>>) -> &Table<Btf<'a>> {
         match self.btf.get(key) {
             Some(btf) => btf,
@@ -33,7 +51,7 @@ impl<'a> Target<'a> {
             let in_image = image.and_then(|image| image.section_bytes(".BTF"));
 
             match in_image.or_else(|| self.running.as_ref()?.btf("vmlinux")) {
-                Some(bytes) => Btf::parse(bytes, None, self.main.facts().width).into(),
+                Some(bytes) => Btf::parse(bytes, None, self.kernel_facts().width).into(),
                 None => Table::Absent,
             }
         })

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use serde_json::{Map, json};
 
-use super::events::{BadQuestion, Event, plain_name};
+use super::events::{BadQuestion, Event, Field, plain_name};
 use super::frames::label;
 use super::saved::value_in_json;
 use crate::base::text::printable;
@@ -40,12 +40,32 @@ const OF_EVERY_HIT: [(&str, Source); 7] = [
 /// The value of `process` or `cgroup` in a hit for which the trace could not find it out.
 const UNKNOWN: &str = "(unknown)";
 
+/// What the name of a key's number says about the number.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Naming {
+    /// It stands for the number. A function has another address in each process, but one name.
+    Alone,
+    /// Neither follows from the other, as with a file.
+    Beside,
+    /// It follows from the number, but some hits may lack it, as with a system call.
+    FromTable,
+}
+
+impl Naming {
+    fn of(field: Option<&Field>) -> Self {
+        match field.and_then(|field| field.labels.as_deref()) {
+            None => Self::Alone,
+            Some([]) => Self::Beside,
+            Some(_) => Self::FromTable,
+        }
+    }
+}
+
 #[derive(Debug)]
 struct Key {
     name: String,
     source: Source,
-    /// Whether its values differ even where their names are the same.
-    has_labels: bool,
+    naming: Naming,
 }
 
 /// The keys of a question, as one event provides them.
@@ -59,6 +79,7 @@ struct KeyValue {
     value: Value,
     /// What the number stands for, such as an errno. It is empty if the number has no name.
     name: String,
+    naming: Naming,
     is_cut: bool,
 }
 
@@ -78,7 +99,7 @@ impl Keys {
             keys.push(Key {
                 name: plain_name(name).into(),
                 source: source_of(name, event)?,
-                has_labels: field.is_some_and(|field| field.labels.is_some()),
+                naming: Naming::of(field),
             });
         }
         Ok(Self(keys))
@@ -98,7 +119,7 @@ impl Keys {
 
         for key in &self.0 {
             match key.source {
-                Source::Field(index) => identify_field(hit, index, key.has_labels, identity),
+                Source::Field(index) => identify_field(hit, index, key.naming, identity),
                 Source::Comm => identity.push_str(&hit.comm),
                 Source::Pid => identity.push_str(digits.format(hit.pid)),
                 Source::Process => match hit.process {
@@ -112,6 +133,20 @@ impl Keys {
                 Source::Stack => identify_stack(stack, identity),
             }
             identity.push('\0');
+        }
+    }
+
+    /// Takes from a group the names that one more of its hits lacks. That hit may be from a 32-bit
+    /// program, in which the same number is another system call.
+    pub(super) fn drop_doubtful_names(&self, hit: &Hit, group: &mut Group) {
+        let keys = self.0.iter().filter(|key| key.source != Source::Stack);
+
+        for (key, value) in keys.zip(&mut group.values) {
+            if let (Naming::FromTable, Source::Field(index)) = (key.naming, key.source)
+                && hit.names[index].is_empty()
+            {
+                value.name.clear();
+            }
         }
     }
 
@@ -149,6 +184,7 @@ impl Keys {
                 key: key.name.clone(),
                 value,
                 name,
+                naming: key.naming,
                 is_cut,
             });
         }
@@ -180,12 +216,11 @@ fn source_of(name: &str, event: Event<'_>) -> Result<Source, BadQuestion> {
     })
 }
 
-fn identify_field(hit: &Hit, index: usize, has_labels: bool, identity: &mut String) {
-    // A function has another address in each process, but only one name.
+fn identify_field(hit: &Hit, index: usize, naming: Naming, identity: &mut String) {
     let name = &hit.names[index];
-    if !name.is_empty() {
+    if !name.is_empty() && naming != Naming::FromTable {
         identity.extend([name, "\0"]);
-        if !has_labels {
+        if naming == Naming::Alone {
             return;
         }
     }
@@ -222,13 +257,18 @@ impl KeyValue {
 
     /// Returns the value as a frame of a flame graph.
     fn as_frame(&self) -> String {
+        // In a folded line, a space comes before the weight and a `#` starts a comment.
+        let as_word = |text: &str| printable(text).replace([' ', '#'], "_");
+
         if !self.name.is_empty() {
-            return printable(&self.name).into();
+            return match self.naming {
+                Naming::Alone => printable(&self.name).into(),
+                Naming::Beside | Naming::FromTable => as_word(&self.name),
+            };
         }
 
         match &self.value {
-            // In a folded line, a space comes before the weight and a `#` starts a comment.
-            Value::Text(text) => printable(text).replace([' ', '#'], "_") + self.ellipsis(),
+            Value::Text(text) => as_word(text) + self.ellipsis(),
             other => other.to_string(),
         }
     }

@@ -120,7 +120,9 @@ impl<Cell: Default> Rows<Cell> {
 
         table.keys.identify(hit, stack, &mut self.identity);
         if let Some(&index) = table.indexes.get(self.identity.as_str()) {
-            return Some((&mut table.rows[index].cell, value));
+            let row = &mut table.rows[index];
+            table.keys.drop_doubtful_names(hit, &mut row.group);
+            return Some((&mut row.cell, value));
         }
 
         if self.size > MAX_SIZE {

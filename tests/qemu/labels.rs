@@ -24,7 +24,7 @@ fn names(hits: &[Value], event: &str, field: &str) -> Vec<Value> {
     of_event.map(|hit| hit["names"][field].clone()).collect()
 }
 
-matrix!(numbers_have_the_kernels_names: x86_64_5_10 X86_64_5_10, ppc64le_7_2 PPC64LE_7_2);
+matrix!(numbers_have_the_kernels_names, on the newest and in a full run the oldest);
 fn numbers_have_the_kernels_names(kernel: Kernel) {
     let scratch = Scratch::new();
     let arch = kernel.arch;
@@ -121,12 +121,19 @@ fn of_a_32_bit_program(guest: &mut Guest) {
     let numbers: Vec<_> = hits.iter().map(|hit| &hit["args"]["id"]).collect();
     assert_eq!(json!(numbers), json!([20, 1]));
     assert_eq!(names(&hits, "sys_enter", "id"), [Value::Null, Value::Null]);
+
+    // The table is the kernel's, whatever FILE is. To a 32-bit program, listen() is getegid().
+    let spec = "raw_syscalls:sys_enter id if id == listen";
+    let hits = trace(guest, &[spec], "/narrow", "/wide");
+    assert_eq!(names(&hits, "sys_enter", "id"), ["listen"]);
 }
 
 /// The `format` file has `HRTIMER_MODE_REL`, whose value only BTF knows.
 fn of_unresolved_enumerators(guest: &mut Guest) {
     let spec = r#"timer:hrtimer_start mode if mode == REL && $comm == "wide""#;
-    let hits = trace(guest, &[spec], "", "/wide");
+
+    // The kernel's BTF is to be read even though FILE is a program.
+    let hits = trace(guest, &[spec], "/wide", "/wide");
 
     assert_eq!(hits[0]["args"]["mode"], 1);
     assert_eq!(hits[0]["names"]["mode"], "REL");

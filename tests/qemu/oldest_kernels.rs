@@ -28,6 +28,7 @@ mod callees;
 mod errors;
 mod guest;
 mod initramfs;
+mod labels;
 mod recipes;
 mod replay;
 mod returns;

@@ -114,8 +114,8 @@ fn test(
         });
     }
 
-    let word_bytes = target.main.facts().width.bytes();
-    let enumerator = |name: &str| target.btf(&target.main).get()?.enumerator(name);
+    let word_bytes = target.kernel_facts().width.bytes();
+    let enumerator = |name: &str| target.btf_of_events().get()?.enumerator(name);
     constant::test_for(comparison, compared, word_bytes, enumerator)
 }
 

@@ -17,12 +17,12 @@ pub(super) fn labelled_fields(
     event: &EventName,
     schema: &Schema,
 ) -> Vec<Field> {
-    let facts = target.main.facts();
+    let facts = target.kernel_facts();
 
     // BTF is read only if the kernel has left some enumerator unresolved.
     let enumerators = LazyCell::new(|| {
         let words: FxHashSet<_> = schema.print_format_words().collect();
-        let btf = target.btf(&target.main).get()?;
+        let btf = target.btf_of_events().get()?;
         Some(btf.enumerators_where(|name| words.contains(name)))
     });
     let mut fields = schema.labelled_fields(&Dialect {

@@ -60,6 +60,47 @@ fn keys_alone_count_and_the_largest_count_comes_first() {
     );
 }
 
+/// Counts hits by a field that has these labels, given each one's number and name.
+fn count_named(labels: Vec<(i128, String)>, values: &[(i128, &str)], style: Style) -> String {
+    let named = |&(number, name): &(i128, &str)| Hit {
+        names: vec![name.into()],
+        ..hit("e", &[("id", Value::Number(number))])
+    };
+    let hits: Vec<_> = values.iter().map(named).collect();
+
+    let mut events = events_of(&[&hits[0]]);
+    events.fields.get_mut(&hits[0].event).unwrap()[0].labels = Some(labels);
+    let mut summary = Summary::new(&by("id"), &events, style).unwrap();
+
+    text_of(|out| {
+        for hit in &hits {
+            summary.add(out, hit, None)?;
+        }
+        summary.finish(out)
+    })
+}
+
+#[test]
+fn a_system_call_has_one_row_which_is_named_only_if_every_hit_is() {
+    let table = vec![(3, "read".into()), (45, "brk".into())];
+    let calls = [(45, "brk"), (45, ""), (45, "brk"), (3, "read"), (3, "read")];
+
+    assert_eq!(
+        count_named(table, &calls, Style::Text),
+        "3  e: id=45\n2  e: id=3 (read)\n"
+    );
+}
+
+#[test]
+fn a_files_name_is_one_word_of_a_folded_line() {
+    let files = [(1, "#notes#"), (1, "a 99")];
+    let text = count_named(Vec::new(), &files, Style::Folded);
+
+    let mut lines: Vec<_> = text.lines().collect();
+    lines.sort_unstable();
+    assert_eq!(lines, ["_notes_ 1", "a_99 1"]);
+}
+
 #[test]
 fn one_long_call_outranks_many_short_ones_of_any_event() {
     let mut hits = vec![call("nap", 1, 1_000_000); 20];

@@ -26,6 +26,10 @@ impl RawSystemCall {
     }
 
     pub(super) fn is_native(&self, record: &[u8], thread: u32, threads: &mut Threads) -> bool {
+        if self.arguments.is_some() {
+            threads.note_call(thread);
+        }
+
         let arguments = self.arguments.as_ref().and_then(|it| it.content(record));
         let registers = arguments.unwrap_or_default().chunks(size_of::<u64>());
 

@@ -43,6 +43,8 @@ pub(super) struct Thread {
     pub(super) is_of_added: bool,
     /// Whether it is known to run a 64-bit program. It is `None` until that is looked into.
     is_64_bit: Option<bool>,
+    /// Whether it has been renamed, as in an exec, and has not been seen to make a call since.
+    may_be_in_exec: bool,
     /// When [`Threads::add_process`] read it, by the trace clock.
     added_at: Duration,
     /// The cgroup that it has just put the first thread in, by a move or by a clone.
@@ -146,6 +148,7 @@ impl Threads {
                 cgroup: self.present_cgroup_of(id),
                 is_of_added: true,
                 is_64_bit: None,
+                may_be_in_exec: false,
                 added_at: trace_clock(),
                 populated: None,
             };
@@ -170,6 +173,13 @@ impl Threads {
         *thread.is_64_bit.get_or_insert_with(|| {
             has_proc && procfs::runs_elf64(id) && procfs::name_of(id) == thread.name
         })
+    }
+
+    /// Notes that a thread has entered a system call, and so has returned from any exec.
+    pub(super) fn note_call(&mut self, id: u32) {
+        if let Some(thread) = self.known.get_mut(&id) {
+            thread.may_be_in_exec = false;
+        }
     }
 
     /// Takes in a record of one of [`Self::events`].
@@ -197,8 +207,15 @@ impl Threads {
                 thread.name = name;
                 // It may have begun to run another program.
                 thread.is_64_bit = None;
+                thread.may_be_in_exec = true;
             }
-            Deed::Exec64 => self.get(doer).is_64_bit = Some(true),
+            Deed::Exec64 => {
+                // At any other time it is a 32-bit program's oldolduname(), which has that number.
+                let thread = self.get(doer);
+                if std::mem::take(&mut thread.may_be_in_exec) {
+                    thread.is_64_bit = Some(true);
+                }
+            }
             Deed::Move { id, to } => {
                 self.get(doer).populated = None;
                 self.move_to(id, to);
@@ -348,6 +365,27 @@ mod tests {
         move_to(threads, PARENT, CHILD, "/d");
         clone(threads, PARENT, WORKER, CLONE_INTO_CGROUP);
         assert_eq!(threads.get(WORKER).cgroup, None);
+    }
+
+    #[test]
+    fn only_the_return_that_ends_an_exec_shows_a_64_bit_program() {
+        let threads = &mut with_parent();
+        let rename = || Deed::Rename {
+            id: PARENT,
+            name: "new".into(),
+        };
+
+        threads.apply(PARENT, Deed::Exec64, LATER);
+        assert_eq!(threads.get(PARENT).is_64_bit, None);
+
+        threads.apply(PARENT, rename(), LATER);
+        threads.note_call(PARENT);
+        threads.apply(PARENT, Deed::Exec64, LATER);
+        assert_eq!(threads.get(PARENT).is_64_bit, None);
+
+        threads.apply(PARENT, rename(), LATER);
+        threads.apply(PARENT, Deed::Exec64, LATER);
+        assert_eq!(threads.get(PARENT).is_64_bit, Some(true));
     }
 
     #[test]
