@@ -48,7 +48,7 @@ Specs:
     func;pattern                the function's source lines that match a glob
     0xADDRESS                   a link-time address
     %sdt_PROVIDER:NAME          an SDT marker
-    GROUP:EVENT                 with --trace, a tracepoint
+    GROUP:EVENT                 with --trace, a tracepoint; its fields are the ARGs
 
   ARG is [NAME=]VALUE[:TYPE], and says what each hit shows:
     count  file->f_flags  p[2]  a variable, with its type from DWARF or BTF
@@ -56,14 +56,25 @@ Specs:
     $params  $vars              every parameter, or every variable
     $retval  $latency           on %return, the result and the nanoseconds taken
     $caller                     the return address
-    $arg1  %di  +8(%sp)  @sym   the kernel's own fetch arguments
-    :u32  :s64  :x8  :string    some TYPEs; :ustring reads a string in user space
-    :ip  :be16  :bytes[LEN]     with --trace: an address, a port, so many bytes
-    :strings  *ptr              an argv up to its NULL; every member of a struct
+    *how  *file->f_inode        every member of a struct
+    $arg1  $arg2                an argument without debug info; bpftrace's arg0 is $arg1
+    %di  +8(%sp)  @sym          the kernel's own fetch arguments
+
+  TYPE says how to show it. A std::string or a Rust String needs none:
+    :u32  :s64  :x8             a number: unsigned, signed or in hex
+    :string  :ustring           a string; from the kernel, one in user space
+    :ip                         with --trace, an IPv4 or IPv6 address, like ntop()
+    :be16  :be32  :be64         with --trace, a number in network order, such as a port
+    :bytes[16]  :bytes[count]   with --trace, up to 256 bytes in hex, like buf()
+    :strings                    with --trace, an argv up to its NULL, like join()
 
   CONDITION joins comparisons with &&, || and !:
     count > 4096 && $comm == \"cat\"
     $retval == -ENOENT || $latency > 1.5ms || name ~ \"*.conf\"
+    daddr:ip == \"10.0.0.0/8\" && newstate == TCP_CLOSE
+
+  A trace names enums, errnos, a tracepoint's states and flags, system calls and files by
+  itself, as in id=257 (openat). A condition takes the names too, except those of files.
 
 Examples:
   Print a kprobe for another machine's kernel:
@@ -71,6 +82,14 @@ Examples:
   Look for a tracepoint, its fields, and a struct's members:
     probeaddr -F 'sched:*'
     probeaddr -V sched:sched_switch 'struct task_struct'
+  See the connections to a port, what is run, and what is written:
+    probeaddr --trace 'sock:inet_sock_set_state daddr:ip newstate if dport == 6379'
+    probeaddr --trace 'sys_execve argv:strings'
+    probeaddr --trace 'ksys_write buf:bytes[count] if fd == 1' -- ./app
+  Count system calls by name:
+    probeaddr --trace 'raw_syscalls:sys_enter id' --count-by id --duration 5
+  See the calls of a function in a stripped program, by its address:
+    probeaddr --trace '0x1139%return $arg1:s32 $retval:s32 $latency' ./app -- ./app
   See which opens fail:
     probeaddr --trace 'do_sys_openat2%return filename:ustring $retval if $retval < 0'
   See how long reads take:
