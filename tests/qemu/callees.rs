@@ -32,6 +32,28 @@ fn pointers_show_their_real_targets(kernel: Kernel) {
         let hooks = check["calls"].as_array().unwrap();
         assert!(hooks.iter().all(|hook| hook["retval"] == 0), "{check}");
     }
+
+    let release = tree(guest, "put_fs_context --depth 1");
+    assert_eq!(release["retval"], Value::Null, "it is void");
+    call_named(&release, "put_filesystem");
+
+    calls_in_an_interrupt_are_left_out(guest);
+}
+
+/// On loopback, the reply to a ping is sent by a softirq, before the request's call has returned.
+fn calls_in_an_interrupt_are_left_out(guest: &mut Guest) {
+    let flags = "--trace --tree --depth 1 --format json -k /vmlinuz";
+    let ping = "sh -c 'ping -c 1 127.0.0.1 >/dev/null'";
+    let command = format!("ifconfig lo up && probeaddr {flags} __dev_queue_xmit -- {ping}");
+
+    let hits = guest.sh(&command).ok().json();
+    assert_eq!(hits.len(), 2);
+
+    for hit in hits {
+        let calls = hit["call"]["calls"].as_array().unwrap().iter();
+        let sends = calls.filter(|call| call["function"] == "dev_hard_start_xmit");
+        assert_eq!(sends.count(), 1, "{hit}");
+    }
 }
 
 /// The first call of a function while procfs is mounted.

@@ -59,9 +59,13 @@ impl Planted {
             fields.push(word(names::STACK_POINTER, Fetch::StackPointer));
         }
 
-        // A tree shows its root's result, whatever the user has asked for.
-        if context.has_marks {
-            fields.push(word(names::RESULT, Fetch::ReturnValue));
+        // A tree shows its root's result, whatever the user has asked for. It names the register,
+        // since parse_probe_var_retval() refuses `$retval` where BTF says that there is none.
+        let facts = site.arch.0.facts();
+        if context.has_marks
+            && let Some(name) = facts.tracefs_name(facts.result_register)
+        {
+            fields.push(word(names::RESULT, Fetch::Register(name.into())));
         }
 
         // Where there is no room for it, the reader follows the names of threads instead.
@@ -73,7 +77,6 @@ impl Planted {
         // If two kretprobes end with one return, as after a tail call, the inner one has the
         // trampoline as its `__probe_ret_ip`. But rethook_trampoline_handler() has put the real
         // address in the program counter.
-        let facts = site.arch.0.facts();
         if site.kind == Kind::Kretprobe
             && fields.len() < MAX_FIELDS
             && let Some(name) = facts.tracefs_name(facts.program_counter)

@@ -14,10 +14,13 @@ use crate::guest::Guest;
 use crate::initramfs::Initramfs;
 use crate::support::oracle::{self, Symbol};
 use crate::support::toolchain::Kernel;
-use crate::support::{Run, Scratch, hex, run};
+use crate::support::{Run, Scratch, hex, is_full_run, run};
 
 /// No case may take more commands, and most must take one.
 const MAX_COMMANDS: usize = 3;
+
+/// Under emulation a command takes half a minute, most of it to install its thousand kprobes.
+const CASES_IN_CI: usize = 3;
 
 /// What `fixtures/errors.c` needs.
 const SETUP: &str = "ifconfig lo up && mount -t tmpfs none /tmp && mkdir -p /tmp/full/entry";
@@ -43,7 +46,13 @@ fn the_line_that_chose_an_error_is_found(kernel: Kernel) {
     let mut misses = Vec::new();
     let mut at_once = 0;
 
-    for case in &CASES {
+    let cases = if is_full_run() {
+        &CASES[..]
+    } else {
+        &CASES[..CASES_IN_CI]
+    };
+
+    for case in cases {
         let (commands, last) = follow_commands(guest, case);
         let cause = case.cause_in(kernel);
         let marked = marked_lines(kernel, &symbols, &last.stdout);
@@ -57,7 +66,7 @@ fn the_line_that_chose_an_error_is_found(kernel: Kernel) {
     }
 
     assert!(misses.is_empty(), "{misses:#?}");
-    assert!(at_once > CASES.len() / 2, "only {at_once} took one command");
+    assert!(at_once > cases.len() / 2, "only {at_once} took one command");
 }
 
 fn add_image(files: &mut Initramfs, kernel: Kernel) {
