@@ -14,10 +14,13 @@ mod growth;
 mod logs;
 mod lookups;
 mod measure;
+mod overhead;
 mod recordings;
 mod replay;
 mod tracing;
 mod trees;
+
+use support::toolchain::{PPC64LE_6_12, X86_64_6_12};
 
 /// Where `benches/run` has put an input.
 fn input(name: &str) -> String {
@@ -28,7 +31,7 @@ fn input(name: &str) -> String {
 }
 
 fn main() {
-    let groups: [(&str, fn()); 8] = [
+    let groups: [(&str, fn()); 10] = [
         ("lookups", lookups::run),
         ("completion", completion::run),
         ("recordings", recordings::run),
@@ -37,6 +40,8 @@ fn main() {
         ("replay", replay::run),
         ("tracing", tracing::run),
         ("trees", trees::run),
+        ("overhead-x86_64", || overhead::run_on(X86_64_6_12)),
+        ("overhead-ppc64le", || overhead::run_on(PPC64LE_6_12)),
     ];
     let wanted: Vec<_> = std::env::args()
         .skip(1)
