@@ -5,8 +5,9 @@
 //! Jump tables are not decoded. Instead, every `switch` is taken to lead to every piece of code
 //! that no direct jump reaches. So the graph may have paths that the program cannot take.
 //!
-//! Every question about paths is answered by [`FlowGraph::walk`].
+//! Questions about paths are answered by [`FlowGraph::walk`].
 
+mod arrivals;
 mod edges;
 mod first_reached;
 mod walk;
@@ -15,6 +16,7 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use edges::Edges;
+use first_reached::Entrances;
 pub(crate) use walk::{Direction, Edge, Step};
 
 use crate::arch::{Content, Flow, Instruction};
@@ -31,6 +33,7 @@ pub(crate) struct FlowGraph {
     edges: OnceCell<Edges>,
     /// For each basic block, the index after its last node.
     block_ends: OnceCell<Vec<usize>>,
+    entrances: OnceCell<Entrances>,
 }
 
 struct Node {
@@ -69,6 +72,7 @@ impl FlowGraph {
             parts: Vec::new(),
             edges: OnceCell::new(),
             block_ends: OnceCell::new(),
+            entrances: OnceCell::new(),
         };
 
         for (start, instructions) in parts {
@@ -163,6 +167,12 @@ impl FlowGraph {
         let mut found = Vec::new();
         self.push_adjacent(node, Direction::Backward, &mut found);
         found
+    }
+
+    /// The nodes that fall through to this one, or jump to it directly.
+    fn direct_predecessors(&self, node: usize) -> impl Iterator<Item = usize> {
+        let all = self.edges().incoming[node].iter().copied();
+        all.filter(|&other| other != self.table_node())
     }
 
     /// The instructions that can run just after this one.

@@ -26,7 +26,7 @@ impl<'a> Dwarf<'a> {
             return None;
         }
 
-        let children = self.die(function)?.children();
+        let children = self.die(function)?.declarations();
         let die = children
             .iter()
             .find(|die| die.is_parameter() && die.name() == Some(parameter.name))?;

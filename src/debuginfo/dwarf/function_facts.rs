@@ -187,7 +187,7 @@ impl<'a> Die<'_, 'a> {
         }
 
         // A variable that moves from place to place is a sign of optimisation.
-        let children = self.children();
+        let children = self.declarations();
         if children.iter().any(Self::has_location_list) {
             return true;
         }

@@ -108,7 +108,25 @@ impl<'a> Dwarf<'a> {
         function: &Range<LinkAddress>,
         entry: LinkAddress,
     ) -> Option<LinkAddress> {
-        let table = self.line_table(self.unit_at(entry)?);
+        let unit = self.unit_at(entry)?;
+
+        // Each site in a function may ask, and the search reads all of the function's rows.
+        let key = (function.clone(), entry);
+        if let Some(known) = unit.prologue_ends.get(&key) {
+            return *known;
+        }
+
+        let end = self.find_prologue_end(unit, function, entry);
+        *unit.prologue_ends.insert(key, Box::new(end))
+    }
+
+    fn find_prologue_end(
+        &self,
+        unit: &Unit<'a>,
+        function: &Range<LinkAddress>,
+        entry: LinkAddress,
+    ) -> Option<LinkAddress> {
+        let table = self.line_table(unit);
 
         if let Some(marked) = table.rows_in(function).find(|row| row.ends_prologue) {
             return Some(marked.address.max(entry));

@@ -13,6 +13,7 @@
 
 mod booleans;
 mod damage;
+mod declarations;
 mod die;
 mod entries;
 mod function_entries;
@@ -27,6 +28,7 @@ mod location;
 mod location_lists;
 mod members;
 mod prototypes;
+mod scope_contents;
 mod scope_tree;
 mod scopes;
 mod search;

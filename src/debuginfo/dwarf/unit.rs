@@ -3,11 +3,13 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use elsa::sync::FrozenMap;
 use gimli::UnitOffset;
 
 use super::Sections;
 use super::damage::{Damage, Part};
 use super::line_table::LineTable;
+use super::scope_contents::ScopeContents;
 use super::scope_tree::ScopeTree;
 use crate::base::address::LinkAddress;
 use crate::base::bytes::Reader;
@@ -57,6 +59,11 @@ pub(super) struct Unit<'a> {
     pub(super) split_locations: &'a [u8],
     pub(super) lines: OnceLock<LineTable>,
     pub(super) scopes: OnceLock<ScopeTree>,
+    /// The scopes that have been asked for their variables, by offset.
+    pub(super) scope_contents: FrozenMap<u32, Box<ScopeContents>>,
+    /// The ends of the prologues that have been asked for, by the function's code and its entry.
+    pub(super) prologue_ends:
+        FrozenMap<(Range<LinkAddress>, LinkAddress), Box<Option<LinkAddress>>>,
 }
 
 impl<'a> Unit<'a> {
@@ -75,6 +82,8 @@ impl<'a> Unit<'a> {
             split_locations: &[],
             lines: OnceLock::new(),
             scopes: OnceLock::new(),
+            scope_contents: FrozenMap::new(),
+            prologue_ends: FrozenMap::new(),
         }
     }
 

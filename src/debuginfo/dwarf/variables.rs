@@ -96,14 +96,11 @@ impl<'a> Dwarf<'a> {
         let mut variables = Vec::new();
         let mut pending = vec![die];
         while let Some(scope) = pending.pop() {
-            let children = scope.children();
-            variables.extend(point.variables_of(&scope, &children));
+            variables.extend(point.variables_of(&scope, &scope.declarations()));
 
             // The blocks are pushed in reverse, so that the first is taken next.
-            let blocks = children
-                .into_iter()
-                .filter(|child| point.is_in_block(child));
-            pending.extend(blocks.rev());
+            let blocks = scope.blocks_covering(&point.addresses);
+            pending.extend(blocks.into_iter().rev());
         }
 
         variables
@@ -174,7 +171,7 @@ impl<'a> Dwarf<'a> {
 }
 
 impl Die<'_, '_> {
-    /// The children as the source has them. An optimised copy may reorder them, or leave some out.
+    /// The declarations as in the source. An optimised copy may reorder them, or leave some out.
     pub(super) fn declared_children(&self) -> Vec<Self> {
         let mut origin = self.clone();
 
@@ -185,7 +182,7 @@ impl Die<'_, '_> {
             }
         }
 
-        origin.children()
+        origin.declarations()
     }
 
     /// Whether `name` is its full name after `::`, or a tail of its full name.
@@ -212,15 +209,6 @@ impl ProgramPoint {
             | VariableLocation::Throughout(Location::Memory(sum)) => Some(sum),
             _ => None,
         }
-    }
-
-    /// Whether an entry is a lexical block that covers this point.
-    fn is_in_block(&self, die: &Die<'_, '_>) -> bool {
-        let overlaps = |range: Range<LinkAddress>| {
-            range.start <= *self.addresses.end() && *self.addresses.start() < range.end
-        };
-
-        die.tag() == gimli::DW_TAG_lexical_block && die.ranges().any(overlaps)
     }
 
     /// The variables that belong directly to a scope, in the order of the source.

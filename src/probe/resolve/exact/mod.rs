@@ -254,10 +254,8 @@ impl Body {
         }
 
         let addresses: Vec<_> = distinct.iter().map(|statement| statement.address).collect();
-        match self.graph.first_reached(&addresses) {
-            Some(first) => distinct.retain(|statement| first.contains(&statement.address)),
-            None => distinct.truncate(1),
-        }
+        let first = self.graph.first_reached(&addresses);
+        distinct.retain(|statement| first.contains(&statement.address));
         distinct
     }
 
