@@ -267,7 +267,7 @@ impl Store {
         }
 
         let digest = if source.len() <= MAX_FULLY_HASHED {
-            XxHash3_128::oneshot(source)
+            cache::hash(source)
         } else {
             region.sampled_digest(source)
         };
