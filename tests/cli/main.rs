@@ -21,6 +21,7 @@ mod recordings;
 #[expect(deprecated, reason = "it uses the first release's API")]
 mod released;
 mod remedies;
+mod repeats;
 mod replay;
 mod scripts;
 mod sections;

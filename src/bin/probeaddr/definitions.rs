@@ -34,10 +34,10 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> RunResult {
     } else {
         Detail::Plain
     };
-    let outcomes = job.plan(destination_of(format), detail);
-    outcomes::explain_problems(outcomes);
+    let outcomes = job.plan_shared(destination_of(format), detail);
+    outcomes::explain_problems(outcomes.iter().copied());
 
-    let accepted: Vec<&Probe> = outcomes::accepted(outcomes).collect();
+    let accepted: Vec<&Probe> = outcomes::accepted(outcomes.iter().copied()).collect();
     if format == Format::Address && accepted.iter().any(|probe| probe.address.is_none()) {
         messages::error(
             "the symbol list hides its addresses; \
@@ -46,7 +46,7 @@ pub fn run(job: &Job<'_>, out: &mut impl Write) -> RunResult {
         return Ok(Status::Refused);
     }
 
-    let status = Status::of(outcomes);
+    let status = Status::done_if(outcomes.iter().all(|outcome| outcome.is_ok()));
     if accepted.is_empty() || (status != Status::Done && !job.args.placing.keep_going) {
         return Ok(status);
     }

@@ -1,6 +1,6 @@
 //! Sorts the positionals into specs and a file, and opens the target.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
@@ -107,6 +107,24 @@ impl<'a> Job<'a> {
             files.resize(self.specs.len(), of_list);
         }
         self.plan_across(&self.specs, files, &options).leak()
+    }
+
+    /// Like [`Self::plan`] for a job with one file, but the repeats of a spec share one outcome.
+    pub fn plan_shared(&self, destination: Destination, detail: Detail) -> Vec<&'static Outcome> {
+        let mut distinct = Vec::new();
+        let mut positions = HashMap::new();
+        for spec in &self.specs {
+            positions.entry(spec).or_insert_with(|| {
+                distinct.push(spec);
+                distinct.len() - 1
+            });
+        }
+
+        let options = self.options(destination, detail);
+        let outcomes: &[_] = probeaddr::plan(&self.target, &distinct, &options).leak();
+
+        let outcome_of = |spec| &outcomes[positions[spec]];
+        self.specs.iter().map(outcome_of).collect()
     }
 
     /// `files` has the index of each spec's target.

@@ -22,8 +22,10 @@ struct Said<'o> {
     spec: Option<&'o str>,
 }
 
-pub fn accepted(outcomes: &[Outcome]) -> impl Iterator<Item = &Probe> {
-    let probes = outcomes.iter().flat_map(|outcome| &outcome.probes);
+pub fn accepted<'o>(
+    outcomes: impl IntoIterator<Item = &'o Outcome>,
+) -> impl Iterator<Item = &'o Probe> {
+    let probes = outcomes.into_iter().flat_map(|outcome| &outcome.probes);
     probes.filter(|probe| probe.definition.is_some())
 }
 
@@ -32,7 +34,7 @@ pub fn definitions(outcomes: &[Outcome]) -> Vec<&Definition> {
 }
 
 /// Prints the errors, the warnings and the notes of each spec.
-pub fn explain_problems(outcomes: &[Outcome]) {
+pub fn explain_problems<'o>(outcomes: impl IntoIterator<Item = &'o Outcome>) {
     let mut said = HashSet::new();
 
     for outcome in outcomes {
@@ -55,7 +57,7 @@ pub fn print_notes(outcome: &Outcome) {
 fn print_warnings<'o>(outcome: &'o Outcome, said: &mut HashSet<Said<'o>>) {
     let mut by_code = BTreeMap::<Code, Vec<&Finding>>::new();
 
-    for warning in accepted(std::slice::from_ref(outcome)).flat_map(|probe| &probe.findings) {
+    for warning in accepted([outcome]).flat_map(|probe| &probe.findings) {
         let is_about_spec = warning.code != Code::Unverified;
         let is_new = said.insert(Said {
             message: &warning.message,

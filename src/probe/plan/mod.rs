@@ -14,6 +14,7 @@ mod functions;
 mod lines;
 mod options;
 mod probe;
+mod repeats;
 mod roots;
 
 pub use across::plan_across;
@@ -24,6 +25,7 @@ pub use lines::{ListedLine, Listing, list_lines};
 pub use options::{Detail, Options};
 pub use probe::{Explanation, InlineFrame, Outcome, Probe};
 use rayon::prelude::*;
+use repeats::Repeats;
 
 use crate::Remedy;
 use crate::base::finding::{Code, Finding};
@@ -75,17 +77,22 @@ fn plan_named(
     options: &Options,
     namer: &mut EventNamer,
 ) -> Vec<Outcome> {
-    prepare_debug_info(target, parsed, options);
+    // A tree's planner is given every root, and judges a repeated one itself.
+    let repeats = Repeats::among(texts, |first, second| {
+        options.tree.is_none() && parsed[first] == parsed[second]
+    });
+    let originals = repeats.originals.iter();
+    let (texts, parsed): (Vec<_>, Vec<_>) = originals
+        .map(|&position| (texts[position].as_ref(), &parsed[position]))
+        .unzip();
 
-    let mut batch = check_all(
-        target,
-        parsed.iter().collect(),
-        |checker, spec| match spec {
-            Ok(spec) if options.tree.is_some() => draft_root(target, checker, spec, options),
-            Ok(spec) => draft_spec(target, checker, spec, options),
-            Err(finding) => Err(finding.clone()),
-        },
-    );
+    prepare_debug_info(target, &parsed, options);
+
+    let mut batch = check_all(target, parsed, |checker, spec| match spec {
+        Ok(spec) if options.tree.is_some() => draft_root(target, checker, spec, options),
+        Ok(spec) => draft_spec(target, checker, spec, options),
+        Err(finding) => Err(finding.clone()),
+    });
 
     define_events(&mut batch, namer, options.destination);
 
@@ -94,7 +101,7 @@ fn plan_named(
         roots::plan_marks(target, drafts, options, tree)
     });
 
-    let with_texts = texts.iter().map(AsRef::as_ref).zip(batch).collect();
+    let with_texts = texts.into_iter().zip(batch).collect();
     let mut outcomes = map_all(
         with_texts,
         || (),
@@ -104,7 +111,7 @@ fn plan_named(
     for outcome in outcomes.iter_mut().filter(|outcome| outcome.is_ok()) {
         outcome.marks = marks.clone();
     }
-    outcomes
+    repeats.spread(outcomes)
 }
 
 /// This comes last, since an existing event gives way to every probe of the batch.
@@ -152,11 +159,12 @@ fn check_all<'t, 'a, T: Send, R: Send>(
 /// instead of searching it for each.
 fn prepare_debug_info(
     target: &Target<'_>,
-    specs: &[Result<ProbeSpec, Finding>],
+    specs: &[&Result<ProbeSpec, Finding>],
     options: &Options,
 ) {
     let lookups = specs
         .iter()
+        .copied()
         .flatten()
         .filter(|spec| searches_dwarf_by_name(spec, options))
         .count();
