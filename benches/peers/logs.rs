@@ -51,6 +51,7 @@ pub fn run() {
         &["--decode", &log, &vmlinux],
         &script,
         floor(&vmlinux, &[".symtab", ".strtab"]),
+        None,
         |ours| {
             assert!(
                 ours.lines()

@@ -1,7 +1,7 @@
 //! Look-ups, beside `perf probe`, gdb and a decompressor.
 
 use crate::input;
-use crate::measure::{compare, floor, heading};
+use crate::measure::{compare, floor, goal, heading};
 use crate::support::toolchain::X86_64_6_12;
 use crate::support::{self, PROBEADDR, Random, Scratch, hex, oracle};
 
@@ -37,17 +37,19 @@ fn in_vmlinux() {
     let (vmlinux, scratch) = (X86_64_6_12.vmlinux(), Scratch::new());
     let symbols = oracle::symbols(&vmlinux);
     let perf = |spec| ["perf", "probe", "-k", &vmlinux, "-D", spec];
-    for (title, spec, sections) in [
-        ("`func+offset`", "vfs_read+9", SYMBOLS),
+    for (title, spec, sections, goal) in [
+        ("`func+offset`", "vfs_read+9", SYMBOLS, goal(100.0, 200.0)),
         (
             "a function with inlined copies and arguments",
             "vfs_statfs buf",
             NAMES,
+            goal(35.0, 200.0),
         ),
         (
             "`file:line`",
             "fs/read_write.c:570",
             &[".symtab", ".strtab", ".debug_line", ".debug_line_str"],
+            goal(50.0, 150.0),
         ),
     ] {
         compare(
@@ -55,6 +57,7 @@ fn in_vmlinux() {
             &[spec, &vmlinux],
             &perf(spec),
             floor(&vmlinux, sections),
+            goal,
             |ours| {
                 assert_eq!(
                     addresses(ours, &symbols),
@@ -90,6 +93,7 @@ fn in_vmlinux() {
         &ours,
         &perf("vfs_read count"),
         floor(&vmlinux, NAMES),
+        goal(4.0, 15.0),
         |ours| assert!(ours.lines().count() > 90),
     );
 }
@@ -115,6 +119,7 @@ fn in_boot_image() {
         &["vfs_read", &copy],
         &[program, "-dc", &payload],
         floor(&image, &[]),
+        goal(1.5, 20.0),
         |ours| assert_eq!(ours, "p:probe/vfs_read vfs_read\n"),
     );
 }
@@ -130,6 +135,7 @@ fn in_programs() {
         &["malloc bytes", libc],
         &perf,
         floor(&debug, &[]),
+        goal(3.0, 20.0),
         |ours| {
             let theirs = support::run("perf", &perf[1..]).stdout;
             assert_eq!(
@@ -164,6 +170,7 @@ fn in_programs() {
             &["--format=address", &name, &program],
             &gdb,
             floor(&program, &[".symtab", ".strtab", ".debug_str"]),
+            None,
             |ours| {
                 assert_eq!(
                     hex(ours),

@@ -12,6 +12,7 @@ mod support;
 mod completion;
 mod growth;
 mod logs;
+mod long_functions;
 mod lookups;
 mod measure;
 mod overhead;

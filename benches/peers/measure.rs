@@ -46,6 +46,16 @@ pub fn first_time(arguments: &[&str]) -> f64 {
     median((0..3).map(|_| wall_time(&line, &cache)).collect())
 }
 
+/// The time that probeaddr takes with a cache that is still empty.
+pub fn cold_time(arguments: &[&str]) -> f64 {
+    let line = [&[PROBEADDR], arguments].concat();
+    median(
+        (0..3)
+            .map(|_| wall_time(&line, &Scratch::private()))
+            .collect(),
+    )
+}
+
 /// The time that probeaddr takes once an earlier run has filled its cache.
 pub fn warm_time(arguments: &[&str]) -> f64 {
     let line = [&[PROBEADDR], arguments].concat();
@@ -98,14 +108,40 @@ pub fn floor(path: &str, sections: &[&str]) -> f64 {
     median((0..ROUNDS).map(read).collect())
 }
 
+/// The ratios to its peer that a row should reach.
+#[derive(Clone, Copy)]
+pub struct Goal {
+    first: f64,
+    again: f64,
+}
+
+pub fn goal(first: f64, again: f64) -> Option<Goal> {
+    Some(Goal { first, again })
+}
+
+/// Two cells of a table: a ratio, and its goal if it has one.
+fn beside_goal(ratio: f64, goal: Option<f64>) -> String {
+    match goal {
+        Some(goal) if ratio < goal => format!("{ratio:.1} | {goal}, missed"),
+        Some(goal) => format!("{ratio:.1} | {goal}"),
+        None => format!("{ratio:.1} |"),
+    }
+}
+
 pub fn heading() {
-    println!(
-        "| work | peer | floor | first | ratio | again | ratio | heap |\n|---|---|---|---|---|---|---|---|"
-    );
+    println!("| work | peer | floor | first | ratio | goal | again | ratio | goal | heap |");
+    println!("|---|---|---|---|---|---|---|---|---|---|");
 }
 
 /// Runs probeaddr with no cache, with a warm one, and its peer, in turn. `check` gets what probeaddr printed.
-pub fn compare(title: &str, ours: &[&str], peer: &[&str], floor: f64, check: impl FnOnce(&str)) {
+pub fn compare(
+    title: &str,
+    ours: &[&str],
+    peer: &[&str],
+    floor: f64,
+    goal: Option<Goal>,
+    check: impl FnOnce(&str),
+) {
     let (first, again) = (
         [&[PROBEADDR, "--no-cache"], ours].concat(),
         [&[PROBEADDR], ours].concat(),
@@ -119,8 +155,8 @@ pub fn compare(title: &str, ours: &[&str], peer: &[&str], floor: f64, check: imp
     let [first, again, peer] =
         [0, 1, 2].map(|column| median(rounds.iter().map(|round| round[column]).collect()));
     println!(
-        "| {title} | {peer:.0} ms | {floor:.1} ms | {first:.1} ms | {:.1} | {again:.1} ms | {:.1} | {heap} MB |",
-        peer / first,
-        peer / again
+        "| {title} | {peer:.0} ms | {floor:.1} ms | {first:.1} ms | {} | {again:.1} ms | {} | {heap} MB |",
+        beside_goal(peer / first, goal.map(|goal| goal.first)),
+        beside_goal(peer / again, goal.map(|goal| goal.again))
     );
 }

@@ -1,12 +1,12 @@
 //! Recordings, beside samply.
 
 use crate::input;
-use crate::measure::{compare, floor, heading};
+use crate::measure::{compare, floor, goal, heading};
 use crate::support::{self, Scratch};
 
 pub fn run() {
     heading();
-    for size in [1500, 150] {
+    for (size, goal) in [(1500, goal(4.0, 5.0)), (150, None)] {
         let (data, scratch) = (input(&format!("python-{size}.data")), Scratch::new());
         let samply = [
             "samply",
@@ -44,6 +44,7 @@ pub fn run() {
             &ours,
             &samply,
             floor(&data, &[]),
+            goal,
             has_every_sample,
         );
     }
