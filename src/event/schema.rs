@@ -160,6 +160,19 @@ impl Schema {
 }
 
 impl Slot {
+    /// The number that the kernel's filter sees when the low bytes of a word are in this slot.
+    pub(crate) fn as_compared(&self, word: u64) -> i128 {
+        let bits = u8::BITS * self.bytes.len().clamp(1, size_of::<u64>()) as u32;
+        let unused_bits = u64::BITS - bits;
+        let at_top = word << unused_bits;
+
+        if self.is_signed {
+            (at_top as i64 >> unused_bits).into()
+        } else {
+            (at_top >> unused_bits).into()
+        }
+    }
+
     /// Parses a description such as `char comm[16];  offset:8;  size:16;  signed:1;`.
     fn parse(description: &str) -> Option<Self> {
         let (declaration, properties) = description.split_once(';')?;

@@ -117,8 +117,8 @@ pub(super) struct Histogram {
 }
 
 impl Histogram {
-    pub(super) fn add(&mut self, value: i128) {
-        self.count += 1;
+    pub(super) fn add(&mut self, value: i128, count: u64) {
+        self.count += count;
 
         let bounds = self.bounds.get_or_insert(Bounds {
             low: value,
@@ -127,7 +127,7 @@ impl Histogram {
         bounds.low = bounds.low.min(value);
         bounds.high = bounds.high.max(value);
 
-        *self.values.entry(self.precision.round(value)).or_default() += 1;
+        *self.values.entry(self.precision.round(value)).or_default() += count;
     }
 
     pub(super) fn count(&self) -> u64 {
@@ -248,7 +248,7 @@ mod tests {
     fn histogram_of(values: impl IntoIterator<Item = i128>) -> Histogram {
         let mut histogram = Histogram::default();
         for value in values {
-            histogram.add(value);
+            histogram.add(value, 1);
         }
         histogram
     }

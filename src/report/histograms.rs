@@ -76,7 +76,7 @@ impl Histograms {
         }
 
         self.values -= histogram.distinct_values();
-        histogram.add(value);
+        histogram.add(value, hit.count);
         self.values += histogram.distinct_values();
 
         match self.precision {

@@ -114,7 +114,7 @@ impl<Cell: Default> Rows<Cell> {
             None => Some(1),
         };
         let Some(value) = value else {
-            self.unreadable += 1;
+            self.unreadable += hit.count;
             return None;
         };
 
@@ -126,7 +126,7 @@ impl<Cell: Default> Rows<Cell> {
         }
 
         if self.size > MAX_SIZE {
-            table.without_row += 1;
+            table.without_row += hit.count;
             return None;
         }
 

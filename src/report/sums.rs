@@ -37,14 +37,14 @@ pub(super) struct Sums {
 type RankedRow<'r> = Ranked<'r, Figures>;
 
 impl Figures {
-    fn add(&mut self, value: i128) {
+    fn add(&mut self, value: i128, count: u64) {
         if self.count == 0 {
             self.min = value;
             self.max = value;
         }
 
-        self.count += 1;
-        self.sum = self.sum.saturating_add(value);
+        self.count += count;
+        self.sum = self.sum.saturating_add(value.saturating_mul(count.into()));
         self.min = self.min.min(value);
         self.max = self.max.max(value);
     }
@@ -85,7 +85,7 @@ impl Sums {
 
     pub(super) fn add(&mut self, hit: &Hit, stack: Option<&Stack>) {
         if let Some((figures, value)) = self.rows.cell_of(hit, stack) {
-            figures.add(value);
+            figures.add(value, hit.count);
         }
     }
 

@@ -33,6 +33,7 @@ pub(super) fn hit(event: &str, fields: &[(&str, Value)]) -> Hit {
         is_undecided: false,
         is_span: false,
         call: None,
+        count: 1,
     }
 }
 

@@ -56,6 +56,11 @@ pub struct Settings {
     pub until: Vec<Outcome>,
     /// Whether to give only the spans that are still open when the trace is drained.
     pub unmatched: bool,
+    /// All that the caller reads of a hit beside its event: names of fields, `pid`, `cpu` or
+    /// `comm`. With this the kernel may sum up hits that agree in those. [`Tracer::drain`] then
+    /// gives them as one hit with a [`count`](Hit::count), whose other values mean nothing.
+    /// It does not if [`processes`](Self::processes) or [`cgroups`](Self::cgroups) are wanted.
+    pub summed_by: Option<Vec<String>>,
 }
 
 impl Default for Settings {
@@ -71,6 +76,7 @@ impl Default for Settings {
             cgroups: false,
             until: Vec::new(),
             unmatched: false,
+            summed_by: None,
         }
     }
 }
@@ -137,6 +143,7 @@ impl<'a> Tracer<'a> {
             cgroup: settings.cgroup.as_ref(),
             names_user_code: true,
             skips_locations: !settings.locations,
+            summed_by: settings.summed_by.as_deref(),
         };
         let probed_files = ProbedFiles::of(&request.definitions);
         let recorder = Recorder::open(tracefs, &request, is_cancelled)?;

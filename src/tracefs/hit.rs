@@ -53,6 +53,8 @@ pub struct Hit {
     /// In a trace of trees or of steps, the call that this hit ends. With steps alone, it lists no
     /// calls.
     pub call: Option<Box<Call>>,
+    /// How many firings it stands for. That is 1, unless the trace lets the kernel sum hits up.
+    pub count: u64,
 }
 
 /// The value of a field.
@@ -95,6 +97,7 @@ impl Hit {
             is_undecided: false,
             is_span: false,
             call: None,
+            count: 1,
         }
     }
 

@@ -63,6 +63,7 @@ mod scopes;
 mod sharing;
 mod stacks;
 mod strings;
+mod sums;
 mod timelines;
 mod trees;
 mod truth;

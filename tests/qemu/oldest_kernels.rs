@@ -35,5 +35,6 @@ mod returns;
 mod scopes;
 mod sharing;
 mod stacks;
+mod sums;
 mod timelines;
 mod trees;

@@ -404,7 +404,7 @@ fn the_kernel_gives_its_known_answers(kernel: Kernel) {
     );
 
     // The reader is stopped while the buffer overflows.
-    for (flags, made) in [("", 400_000), ("--count-by stack", 3000)] {
+    for (flags, made) in [("--no-kernel-sums", 400_000), ("--count-by stack", 3000)] {
         let script = format!(
             "probeaddr --trace 'syscalls:sys_exit_close if ret == -EBADF' --count-by ret {flags} -- sh -c 'kill -STOP $PPID; /q closes {made}; kill -CONT $PPID'"
         );

@@ -86,6 +86,13 @@ impl Question {
         keys.any(|key| plain_name(key) == name)
     }
 
+    /// The names of all its keys and fields.
+    pub fn names(&self) -> Vec<String> {
+        let keys = self.by.iter().chain(&self.count_by);
+        let names = keys.chain(&self.sum).chain(&self.histogram);
+        names.map(|name| plain_name(name).into()).collect()
+    }
+
     /// Whether it asks for a table of sums or counts.
     fn has_table(&self) -> bool {
         let only_has_keys = !self.by.is_empty() && self.histogram.is_none();

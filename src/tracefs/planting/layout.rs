@@ -53,6 +53,7 @@ impl Planted {
             is_kernel: self.mechanism == Mechanism::Kprobe,
             is_sampled: false,
             is_unscoped: false,
+            is_summed: false,
             comm: slot(names::COMM),
             stack_pointer: slot(names::STACK_POINTER),
             returns_to: slot(names::RETURNS_TO),

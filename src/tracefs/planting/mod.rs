@@ -12,6 +12,7 @@
 //! - `marks` writes the probes by which a tree sees inside a call.
 //! - `sharing` moves uprobes that are alike into one event.
 //! - `witnesses` adds the probes by which the kernel counts the hits for the audit.
+//! - `summing` says which events a hist trigger can count instead.
 
 mod banks;
 mod existing;
@@ -24,6 +25,7 @@ mod marks;
 mod names;
 mod probes;
 mod sharing;
+mod summing;
 #[cfg(test)]
 mod tests;
 mod unbounded;

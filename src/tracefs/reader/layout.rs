@@ -29,6 +29,8 @@ pub(crate) struct Layout {
     pub(crate) is_sampled: bool,
     /// Whether its records come from the buffer that has no pid filter, and all of them are wanted.
     pub(crate) is_unscoped: bool,
+    /// Whether a table sums up its hits. The kernel's filter then keeps to the scope by itself.
+    pub(crate) is_summed: bool,
     pub(crate) comm: Option<Slot>,
     pub(crate) stack_pointer: Option<Slot>,
     /// `__probe_ip`, or `__probe_ret_ip` and `__probe_func`. A tracepoint has none of them.

@@ -216,6 +216,32 @@ impl Reader {
         ControlFlow::Continue(())
     }
 
+    /// Passes on one hit for `count` hits that the kernel has summed up. `bytes` has their keys.
+    pub(super) fn read_row(
+        &mut self,
+        bytes: &[u8],
+        cpu: u32,
+        count: u64,
+        each: &mut impl FnMut(Item<'_>) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        let Some(header) = Header::of(bytes) else {
+            return ControlFlow::Continue(());
+        };
+        let Some(Role::Hits(index)) = self.roles.get(header.id, bytes, 0) else {
+            return ControlFlow::Continue(());
+        };
+
+        let firing = Firing {
+            bytes,
+            cpu,
+            time: 0,
+        };
+        self.layouts[index].hit.count = count;
+        let flow = self.show_hit(index, firing, header.thread, None, None, each);
+        self.layouts[index].hit.count = 1;
+        flow
+    }
+
     /// Keeps an entry until its return comes. If it cannot be read, that return is unpaired.
     fn read_entry(
         &mut self,
@@ -336,7 +362,7 @@ impl Reader {
         };
         namer.write_values(layout, firings, &mut self.user_code);
 
-        self.hits += 1;
+        self.hits += layout.hit.count;
         let sample = sample.or_else(|| call.as_ref()?.sample.as_ref());
         each(Item::Hit(Sighting {
             hit: &mut layout.hit,
@@ -377,6 +403,7 @@ impl Reader {
         hit.comm.clear();
         match recorded_comm {
             Some(comm) => hit.comm.push_str(&String::from_utf8_lossy(comm)),
+            None if layout.is_summed => {}
             None => hit.comm.push_str(&self.threads.get(thread).name),
         }
 
@@ -400,7 +427,7 @@ impl Reader {
 
     /// Whether the latest hit of a layout is wanted. The kernel's pid filter lets more through.
     fn is_in_scope(&mut self, index: usize, thread: u32) -> bool {
-        if self.layouts[index].is_unscoped {
+        if self.layouts[index].is_unscoped || self.layouts[index].is_summed {
             return true;
         }
 

@@ -27,6 +27,7 @@ fn uretprobe() -> Layout {
         is_kernel: false,
         is_sampled: false,
         is_unscoped: false,
+        is_summed: false,
         comm: None,
         stack_pointer: Some(stack_pointer.clone()),
         location: Vec::new(),

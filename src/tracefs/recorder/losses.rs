@@ -20,7 +20,8 @@ impl Recorder {
     /// The trace must have been stopped.
     pub(super) fn totals(&mut self) -> Result<Totals> {
         // A record that the caller has not waited for is not lost.
-        self.stream.discard_rest(|record| {
+        self.stream.discard_rest(|cpu, record| {
+            self.tables.see(cpu, record);
             self.audit.see(record);
             self.closing.audit.see(record);
         })?;
@@ -30,15 +31,20 @@ impl Recorder {
         let known = KnownLosses {
             dropped_records: self.lost_by_ftrace()? + self.lost_by_perf()?,
             has_entries: layouts.iter().any(|layout| layout.entry.is_some()),
+            has_sums: self.tables.has_sums(),
             missed: self.misses()?.saturating_sub(self.misses_at_start),
-            has_kretprobes: kinds.any(|kind| kind == Kind::Kretprobe),
+            has_kretprobes: self.tables.is_empty() && kinds.any(|kind| kind == Kind::Kretprobe),
             unpaired: self.reader.unpaired,
             damaged_pages: self.stream.damaged_pages(),
             too_deep: self.reader.nesting.too_deep,
             unreturned: self.reader.unreturned(),
         };
 
-        let mut verdict = self.audit.verdict(&self.possible_cpus, self.samplers());
+        let mut verdict = if self.tables.is_empty() {
+            self.audit.verdict(&self.possible_cpus, self.samplers())
+        } else {
+            self.tables.verdict(self.stream.cpus().len())?
+        };
         if self.closing.buffer.is_some() {
             verdict.include(&self.closing.audit.verdict(&self.possible_cpus, None));
         }

@@ -8,7 +8,8 @@
 //! 4. `losses` counts the hits that left no record, and then everything is removed.
 //!
 //! Meanwhile `audit` has the kernel count the same hits apart, most of them in a `tally`. At the
-//! end, `totals` sets the known losses against that count.
+//! end, `totals` sets the known losses against that count. For a summary, `tables` has the kernel
+//! count the hits by their keys instead.
 //!
 //! ftrace records an event unless its stack is wanted. In that case perf samples it, since only
 //! perf can copy the user stack.
@@ -21,6 +22,7 @@ mod losses;
 mod marks;
 mod scope;
 mod setup;
+mod tables;
 mod tally;
 mod totals;
 mod unaudited;
@@ -35,6 +37,7 @@ use closing::Closing;
 pub(crate) use closing::ClosingEvents;
 pub(crate) use marks::MarkCounts;
 pub(crate) use setup::Request;
+use tables::Tables;
 pub use totals::Totals;
 pub use unaudited::Unaudited;
 
@@ -66,6 +69,8 @@ pub(crate) struct Recorder {
     thread_buffer: Option<PathBuf>,
     /// The kernel's own count of the hits.
     audit: Audit,
+    /// The hist triggers of a summary, which take the place of that audit.
+    tables: Tables,
     /// Whether all of those have been removed.
     is_removed: bool,
 
@@ -122,11 +127,17 @@ impl Recorder {
         each: &mut impl FnMut(Item<'_>) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>> {
         self.stream.wait(patience);
-        self.stream.round(|cpu, record| {
+        let flow = self.stream.round(|cpu, record| {
             self.audit.see(record);
             self.closing.audit.see(record);
+            if !self.tables.see(cpu, record) {
+                return ControlFlow::Continue(());
+            }
             self.reader.read(cpu, record, each)
-        })
+        })?;
+
+        self.tables.review()?;
+        Ok(flow)
     }
 
     /// Stops recording, and passes on what is still in the buffers.
@@ -139,8 +150,11 @@ impl Recorder {
 
         loop {
             let flow = self.read(Duration::ZERO, each)?;
-            if flow.is_break() || self.stream.is_empty() {
+            if flow.is_break() {
                 return Ok(());
+            }
+            if self.stream.is_empty() {
+                return self.drain_tables(each);
             }
         }
     }
@@ -149,6 +163,7 @@ impl Recorder {
     pub(crate) fn stop(&self) -> Result<()> {
         // The audit stops first, or it would find losses where there are none.
         self.audit.stop(self.samplers());
+        self.tables.stop()?;
 
         if self.closing.outlasts_samplers {
             self.stop_sampling()?;

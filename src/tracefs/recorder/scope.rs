@@ -138,6 +138,7 @@ impl Recorder {
 
         // The audit runs only while the trace does, or it would find losses where there are none.
         self.audit.start(self.stream.samplers());
+        self.tables.start();
         Ok(())
     }
 
@@ -186,10 +187,12 @@ impl Recorder {
         self.follow_forks()?;
         set(&self.pid_filter(), &on_host.to_string())?;
         self.reader.threads.add_process(std::process::id());
+        self.tables.select_command(on_host)?;
         self.enable_recorded_events()?;
         self.note_enabled();
         self.audit.select(Scope::StartedBy(on_host));
         self.audit.start(self.stream.samplers());
+        self.tables.start();
 
         descriptors::restore_limit_in(command);
         let child = command.spawn().map_err(|error| {

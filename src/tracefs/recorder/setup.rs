@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::Recorder;
 use super::audit::{Audit, is_weighted};
 use super::closing::{Closing, ClosingEvents};
+use super::tables::Tables;
 use crate::base::address::RuntimeAddress;
 use crate::base::architecture::Architecture;
 use crate::base::error::{Error, Result};
@@ -54,11 +55,13 @@ pub(crate) struct Request<'r> {
     pub(crate) names_user_code: bool,
     /// Whether the hits' locations are left empty, which saves reading kallsyms.
     pub(crate) skips_locations: bool,
+    /// All that the caller reads of a hit, if hits that agree in that may come as one.
+    pub(crate) summed_by: Option<&'r [String]>,
 }
 
 impl Request<'_> {
     /// Whether stacks or `$caller` need the return addresses that return probes replace.
-    fn keeps_callers(&self) -> bool {
+    pub(super) fn keeps_callers(&self) -> bool {
         let mut fields = self.definitions.iter().flat_map(|each| &each.fields);
         self.has_stacks || fields.any(|field| field.meaning == Meaning::ReturnAddress)
     }
@@ -81,8 +84,13 @@ impl Recorder {
         recorder.find_cpus()?;
         configure(&recorder.buffer, recorder.buffer_share())?;
 
-        let planted = recorder.plant(&owner.group, request)?;
-        recorder.plant_witnesses(&planted, request, &is_cancelled);
+        let mut planted = recorder.plant(&owner.group, request)?;
+        recorder.tables = Tables::plan(&recorder.buffer, &planted, request);
+        if recorder.tables.is_empty() {
+            recorder.plant_witnesses(&planted, request, &is_cancelled);
+        } else if !request.reads_comm() {
+            planted.iter_mut().for_each(Planted::leave_out_comm);
+        }
         recorder.make_room_for_strings(&planted);
         for batch in request.closing.batches(&planted) {
             let added = tracefs.add(batch, &is_cancelled)?;
@@ -110,6 +118,7 @@ impl Recorder {
             buffer,
             thread_buffer: None,
             audit: Audit::default(),
+            tables: Tables::default(),
             is_removed: false,
             recorded: Vec::new(),
             mark_events: Vec::new(),
@@ -227,6 +236,7 @@ impl Recorder {
             .ok_or_else(|| unknown_format(&planted.event))?;
 
         layout.is_sampled = planted.is_sampled(request.has_stacks);
+        layout.is_summed = self.tables.describe(planted, &schema, &layout, request);
         self.audit.identify(&planted.event, schema.id);
 
         if let (Some(entry), Some(entry_schema)) = (&planted.entry, &entry_schema) {
@@ -249,7 +259,8 @@ impl Recorder {
         }
 
         self.follows_mappings |= request.names_user_code && layout.points_to_user_code();
-        self.follows_threads |= layout.comm.is_none() || planted.needs_processes();
+        self.follows_threads |= layout.comm.is_none() && !layout.is_summed;
+        self.follows_threads |= planted.needs_processes();
         self.reader.threads.wants_widths |= layout.raw_system_call.is_some();
 
         self.add_to_reader(planted, layout, &schema, entry_schema.as_ref())

@@ -51,6 +51,8 @@ pub(super) struct KnownLosses {
     pub(super) dropped_records: u64,
     /// Whether some records are those of entries, which are no hits.
     pub(super) has_entries: bool,
+    /// Whether the hits of some records are in the rows of a table too, and so are not lost.
+    pub(super) has_sums: bool,
     pub(super) missed: u64,
     /// Whether some misses may be a kretprobe's. Its witness has instances of its own, and so may
     /// have counted those calls. Any other miss is also one of the witness.
@@ -64,7 +66,8 @@ pub(super) struct KnownLosses {
 impl Totals {
     pub(super) fn new(hits: u64, known: &KnownLosses, verdict: &Verdict) -> Self {
         // Only the audit can tell how many of the dropped records were hits.
-        let overflowed = if known.has_entries && verdict.unaudited.is_none() {
+        let has_spare_records = known.has_entries || known.has_sums;
+        let overflowed = if has_spare_records && verdict.unaudited.is_none() {
             known.dropped_records.min(verdict.missing)
         } else {
             known.dropped_records

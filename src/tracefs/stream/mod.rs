@@ -207,12 +207,12 @@ impl Stream {
     }
 
     /// Empties the buffers of a trace that has been stopped, and shows each record to `each`.
-    pub(super) fn discard_rest(&mut self, mut each: impl FnMut(&Record)) -> Result<()> {
+    pub(super) fn discard_rest(&mut self, mut each: impl FnMut(u32, &Record)) -> Result<()> {
         self.find_new_rings()?;
 
         loop {
-            _ = self.round(|_, record| {
-                each(record);
+            _ = self.round(|cpu, record| {
+                each(cpu, record);
                 ControlFlow::Continue(())
             })?;
 

@@ -62,6 +62,10 @@ pub struct TraceFlags {
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     pub max_hits: Option<u64>,
 
+    /// Record and read every hit of a summary, and use no hist trigger. The answer is the same
+    #[arg(long, requires = "trace")]
+    pub no_kernel_sums: bool,
+
     /// With --replay, keep only the hits whose saved fields meet this condition. May be repeated,
     /// and then all must hold
     #[arg(long = "if", value_name = "CONDITION")]

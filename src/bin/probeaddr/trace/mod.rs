@@ -142,6 +142,12 @@ fn settings_of(args: &Args, sink: &Sink<'_, impl Write>) -> Result<Settings, Fai
     settings.processes = is_saved || has_tracks || question.has_key("process");
     settings.cgroups = is_saved || question.has_key("cgroup");
 
+    // The kernel's sums do not say when each hit came.
+    let needs_order = question.interval.is_some() || args.tracing.max_hits.is_some();
+    if sink.is_summary() && !needs_order && !args.tracing.no_kernel_sums {
+        settings.summed_by = Some(question.names());
+    }
+
     if question.has_key("cgroup") {
         Cgroup::check_visible()?;
     }
