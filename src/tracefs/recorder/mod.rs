@@ -163,7 +163,7 @@ impl Recorder {
     pub(crate) fn stop(&self) -> Result<()> {
         // The audit stops first, or it would find losses where there are none.
         self.audit.stop(self.samplers());
-        self.tables.stop()?;
+        self.stop_tables()?;
 
         if self.closing.outlasts_samplers {
             self.stop_sampling()?;

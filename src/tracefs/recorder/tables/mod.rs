@@ -23,6 +23,7 @@ mod table;
 
 use std::ops::ControlFlow;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use keys::Keys;
 use table::Table;
@@ -34,6 +35,7 @@ use crate::arch::KernelVersion;
 use crate::base::error::Result;
 use crate::event::schema::Schema;
 use crate::tracefs::planting::Planted;
+use crate::tracefs::procfs;
 use crate::tracefs::reader::{Header, Item, Layout};
 use crate::tracefs::stream::{Content, Record};
 
@@ -53,6 +55,8 @@ pub(super) struct Tables {
     tables: Vec<Table>,
     /// Whether a filter hides some returns of a uretprobe.
     hides_returns: bool,
+    /// Whether the traced threads had all ended when the counts stopped.
+    was_over: OnceLock<bool>,
 }
 
 impl Tables {
@@ -80,6 +84,7 @@ impl Tables {
         Self {
             tables,
             hides_returns: planted.iter().any(Planted::hides_returns),
+            was_over: OnceLock::new(),
         }
     }
 
@@ -141,15 +146,24 @@ impl Tables {
     }
 
     /// Stops the counts. The trace's own events must still be on.
-    pub(super) fn stop(&self) -> Result<()> {
+    pub(super) fn stop(&self, is_over: impl FnOnce() -> bool) -> Result<()> {
+        if !self.is_empty() {
+            self.was_over.get_or_init(is_over);
+        }
         self.tables.iter().try_for_each(Table::stop)
     }
 
     /// Compares the counts. The trace must have been stopped, and every record seen.
     pub(super) fn verdict(&self, cpus: usize) -> Result<Verdict> {
+        // A hit runs its trigger and writes its record without being preempted. So each other CPU
+        // may have been between the two.
+        let margin = match self.was_over.get() {
+            Some(true) => 0,
+            _ => cpus.saturating_sub(1) as u64,
+        };
+
         let mut verdict = Verdict {
-            // A hit runs its trigger and writes its record without being preempted.
-            margin: cpus.saturating_sub(1) as u64,
+            margin,
             blind_spot: self.hides_returns.then_some(Unaudited::FilteredReturns),
             ..Verdict::default()
         };
@@ -186,6 +200,15 @@ impl Request<'_> {
 }
 
 impl Recorder {
+    pub(super) fn stop_tables(&self) -> Result<()> {
+        self.tables.stop(|| {
+            // In a PID namespace, /proc has other threads under the pid filter's ids.
+            self.reader.has_command
+                && procfs::in_initial_pid_namespace()
+                && self.has_live_threads().is_ok_and(|are_live| !are_live)
+        })
+    }
+
     /// Passes on the hits that are only in the tables. Every record must have been read.
     pub(super) fn drain_tables(
         &mut self,
