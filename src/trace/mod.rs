@@ -61,6 +61,9 @@ pub struct Settings {
     /// gives them as one hit with a [`count`](Hit::count), whose other values mean nothing.
     /// It does not if [`processes`](Self::processes) or [`cgroups`](Self::cgroups) are wanted.
     pub summed_by: Option<Vec<String>>,
+    /// Whether the trace is of a command, and will be stopped only after that has ended. The kernel
+    /// sums up the hits of several events only then, since it cannot stop their sums at one time.
+    pub outlasts_command: bool,
 }
 
 impl Default for Settings {
@@ -77,6 +80,7 @@ impl Default for Settings {
             until: Vec::new(),
             unmatched: false,
             summed_by: None,
+            outlasts_command: false,
         }
     }
 }
@@ -144,6 +148,7 @@ impl<'a> Tracer<'a> {
             names_user_code: true,
             skips_locations: !settings.locations,
             summed_by: settings.summed_by.as_deref(),
+            outlasts_command: settings.outlasts_command,
         };
         let probed_files = ProbedFiles::of(&request.definitions);
         let recorder = Recorder::open(tracefs, &request, is_cancelled)?;

@@ -15,6 +15,9 @@ const BUFFER: &str = "$T/instances/probeaddr-$PPID";
 
 const STATE: &str = "cat $T/kprobe_events $T/uprobe_events; ls $T/instances";
 
+/// The flags that have a summary audited by hist triggers, where there are any, and by witnesses.
+const EACH_AUDIT: [&str; 2] = ["", "--no-kernel-sums"];
+
 /// The kernel's limits on a string lie among these sizes.
 const STRING_SIZES: [usize; 8] = [0, 7, 1000, 2030, 4030, 4090, 4096, 5000];
 
@@ -82,12 +85,14 @@ fn losses_without_a_known_cause_are_reported(guest: &mut Guest) {
         for file in {BUFFER}/per_cpu/*/stats; do mount --bind /tmp/empty $file; done
         /w c8000; kill -CONT $PPID"
     );
-    let run = guest.sh(&format!(
-        "{TRACE} tick /w --count-by comm -- sh -c '{script}'"
-    ));
-    let (hits, lost) = audited_totals(&run);
-    assert_eq!(hits + lost, 8000, "{}", run.stderr);
-    run.ok().says(&[&format!(" {lost} unexplained hits")]);
+    for flags in EACH_AUDIT {
+        let run = guest.sh(&format!(
+            "{TRACE} tick /w --count-by comm {flags} -- sh -c '{script}'"
+        ));
+        let (hits, lost) = audited_totals(&run);
+        assert_eq!(hits + lost, 8000, "{}", run.stderr);
+        run.ok().says(&[&format!(" {lost} unexplained hits")]);
+    }
 }
 
 fn no_loss_is_invented(guest: &mut Guest) {
@@ -101,11 +106,13 @@ fn no_loss_is_invented(guest: &mut Guest) {
     run.says(&[" 0 lost", "not audited"]);
 
     // The trace begins and ends while hits are under way, in threads that it does not follow too.
-    let run = guest.sh(&format!(
-        "(while :; do /w t2 c20 >/dev/null; usleep 20000; done) &
-        {TRACE} tick tick%return /w --count-by comm --duration 0.5; kill $!"
-    ));
-    run.ok().says(&[" 0 lost"]);
+    for flags in EACH_AUDIT {
+        let run = guest.sh(&format!(
+            "(while :; do /w t2 c20 >/dev/null; usleep 20000; done) &
+            {TRACE} tick tick%return /w --count-by comm {flags} --duration 0.5; kill $!"
+        ));
+        run.ok().says(&[" 0 lost"]);
+    }
 }
 
 /// The arguments of `fixtures/workload.cpp`, and how often they make it call each function.

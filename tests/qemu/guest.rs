@@ -217,10 +217,16 @@ impl Guest {
     /// Runs a script. `$T` is tracefs.
     pub fn sh(&mut self, script: &str) -> Run {
         let (status, stdout, stderr) = self.exchange(script);
+
+        // Whether probeaddr reports a slow step depends on the load of the machine.
+        let is_progress = |line: &str| line.contains(": still ") && line.ends_with(" the probes\n");
+        let stderr = String::from_utf8_lossy(&stderr);
+        let lines = stderr.split_inclusive('\n');
+
         Run {
             status,
             stdout: String::from_utf8_lossy(&stdout).into(),
-            stderr: String::from_utf8_lossy(&stderr).into(),
+            stderr: lines.filter(|line| !is_progress(line)).collect(),
         }
     }
 

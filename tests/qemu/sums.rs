@@ -51,6 +51,8 @@ fn the_kernel_and_the_reader_agree(kernel: Kernel) {
 
     answers_are_the_same(guest, kernel);
     a_full_table_and_a_full_buffer_are_not_silent(guest);
+    events_that_may_be_cut_short_are_only_counted(guest);
+    a_kprobe_of_someone_else_gets_no_trigger(guest);
     a_killed_trace_leaves_no_trigger(guest);
 
     assert_eq!(guest.sh(STATE).stdout, before);
@@ -101,7 +103,7 @@ fn answers_are_the_same(guest: &mut Guest, kernel: Kernel) {
 fn compare(guest: &mut Guest, question: &str, steps: &str, share: Share) -> Run {
     let mut ask = |flags: &str, pause: &str| {
         let run = guest.sh(&format!(
-            "{TRACE} {question} {flags} --duration 200 -- sh -c '
+            "{TRACE} {question} {flags} -- sh -c '
             /w c100 c100 c100 >/dev/null; {pause}
             /w {steps} >/dev/null
             for group in {BUFFER}/events/probeaddr_* {BUFFER}/events/syscalls/*_getpgid; do
@@ -113,7 +115,9 @@ fn compare(guest: &mut Guest, question: &str, steps: &str, share: Share) -> Run 
 
     // From then on the busiest keys have no records, so only the table can give the right answer.
     let wait_for_filter = format!(
-        "until grep -qF \"!((\" {BUFFER}/events/probeaddr_*/*/filter; do usleep 20000; done"
+        "tries=0; until grep -qF \"!((\" {BUFFER}/events/probeaddr_*/*/filter; do
+            tries=$((tries + 1)); [ $tries -lt 5000 ] || exit 1; usleep 20000
+        done"
     );
     let pause = match share {
         Share::Sums => wait_for_filter.as_str(),
@@ -147,6 +151,40 @@ fn a_full_table_and_a_full_buffer_are_not_silent(guest: &mut Guest) {
 
     assert!(hits > ROWS && hits + lost == 12_003, "{}", run.stderr);
     run.says(&[&format!("{lost} hits for which the buffer had no room")]);
+}
+
+fn events_that_may_be_cut_short_are_only_counted(guest: &mut Guest) {
+    let one = "syscalls:sys_enter_getpgid";
+    let two = "syscalls:sys_enter_getpgid syscalls:sys_exit_getpgid";
+
+    for (events, limit, sums) in [
+        (one, "--duration 200", true),
+        (two, "--duration 200", false),
+        (two, "", true),
+    ] {
+        let run = guest.sh(&format!(
+            "{TRACE} {events} --count-by cpu {limit} -- sh -c '
+            cat {BUFFER}/events/syscalls/sys_enter_getpgid/trigger >/tmp/trigger'"
+        ));
+        run.ok();
+
+        let trigger = guest.sh("cat /tmp/trigger").stdout;
+        assert!(trigger.starts_with("hist:"), "{trigger}");
+        assert_eq!(trigger.contains(&format!("size={ROWS}")), sums, "{trigger}");
+    }
+}
+
+fn a_kprobe_of_someone_else_gets_no_trigger(guest: &mut Guest) {
+    guest
+        .sh("echo 'p:my/read vfs_read' >>$T/kprobe_events")
+        .ok();
+    let run = guest.sh(&format!(
+        "{TRACE} my:read --count-by pid -- sh -c 'cat {BUFFER}/events/my/read/trigger'"
+    ));
+    guest.sh("echo '-:my/read' >>$T/kprobe_events").ok();
+
+    let shown = run.ok().stdout;
+    assert!(shown.starts_with("# Available triggers"), "{shown}");
 }
 
 fn a_killed_trace_leaves_no_trigger(guest: &mut Guest) {

@@ -32,6 +32,9 @@ pub(in crate::tracefs) fn adopt_events(
             }
         }
         let mut planted = adopt(existing, mechanism);
+        planted.is_foreign_kprobe = installed
+            .iter()
+            .any(|probe| probe.event == existing.event && probe.kind.is_kernel());
 
         // An event has only one filter in a buffer, so specs that share the event cannot use it.
         let specs = events.iter().filter(|other| other.event == existing.event);
@@ -48,6 +51,7 @@ fn adopt(existing: &ExistingEvent, mechanism: Mechanism) -> Planted {
         event: existing.event.clone(),
         entry: None,
         member: None,
+        is_foreign_kprobe: false,
         course: None,
         definitions: Vec::new(),
         selection: existing.selection.clone(),

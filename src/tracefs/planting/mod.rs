@@ -41,7 +41,7 @@ use guards::Guards;
 use limits::Limit;
 pub(super) use limits::Limits;
 pub(super) use marks::{mark_event, mark_probes, mark_slots};
-pub(super) use sharing::share_events;
+pub(super) use sharing::{MAX_UNSHARED, Sharers, share_events};
 use waypoints::{Course, split_by_method};
 use windows::Shape;
 pub(super) use witnesses::{Witness, witnesses};
@@ -92,6 +92,8 @@ pub(super) struct Planted {
     pub(super) entry_filter: Option<String>,
     /// A tracepoint counts as a kprobe here, since it fires in the kernel.
     pub(super) mechanism: Mechanism,
+    /// Whether it is a kprobe that someone else has defined. A tracepoint is not.
+    is_foreign_kprobe: bool,
     /// The name that the user sees on its hits.
     pub(super) shown_as: EventName,
     /// The fields that the user asked for, including those that only the condition needs.
@@ -158,6 +160,7 @@ impl Planted {
             event: context.private_event(name),
             entry,
             member: None,
+            is_foreign_kprobe: false,
             course,
             definitions: Vec::new(),
             selection: first.selection.clone(),

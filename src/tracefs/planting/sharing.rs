@@ -17,6 +17,7 @@ use rustc_hash::FxHashMap;
 
 use super::windows::largest_record;
 use super::{Context, Planted, names};
+use crate::base::error::Error;
 use crate::event::schema::Schema;
 use crate::event::{
     Definition, EventName, Fetch, FetchType, Field, Kind, MAX_EVENT_NAME, Mechanism, Notation,
@@ -24,7 +25,7 @@ use crate::event::{
 use crate::tracefs::reader::Origin;
 
 /// So few events are soon removed, and their hits are spared the constant.
-const MAX_UNSHARED: usize = 8;
+pub(in crate::tracefs) const MAX_UNSHARED: usize = 8;
 
 const MEMBER_TYPE: FetchType = FetchType::Integer(Notation::Unsigned, 32);
 
@@ -93,6 +94,34 @@ pub(in crate::tracefs) fn share_events(
         for (number, &index) in (0..).zip(members) {
             planted[index].join(&event, entry.as_ref(), number);
         }
+    }
+}
+
+/// How many members each shared event has.
+#[derive(Debug, Default)]
+pub(in crate::tracefs) struct Sharers(FxHashMap<EventName, usize>);
+
+impl Sharers {
+    pub(in crate::tracefs) fn of(planted: &[Planted]) -> Self {
+        let mut counts = FxHashMap::default();
+        for member in planted.iter().filter(|each| each.member.is_some()) {
+            for event in std::iter::once(&member.event).chain(&member.entry) {
+                *counts.entry(event.clone()).or_default() += 1;
+            }
+        }
+        Self(counts)
+    }
+
+    /// Says that the kernel has refused an event. It does not tell which member was at fault.
+    pub(in crate::tracefs) fn cannot_enable(&self, event: &EventName, error: &Error) -> Error {
+        let name = &event.name;
+        Error::tracefs(match self.0.get(event) {
+            Some(count) => format!(
+                "the kernel cannot enable one of the {count} probes that share the event {name}: \
+                 {error}; trace at most {MAX_UNSHARED} at a time to find which"
+            ),
+            None => format!("the kernel cannot enable {name}: {error}"),
+        })
     }
 }
 

@@ -10,7 +10,8 @@ const CALLED_BY_TRIGGERS: [&str; 5] = ["bcmp", "memcmp", "memcpy", "memset", "st
 impl Planted {
     /// Whether a trigger would count each hit, and cause none.
     pub(in crate::tracefs) fn suits_triggers(&self) -> bool {
-        self.has_small_records() && !self.is_called_by_triggers()
+        // Someone else's kprobe may be given by an address, which could be in any function.
+        self.has_small_records() && !self.is_foreign_kprobe && !self.is_called_by_triggers()
     }
 
     fn is_called_by_triggers(&self) -> bool {

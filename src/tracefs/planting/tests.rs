@@ -355,3 +355,21 @@ fn the_caller_of_a_32_bit_program_is_32_bits_wide() {
     let entry = planted.definitions[1].to_string();
     assert!(entry.ends_with("=+0($stack):x32"), "{entry}");
 }
+
+#[test]
+fn a_shared_event_that_cannot_be_enabled_blames_no_one_member() {
+    let probe = site(Kind::Uprobe, Vec::new());
+    let context = context(1, OLD_KERNEL);
+
+    for (count, expected) in [
+        (MAX_UNSHARED, "cannot enable f0: no"),
+        (MAX_UNSHARED + 1, "cannot enable one of the 9 probes"),
+    ] {
+        let plant = |index| Planted::new(&context, index, format!("f{index}"), &[&probe]).unwrap();
+        let mut planted: Vec<_> = (0..count).map(plant).collect();
+        share_events(&context, &mut planted, |_| false);
+
+        let error = Sharers::of(&planted).cannot_enable(&planted[0].event, &Error::tracefs("no"));
+        assert!(error.to_string().contains(expected), "{error}");
+    }
+}

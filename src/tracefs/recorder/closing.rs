@@ -21,7 +21,7 @@ use super::audit::{Audit, Scope};
 use crate::base::error::Result;
 use crate::event::{Definition, EventName, Kind, Mechanism};
 use crate::tracefs::files::{enable, set};
-use crate::tracefs::planting::Planted;
+use crate::tracefs::planting::{Planted, Sharers};
 
 /// Which events of a trace close spans.
 #[derive(Default)]
@@ -82,13 +82,13 @@ impl ClosingEvents<'_> {
 
 impl Closing {
     /// Starts to record in their own buffer. That needs no scope, so it precedes all else.
-    pub(super) fn start(&mut self) -> Result<()> {
+    pub(super) fn start(&mut self, sharers: &Sharers) -> Result<()> {
         let Some(buffer) = &self.buffer else {
             return Ok(());
         };
-        self.recorded
-            .iter()
-            .try_for_each(|event| enable(buffer, event))?;
+        for event in &self.recorded {
+            enable(buffer, event).map_err(|error| sharers.cannot_enable(event, &error))?;
+        }
 
         self.audit.select(Scope::AllBut(Vec::new()));
         self.audit.start(None);

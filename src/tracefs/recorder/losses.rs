@@ -63,9 +63,15 @@ impl Recorder {
     /// The losses that can be counted while the trace runs. What perf could not sample is known
     /// only at the end.
     pub(crate) fn lost_so_far(&self) -> Result<u64> {
-        let missed = self.misses()?.saturating_sub(self.misses_at_start);
-        let unread = self.reader.unpaired + self.reader.nesting.too_deep;
-        Ok(missed + self.lost_by_ftrace()? + unread)
+        let known = KnownLosses {
+            dropped_records: self.lost_by_ftrace()?,
+            has_sums: self.tables.has_sums(),
+            missed: self.misses()?.saturating_sub(self.misses_at_start),
+            unpaired: self.reader.unpaired,
+            too_deep: self.reader.nesting.too_deep,
+            ..KnownLosses::default()
+        };
+        Ok(known.so_far())
     }
 
     /// How many hits the traced probes have missed since they were defined, by `kprobe_profile`.

@@ -46,6 +46,7 @@ use super::add::Added;
 use super::cpus::Cpus;
 use super::files::set;
 use super::instance;
+use super::planting::Sharers;
 use super::reader::{Item, Kallsyms, Reader};
 use super::stream::{Samplers, Stream, Wanted, perf_failure};
 use crate::base::architecture::Architecture;
@@ -76,6 +77,8 @@ pub(crate) struct Recorder {
 
     /// The events that ftrace records, in the order in which to enable them.
     recorded: Vec<EventName>,
+    /// How many probes each shared event has, for the message if it cannot be enabled.
+    sharers: Sharers,
     /// Those of them that are the marks of trees, one for each plan.
     mark_events: Vec<EventName>,
     /// How the events that close spans are recorded.

@@ -231,9 +231,8 @@ impl Recorder {
 
     fn enable_each_event(&self) -> Result<()> {
         for event in &self.recorded {
-            files::enable(&self.buffer, event).map_err(|error| {
-                Error::tracefs(format!("the kernel cannot enable {}: {error}", event.name))
-            })?;
+            files::enable(&self.buffer, event)
+                .map_err(|error| self.sharers.cannot_enable(event, &error))?;
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ use crate::tracefs::cgroup::{Cgroup, Mount};
 use crate::tracefs::cpus::{self, Cpus, Online};
 use crate::tracefs::files::{self, event_directory, failure, set_filter};
 use crate::tracefs::instance::{configure, enlarge_sub_buffers, resize};
-use crate::tracefs::planting::{self, Context, Limits, Planted};
+use crate::tracefs::planting::{self, Context, Limits, Planted, Sharers};
 use crate::tracefs::procfs;
 use crate::tracefs::reader::{Kallsyms, Layout, Reader};
 use crate::tracefs::stream::{BufferKind, Stream, Wanted};
@@ -57,6 +57,8 @@ pub(crate) struct Request<'r> {
     pub(crate) skips_locations: bool,
     /// All that the caller reads of a hit, if hits that agree in that may come as one.
     pub(crate) summed_by: Option<&'r [String]>,
+    /// Whether the trace is of a command, and is stopped only after that has ended.
+    pub(crate) outlasts_command: bool,
 }
 
 impl Request<'_> {
@@ -85,6 +87,7 @@ impl Recorder {
         configure(&recorder.buffer, recorder.buffer_share())?;
 
         let mut planted = recorder.plant(&owner.group, request)?;
+        recorder.sharers = Sharers::of(&planted);
         recorder.tables = Tables::plan(&recorder.buffer, &planted, request);
         if recorder.tables.is_empty() {
             recorder.plant_witnesses(&planted, request, &is_cancelled);
@@ -104,7 +107,7 @@ impl Recorder {
         recorder.plant_marks(&owner.group, request, &is_cancelled)?;
         recorder.prepare_names(request)?;
         recorder.open_stream()?;
-        recorder.closing.start()?;
+        recorder.closing.start(&recorder.sharers)?;
 
         Ok(recorder)
     }
@@ -121,6 +124,7 @@ impl Recorder {
             tables: Tables::default(),
             is_removed: false,
             recorded: Vec::new(),
+            sharers: Sharers::default(),
             mark_events: Vec::new(),
             closing: Closing::default(),
             sampled: Vec::new(),

@@ -63,6 +63,19 @@ pub(super) struct KnownLosses {
     pub(super) unreturned: u64,
 }
 
+impl KnownLosses {
+    /// The hits that are lost, whatever the audit will find.
+    pub(super) fn so_far(&self) -> u64 {
+        // The hit of a dropped record may be in a row.
+        let overflowed = if self.has_sums {
+            0
+        } else {
+            self.dropped_records
+        };
+        overflowed + self.missed + self.unpaired + self.too_deep
+    }
+}
+
 impl Totals {
     pub(super) fn new(hits: u64, known: &KnownLosses, verdict: &Verdict) -> Self {
         // Only the audit can tell how many of the dropped records were hits.
@@ -169,6 +182,18 @@ mod tests {
             ..Verdict::default()
         };
         assert_eq!(Totals::new(0, &known, &unaudited).lost, 200);
+    }
+
+    #[test]
+    fn a_dropped_record_that_may_have_a_row_is_not_yet_lost() {
+        for (has_sums, lost) in [(true, 4), (false, 204)] {
+            let known = KnownLosses {
+                has_sums,
+                missed: 4,
+                ..dropped(200)
+            };
+            assert_eq!(known.so_far(), lost);
+        }
     }
 
     #[test]

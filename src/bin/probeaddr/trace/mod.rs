@@ -146,6 +146,9 @@ fn settings_of(args: &Args, sink: &Sink<'_, impl Write>) -> Result<Settings, Fai
     let needs_order = question.interval.is_some() || args.tracing.max_hits.is_some();
     if sink.is_summary() && !needs_order && !args.tracing.no_kernel_sums {
         settings.summed_by = Some(question.names());
+
+        // A signal ends the command before it stops the trace, but --duration does not.
+        settings.outlasts_command = !args.command.is_empty() && args.tracing.duration.is_none();
     }
 
     if question.has_key("cgroup") {

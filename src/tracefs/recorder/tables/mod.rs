@@ -34,7 +34,7 @@ use super::{Recorder, Request};
 use crate::arch::KernelVersion;
 use crate::base::error::Result;
 use crate::event::schema::Schema;
-use crate::tracefs::planting::Planted;
+use crate::tracefs::planting::{MAX_UNSHARED, Planted};
 use crate::tracefs::procfs;
 use crate::tracefs::reader::{Header, Item, Layout};
 use crate::tracefs::stream::{Content, Record};
@@ -48,6 +48,9 @@ const SIGN_OF_TRIGGERS: &str = "events/sched/sched_switch/hist";
 
 /// The kernel waits for a grace period to stop or remove each trigger, while witnesses are shared.
 const MAX_TABLES: usize = 8;
+
+// A trigger cannot tell apart the uprobes that share an event.
+const _: () = assert!(MAX_TABLES <= MAX_UNSHARED);
 
 /// The tables of one trace. It has one for each of its events, or else none.
 #[derive(Debug, Default)]
@@ -105,12 +108,16 @@ impl Tables {
         layout: &Layout,
         request: &Request<'_>,
     ) -> bool {
+        // Tables stop a grace period apart, so the sums of later ones would have more hits.
+        let stops_as_one = self.tables.len() == 1 || request.outlasts_command;
+
         let mut tables = self.tables.iter_mut();
         let Some(table) = tables.find(|table| table.event == traced.event) else {
             return false;
         };
 
-        let names = request.names_to_sum_by(traced).filter(|_| !table.is_shared);
+        let may_sum = stops_as_one && !table.is_shared;
+        let names = request.names_to_sum_by(traced).filter(|_| may_sum);
         let keys = names.and_then(|names| Keys::find(names, schema, layout));
         table.describe(schema.id, keys);
         table.is_summing()
@@ -169,8 +176,11 @@ impl Tables {
         };
 
         for table in &self.tables {
-            match table.missing()? {
-                Some(missing) => verdict.missing += missing,
+            match table.shortfall()? {
+                Some(shortfall) => {
+                    verdict.missing += shortfall.missing;
+                    verdict.margin += shortfall.doubtful;
+                }
                 None => verdict.unaudited = Some(Unaudited::NoCount),
             }
         }

@@ -41,11 +41,29 @@ pub(super) struct Table {
     /// It has none if it only counts the hits for the audit.
     sums: Option<Sums>,
 
-    /// When the count started and stopped, in nanoseconds by the monotonic clock.
+    /// When the count started, in nanoseconds by the monotonic clock.
     start: Option<u64>,
-    end: OnceLock<u64>,
-    /// How many records since the start are not in a ledger.
+    end: OnceLock<End>,
+    /// How many records between the start and the end are not in a ledger.
     other_records: u64,
+    /// How many records after the end the reader did not get.
+    late_records: u64,
+}
+
+/// How a count ended.
+#[derive(Debug)]
+struct End {
+    time: u64,
+    /// The count just before that time, if the table only counts. Such a table is never paused.
+    total: Option<u64>,
+}
+
+/// The hits that a table counted, and that have neither a row nor a record.
+#[derive(Debug, PartialEq)]
+pub(super) struct Shortfall {
+    pub(super) missing: u64,
+    /// How many of them may have come after the end, before the pause took effect.
+    pub(super) doubtful: u64,
 }
 
 /// What is known of a table that sums hits up.
@@ -74,6 +92,7 @@ impl Table {
             start: None,
             end: OnceLock::new(),
             other_records: 0,
+            late_records: 0,
         }
     }
 
@@ -129,7 +148,19 @@ impl Table {
     }
 
     pub(super) fn stop(&self) -> Result<()> {
-        if self.start.is_some() && self.end.set(now()).is_ok() {
+        if self.start.is_none() || self.end.get().is_some() {
+            return Ok(());
+        }
+
+        // The write of a pause takes effect at an unknown time, and then waits for a grace period.
+        // So a table that only counts is read instead.
+        let total = match self.sums {
+            Some(_) => None,
+            None => Some(self.read()?.1),
+        };
+        self.end.get_or_init(|| End { time: now(), total });
+
+        if self.is_summing() {
             self.switch("pause")?;
         }
         Ok(())
@@ -151,14 +182,17 @@ impl Table {
         if self.start.is_none_or(|start| time < start) || self.starter == Some(thread) {
             return true;
         }
+
+        // A late record must not be set against the count, or it would hide a loss.
+        let is_late = self.end.get().is_some_and(|end| time > end.time);
         let Some(sums) = &mut self.sums else {
-            self.other_records += 1;
+            self.other_records += u64::from(!is_late);
             return true;
         };
 
         // The buffer stops later than the table, and would favour the keys that are recorded.
-        if self.end.get().is_some_and(|end| time > *end) {
-            self.other_records += 1;
+        if is_late {
+            self.late_records += 1;
             return false;
         }
 
@@ -201,18 +235,24 @@ impl Table {
             .collect())
     }
 
-    /// How many hits have neither a row nor a record, if they were counted.
-    pub(super) fn missing(&self) -> Result<Option<u64>> {
+    /// Returns `None` if the hits were not counted.
+    pub(super) fn shortfall(&self) -> Result<Option<Shortfall>> {
         if self.start.is_none() {
             return Ok(None);
         }
 
-        let (rows, total) = self.read()?;
-        let summed = self
-            .sums
-            .as_ref()
-            .map_or(0, |sums| sums.ledger.known(&rows));
-        Ok(Some(total.saturating_sub(summed + self.other_records)))
+        let (rows, total) = match self.end.get().and_then(|end| end.total) {
+            Some(total) => (Counts::default(), total),
+            None => self.read()?,
+        };
+        let sums = self.sums.as_ref();
+        let summed = sums.map_or(0, |sums| sums.ledger.known(&rows));
+
+        let missing = total.saturating_sub(summed + self.other_records);
+        Ok(Some(Shortfall {
+            missing,
+            doubtful: missing.min(self.late_records),
+        }))
     }
 
     /// The rows, if it sums hits up, and the count of all its hits.
@@ -270,4 +310,43 @@ impl Sums {
 
 fn now() -> u64 {
     trace_clock().as_nanos() as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_after_the_end_hide_no_loss() {
+        let mut table = Table {
+            buffer: PathBuf::new(),
+            event: EventName {
+                group: "g".into(),
+                name: "e".into(),
+            },
+            id: 0,
+            is_shared: false,
+            condition: None,
+            starter: None,
+            sums: None,
+            start: Some(10),
+            end: OnceLock::from(End {
+                time: 19,
+                total: Some(17),
+            }),
+            other_records: 0,
+            late_records: 0,
+        };
+
+        // Ten of these are within the count, and the reader gets them all.
+        for time in 0..100 {
+            assert!(table.see(1, 0, time, &[]));
+        }
+
+        let expected = Shortfall {
+            missing: 7,
+            doubtful: 0,
+        };
+        assert_eq!(table.shortfall().unwrap(), Some(expected));
+    }
 }
