@@ -114,6 +114,18 @@ impl Keys {
     /// This runs for every hit, so it copies no value and, once `identity` has grown, allocates
     /// nothing.
     pub(super) fn identify(&self, hit: &Hit, stack: Option<&Stack>, identity: &mut String) {
+        self.identify_with(hit, identity, |identity| identify_stack(stack, identity));
+    }
+
+    /// As [`Self::identify`], but the stack's serial stands for its frames, which is much quicker.
+    /// The hits of one group may then have several texts.
+    pub(super) fn abbreviate(&self, hit: &Hit, serial: usize, abbreviation: &mut String) {
+        self.identify_with(hit, abbreviation, |abbreviation| {
+            abbreviation.push_str(itoa::Buffer::new().format(serial));
+        });
+    }
+
+    fn identify_with(&self, hit: &Hit, identity: &mut String, push_stack: impl Fn(&mut String)) {
         let mut digits = itoa::Buffer::new();
         identity.clear();
 
@@ -130,7 +142,7 @@ impl Keys {
                 Source::Cpu => identity.push_str(digits.format(hit.cpu)),
                 // The hits of different events are never compared.
                 Source::Event => {}
-                Source::Stack => identify_stack(stack, identity),
+                Source::Stack => push_stack(identity),
             }
             identity.push('\0');
         }

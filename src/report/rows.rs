@@ -16,6 +16,8 @@ use crate::tracefs::Hit;
 
 /// Once the rows take about this many bytes, a hit with a new key gets no row.
 const MAX_SIZE: usize = 32 << 20;
+/// The most shortcuts that a table has. It then starts again without any.
+const MAX_SHORTCUTS: usize = 2048;
 
 #[derive(Debug)]
 pub(super) struct Row<Cell> {
@@ -31,6 +33,8 @@ struct Table<Cell> {
     rows: Vec<Row<Cell>>,
     /// The index of each row, by the identity that [`Keys::identify`] gives its hits.
     indexes: FxHashMap<Box<str>, usize>,
+    /// The same for hits with a repeated stack, by what [`Keys::abbreviate`] gives them.
+    shortcuts: FxHashMap<Box<str>, usize>,
     /// How many hits got no row, because of [`MAX_SIZE`].
     without_row: u64,
 }
@@ -55,6 +59,8 @@ pub(super) struct Rows<Cell> {
     size: usize,
     /// The identity of the latest hit. It is kept so that the next hit needs no allocation.
     identity: String,
+    /// The same for its abbreviation.
+    abbreviation: String,
     /// How many hits got no row, because their measured field could not be read.
     unreadable: u64,
 }
@@ -74,6 +80,7 @@ impl<Cell: Default> Rows<Cell> {
             cell_size,
             size: 0,
             identity: String::new(),
+            abbreviation: String::new(),
             unreadable: 0,
         };
 
@@ -91,6 +98,7 @@ impl<Cell: Default> Rows<Cell> {
                 measure: measured.map(|name| event.measure(name)).transpose()?,
                 rows: Vec::new(),
                 indexes: FxHashMap::default(),
+                shortcuts: FxHashMap::default(),
                 without_row: 0,
             };
 
@@ -118,11 +126,21 @@ impl<Cell: Default> Rows<Cell> {
             return None;
         };
 
+        let serial = stack.and_then(|stack| stack.serial);
+        let serial = serial.filter(|_| table.keys.has_stack());
+        if let Some(serial) = serial {
+            table.keys.abbreviate(hit, serial, &mut self.abbreviation);
+            if let Some(&index) = table.shortcuts.get(self.abbreviation.as_str()) {
+                return Some((table.revisit(index, hit), value));
+            }
+        }
+
         table.keys.identify(hit, stack, &mut self.identity);
         if let Some(&index) = table.indexes.get(self.identity.as_str()) {
-            let row = &mut table.rows[index];
-            table.keys.drop_doubtful_names(hit, &mut row.group);
-            return Some((&mut row.cell, value));
+            if serial.is_some() {
+                table.add_shortcut(&self.abbreviation, index);
+            }
+            return Some((table.revisit(index, hit), value));
         }
 
         if self.size > MAX_SIZE {
@@ -175,6 +193,7 @@ impl<Cell: Default> Rows<Cell> {
         for table in self.tables.values_mut() {
             table.rows.clear();
             table.indexes.clear();
+            table.shortcuts.clear();
         }
     }
 
@@ -213,6 +232,20 @@ impl<Cell: Default> Table<Cell> {
             cell: Cell::default(),
         });
         &mut self.rows[index].cell
+    }
+
+    /// Returns the cell of a row that has had hits before this one.
+    fn revisit(&mut self, index: usize, hit: &Hit) -> &mut Cell {
+        let row = &mut self.rows[index];
+        self.keys.drop_doubtful_names(hit, &mut row.group);
+        &mut row.cell
+    }
+
+    fn add_shortcut(&mut self, abbreviation: &str, index: usize) {
+        if self.shortcuts.len() >= MAX_SHORTCUTS {
+            self.shortcuts.clear();
+        }
+        self.shortcuts.insert(abbreviation.into(), index);
     }
 
     fn unit(&self) -> Unit {

@@ -55,6 +55,7 @@ pub(super) fn stack(functions: &[&str]) -> Stack {
     Stack {
         frames: functions.iter().map(|function| frame(function)).collect(),
         end: End::Complete,
+        serial: None,
     }
 }
 

@@ -13,29 +13,20 @@ use crate::formats::perfdata::Attribute;
 use crate::kernel::Running;
 use crate::lang::without_parameters;
 use crate::tracefs::{Recorder, Sighting, in_initial_pid_namespace, threads_of};
-use crate::unwind::{End, Frame, Live, Options};
+use crate::unwind::hit_stack::Stack;
+use crate::unwind::{End, Live, Options};
 
 /// The symbols that tell where KASLR has put the kernel, the best first. Without
 /// CONFIG_KALLSYMS_ALL, arm64 lists nothing before `_stext`.
 const KERNEL_ANCHORS: [&str; 2] = ["_text", "_stext"];
-
-/// The call chain of a hit.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Stack {
-    /// Its frames, the innermost first.
-    pub frames: Vec<Frame>,
-    /// Why it ends where it does.
-    pub end: End,
-}
 
 /// The unwinder of one trace.
 pub(super) struct Frames<'a> {
     live: Live<'a>,
     /// How perf's samples are laid out. It is set only if stacks are wanted.
     pub(super) attribute: Option<Arc<Attribute>>,
-    /// The stack of the latest hit. The next is written over it, to save allocations.
-    stack: Stack,
+    /// The stack of a hit that has no sample.
+    not_recorded: Stack,
     /// Whether hits and perf have the same id for a thread. In a PID namespace they do not.
     has_same_ids: bool,
     /// The name of the target's own file.
@@ -71,6 +62,9 @@ impl<'a> Frames<'a> {
         for anchor in KERNEL_ANCHORS {
             if let Some(address) = recorder.kallsyms().address_of(anchor) {
                 live.add_kernel(anchor, address);
+                if recorder.samples_in_kernel() {
+                    live.prepare_kernel(address);
+                }
                 break;
             }
         }
@@ -80,10 +74,7 @@ impl<'a> Frames<'a> {
             attribute: None,
             main_file: main.file_name(),
             has_same_ids: in_initial_pid_namespace(),
-            stack: Stack {
-                frames: Vec::new(),
-                end: End::NotRecorded,
-            },
+            not_recorded: Stack::new(Vec::new(), End::NotRecorded),
         })
     }
 
@@ -136,17 +127,14 @@ impl<'a> Frames<'a> {
     /// The call chain of a hit, if stacks are wanted.
     pub(super) fn unwind(&mut self, sighting: &Sighting<'_>) -> Option<&Stack> {
         let attribute = self.attribute.as_ref()?;
-        let stack = &mut self.stack;
 
-        stack.frames.clear();
-        stack.end = match sighting.sample {
+        let stack = match sighting.sample {
             Some(sample) => {
                 let replaced = sighting.replaced_return_addresses();
-                self.live
-                    .unwind(sample, attribute, replaced, &mut stack.frames)
+                self.live.unwind(sample, attribute, replaced)
             }
-            None => End::NotRecorded,
+            None => None,
         };
-        Some(stack)
+        stack.or(Some(&self.not_recorded))
     }
 }

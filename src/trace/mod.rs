@@ -16,7 +16,6 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use frames::Frames;
-pub use frames::Stack;
 use replaced::ProbedFiles;
 pub use spans::SpanTotals;
 use spans::{End, Spans};
@@ -29,6 +28,7 @@ use crate::probe::plan::Outcome;
 use crate::tracefs::{
     Cgroup, ClosingEvents, Hit, Item, Recorder, Request, Totals, Tracefs, processes, trace_clock,
 };
+pub use crate::unwind::hit_stack::Stack;
 
 /// How to trace.
 #[derive(Clone, Debug)]

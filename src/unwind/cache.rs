@@ -72,6 +72,8 @@ pub(super) struct Cache<'u> {
     pub(super) by_file: FxHashMap<FileKey, &'u Located<'u>>,
     /// The latest address that fell in each slot.
     recent: Vec<Option<(RuntimeKey, &'u Located<'u>)>>,
+    /// Whether an address was in the code of a running JIT compiler, whose names may yet change.
+    pub(super) has_met_running_jit: bool,
 }
 
 impl Default for Cache<'_> {
@@ -79,6 +81,7 @@ impl Default for Cache<'_> {
         Self {
             by_file: FxHashMap::default(),
             recent: vec![None; RECENT_SLOTS],
+            has_met_running_jit: false,
         }
     }
 }
@@ -89,6 +92,7 @@ impl<'u> Cache<'u> {
         Self {
             by_file: FxHashMap::default(),
             recent: Vec::new(),
+            has_met_running_jit: false,
         }
     }
 

@@ -9,12 +9,13 @@
 
 use super::End;
 use super::cache::{Cache, Chain, Link};
-use super::pending::{Pending, SampledRegisters};
+use super::pending::Pending;
 use super::recorded::UserEntries;
+use super::thread::SampledThread;
 use super::unwinder::Unwinder;
-use crate::arch::Facts;
 use crate::base::address::RuntimeAddress;
 use crate::base::frame_address::FrameAddress;
+use crate::formats::cfi::Snapshot;
 use crate::formats::perfdata::{Context, RawSample};
 
 /// The words of a `perf_branch_entry`: the branch's own address, its target and its flags.
@@ -22,17 +23,20 @@ const BRANCH_ENTRY_WORDS: usize = 3;
 
 impl Unwinder<'_, '_> {
     /// Fills `chain`, innermost frame first, and says why it ends.
+    ///
+    /// Whatever this reads, other than through `thread`, must be in `Unwinder::describe_setting`.
     pub(super) fn unwind<'u>(
         &'u self,
         cache: &mut Cache<'u>,
         sample: &RawSample<'_>,
         pending: &Pending<'_>,
+        thread: Option<&SampledThread<'_>>,
         chain: &mut Chain<'u>,
     ) -> End {
         chain.clear();
 
-        let exec_call = self.exec_call(cache, sample, pending);
-        let has_user_stack = sample.registers.is_some() || sample.lbr_stack.is_some();
+        let exec_call = self.exec_call(cache, sample, pending, thread);
+        let has_user_stack = thread.is_some() || sample.lbr_stack.is_some();
         let user_entries = if exec_call.is_some() || has_user_stack {
             UserEntries::Skip
         } else {
@@ -57,8 +61,8 @@ impl Unwinder<'_, '_> {
             return End::Exec;
         }
 
-        let end = if let Some((facts, registers)) = self.user_registers(sample, pending) {
-            self.walk_stack(cache, pending, facts, registers, sample, chain)
+        let end = if let Some(thread) = thread {
+            self.walk_stack(cache, pending, thread, sample, chain)
         } else if let Some(branches) = sample.lbr_stack {
             // The hardware records the address of each call itself, not a return address.
             let calls = branches
@@ -80,22 +84,6 @@ impl Unwinder<'_, '_> {
         }
     }
 
-    /// The registers that go with a copy of the user's stack, and the machine that they are of.
-    fn user_registers<'r>(
-        &self,
-        sample: &RawSample<'r>,
-        pending: &Pending<'_>,
-    ) -> Option<(&'static Facts, SampledRegisters<'r>)> {
-        let (words, is_32_bit) = sample.registers?;
-        let facts = match self.facts().compat {
-            Some(compat) if is_32_bit => compat,
-            _ => self.facts(),
-        };
-        let mask = pending.attribute.register_mask;
-
-        Some((facts, SampledRegisters { mask, words }))
-    }
-
     /// The old program's call of exec, if the sample is from inside that system call. The old
     /// stack is gone by then, so this is the only user frame that can be shown.
     fn exec_call<'u>(
@@ -103,9 +91,10 @@ impl Unwinder<'_, '_> {
         cache: &mut Cache<'u>,
         sample: &RawSample<'_>,
         pending: &Pending<'_>,
+        thread: Option<&SampledThread<'_>>,
     ) -> Option<Link<'u>> {
         let old_mappings = pending.before_exec.as_ref()?;
-        let address = self.user_program_counter(sample, pending)?;
+        let address = user_program_counter(sample, thread)?;
         let call = self.locate(cache, old_mappings, FrameAddress::Interrupted(address));
 
         // Late in the exec, the program counter is already the new program's entry point.
@@ -117,21 +106,63 @@ impl Unwinder<'_, '_> {
         }
     }
 
-    /// Where the thread was in user space: from its registers, or else from the recorded chain.
-    fn user_program_counter(
+    /// Replaces `setting` by all that the chain of a live sample depends on, other than what is
+    /// read through `thread`. Each list has an end mark, so no setting is the start of another.
+    pub(super) fn describe_setting(
         &self,
         sample: &RawSample<'_>,
         pending: &Pending<'_>,
-    ) -> Option<RuntimeAddress> {
-        if let Some((facts, registers)) = self.user_registers(sample, pending)
-            && let Some(bit) = facts.perf_bit(facts.program_counter)
-            && let Some(value) = registers.get(bit)
-        {
-            return Some(RuntimeAddress(value));
-        }
+        thread: Option<&SampledThread<'_>>,
+        setting: &mut Vec<Option<u64>>,
+    ) {
+        let before_exec = pending.before_exec.as_ref();
+        let probe = |address| self.before_kprobe_trap(sample, address).0;
 
-        let mut entries = sample.chain.iter();
-        entries.find(|&entry| Context::announced_by(entry) == Some(Context::User))?;
-        entries.next().map(RuntimeAddress)
+        setting.clear();
+        setting.extend([
+            Some(pending.kernel.version.0),
+            Some(pending.user.version.0),
+            before_exec.map(|mappings| mappings.version.0),
+            Some(sample.context as u64),
+            Some(sample.is_precise.into()),
+            sample.address.map(|address| address.0),
+            sample.address.map(probe),
+            first_recorded_address(sample).map(probe),
+            thread.map(|thread| thread.facts.width.bytes().into()),
+            thread.map(|thread| thread.stack_pointer.0),
+            thread.map(|thread| thread.stack_size() as u64),
+        ]);
+
+        for list in [sample.chain, sample.interrupt_registers] {
+            setting.extend(list.iter().map(Some));
+            setting.push(None);
+        }
+        for call in &pending.replaced {
+            setting.extend([Some(call.stack_pointer.0), Some(call.address.0)]);
+        }
+        setting.push(None);
     }
+}
+
+/// The first entry of the recorded chain that is not a marker.
+fn first_recorded_address(sample: &RawSample<'_>) -> Option<RuntimeAddress> {
+    let mut entries = sample.chain.iter();
+    let first = entries.find(|&entry| Context::announced_by(entry).is_none());
+    first.map(RuntimeAddress)
+}
+
+/// Where the thread was in user space: from its registers, or else from the recorded chain.
+fn user_program_counter(
+    sample: &RawSample<'_>,
+    thread: Option<&SampledThread<'_>>,
+) -> Option<RuntimeAddress> {
+    if let Some(thread) = thread
+        && let Some(value) = thread.register(thread.facts.program_counter)
+    {
+        return Some(RuntimeAddress(value));
+    }
+
+    let mut entries = sample.chain.iter();
+    entries.find(|&entry| Context::announced_by(entry) == Some(Context::User))?;
+    entries.next().map(RuntimeAddress)
 }

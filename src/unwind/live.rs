@@ -13,12 +13,15 @@ use procfs_core::process::{MMPermissions, MMapPath, MemoryMaps};
 use super::cache::{Cache, SharedCache};
 use super::file::{KERNEL_NAME, KERNEL_PID, Machine};
 use super::files::Files;
+use super::hit_stack::Stack;
 use super::jit::Writer;
 use super::live_paths::LivePaths;
 use super::pending::{Pending, ReplacedReturn};
 use super::process::Processes;
+use super::repeats::{Repeats, Value};
+use super::thread::SampledThread;
 use super::unwinder::Unwinder;
-use super::{End, Frame, Options};
+use super::{Frame, Options};
 use crate::arch::Arch;
 use crate::base::address::{FileOffset, RuntimeAddress};
 use crate::base::error::Result;
@@ -27,7 +30,7 @@ use crate::base::process::proc_directory;
 use crate::base::store::Store;
 use crate::base::text::parse_number;
 use crate::binary::symbolize::name_with_offset;
-use crate::formats::perfdata::{Attribute, BuildId, Change, MappedFile, RawSample};
+use crate::formats::perfdata::{Attribute, BuildId, Change, HeldSample, MappedFile, RawSample};
 use crate::kernel::Running;
 
 /// More than the text of any kernel. A module that starts within this cuts the mapping short.
@@ -41,6 +44,12 @@ pub(crate) struct Live<'a> {
     shared: SharedCache<'a>,
     processes: Processes,
     running: Running<'a>,
+
+    repeats: Repeats,
+    /// The setting of the latest sample. It is kept here to save allocations.
+    setting: Vec<Value>,
+    /// The latest stack that could not be kept among the repeats.
+    passing: Option<Stack>,
 }
 
 /// The kernel proper or a module, as perf would record its mapping.
@@ -65,6 +74,9 @@ impl<'a> Live<'a> {
             shared: SharedCache::default(),
             processes: Processes::default(),
             running,
+            repeats: Repeats::default(),
+            setting: Vec::new(),
+            passing: None,
         })
     }
 
@@ -103,6 +115,17 @@ impl<'a> Live<'a> {
                 device: None,
             }));
         }
+    }
+
+    /// Reads the symbols of the kernel, whose text starts at `text`. Left to the first hit, that
+    /// would take so long that a busy probe fills the buffers meanwhile.
+    pub(crate) fn prepare_kernel(&self, text: RuntimeAddress) {
+        let mappings = self.processes.mappings_of(KERNEL_PID);
+        let pc = FrameAddress::Interrupted(text);
+
+        // This only fills caches. A failure is cached too, and is reported with the frames.
+        self.unwinder()
+            .locate(&mut Cache::for_one_chain(), &mappings, pc);
     }
 
     /// Parses a line of /proc/modules.
@@ -217,20 +240,17 @@ impl<'a> Live<'a> {
         located.frames.last().cloned()
     }
 
-    /// Appends a sample's chain to `frames`, and says why it ends.
+    /// The call chain of a sample, unless the sample is damaged.
     ///
     /// `replaced` has the thread's calls whose return addresses probes have replaced, innermost
     /// first. Each is the caller's stack pointer and the real return address.
     pub(crate) fn unwind(
         &mut self,
-        sample: &[u8],
+        sample: &HeldSample,
         attribute: &Arc<Attribute>,
         replaced: Vec<(RuntimeAddress, RuntimeAddress)>,
-        frames: &mut Vec<Frame>,
-    ) -> End {
-        let Some(raw) = RawSample::parse(sample, attribute) else {
-            return End::NotRecorded;
-        };
+    ) -> Option<&Stack> {
+        let raw = RawSample::parse(&sample.record, attribute)?;
 
         let replaced = replaced
             .into_iter()
@@ -239,7 +259,7 @@ impl<'a> Live<'a> {
                 address,
             });
         let pending = Pending {
-            bytes: sample.into(),
+            bytes: sample.record.as_slice().into(),
             attribute: attribute.clone(),
             comm: Arc::default(),
             period: None,
@@ -250,11 +270,48 @@ impl<'a> Live<'a> {
             replaced: replaced.collect(),
         };
 
-        let unwinder = self.unwinder();
-        let mut chain = Vec::new();
-        let end = unwinder.unwind(&mut Cache::for_one_chain(), &raw, &pending, &mut chain);
+        let thread = SampledThread::of(&raw, attribute, self.machine.arch.facts());
+        let thread = thread.map(|thread| thread.in_live_trace(&sample.stack));
+        let thread = thread.as_ref();
 
-        frames.extend(chain.iter().flat_map(|link| &link.frames).cloned());
-        end
+        let mut setting = std::mem::take(&mut self.setting);
+        self.unwinder()
+            .describe_setting(&raw, &pending, thread, &mut setting);
+        self.setting = setting;
+
+        if let Some(leaf) = self
+            .repeats
+            .find(&self.setting, |input| thread?.peek(input))
+        {
+            return self.repeats.stack_at(leaf);
+        }
+
+        let (stack, is_lasting) = self.unwind_anew(&raw, &pending, thread);
+        if !is_lasting {
+            return Some(self.passing.insert(stack));
+        }
+
+        let reads = thread.map(SampledThread::take_reads).unwrap_or_default();
+        let leaf = self.repeats.add(&self.setting, &reads, stack);
+        self.repeats.stack_at(leaf)
+    }
+
+    /// Returns a sample's chain, and whether the same sample would get the same one later.
+    fn unwind_anew(
+        &self,
+        sample: &RawSample<'_>,
+        pending: &Pending<'_>,
+        thread: Option<&SampledThread<'_>>,
+    ) -> (Stack, bool) {
+        let unwinder = self.unwinder();
+        let mut cache = Cache::for_one_chain();
+        let mut chain = Vec::new();
+        let end = unwinder.unwind(&mut cache, sample, pending, thread, &mut chain);
+
+        let frames = chain.iter().flat_map(|link| &link.frames).cloned();
+        (
+            Stack::new(frames.collect(), end),
+            !cache.has_met_running_jit,
+        )
     }
 }

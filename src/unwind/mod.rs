@@ -27,12 +27,14 @@
 
 // A sample's way: `timeline` pairs it with its thread's mappings, which `process` tracks. `chain`
 // builds its call chain, and looks each address up through `unwinder` in the binaries that `files`
-// finds. `format` prints it. `live` takes the place of `timeline` for a running trace.
+// finds. `format` prints it. `live` takes the place of `timeline` for a running trace,
+// where `repeats` spares it the stacks that it has seen before.
 mod cache;
 mod chain;
 mod file;
 mod files;
 mod format;
+pub(crate) mod hit_stack;
 mod jit;
 mod kernel;
 mod live;
@@ -42,7 +44,9 @@ mod pending;
 mod precise;
 mod process;
 mod recorded;
+mod repeats;
 mod stack;
+mod thread;
 mod timeline;
 mod unwinder;
 mod warnings;
@@ -58,6 +62,7 @@ pub(crate) use live::Live;
 use located::Located;
 use pending::Pending;
 use rayon::prelude::*;
+use thread::SampledThread;
 use timeline::Timeline;
 use unwinder::Unwinder;
 
@@ -389,7 +394,8 @@ fn unwind_chunk<'u, Batch: Default>(
             continue;
         };
 
-        let end = unwinder.unwind(&mut cache, &raw, pending, &mut chain);
+        let thread = SampledThread::of(&raw, &pending.attribute, unwinder.facts());
+        let end = unwinder.unwind(&mut cache, &raw, pending, thread.as_ref(), &mut chain);
         let sample = Sample {
             pid: raw.pid,
             tid: raw.tid,

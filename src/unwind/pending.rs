@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::process::Mappings;
 use crate::base::address::RuntimeAddress;
-use crate::formats::perfdata::{Attribute, Context, RecordBytes, Words};
+use crate::formats::perfdata::{Attribute, Context, RecordBytes};
 
 /// A sample, with the state of its thread at the time when it was taken.
 #[derive(Clone)]
@@ -43,26 +43,4 @@ pub(super) struct ReplacedReturn {
     /// The caller's stack pointer, which identifies the call.
     pub(super) stack_pointer: RuntimeAddress,
     pub(super) address: RuntimeAddress,
-}
-
-/// The registers that a sample holds.
-#[derive(Clone, Copy)]
-pub(super) struct SampledRegisters<'r> {
-    /// Which registers are present, as in `sample_regs_user`.
-    pub(super) mask: u64,
-    pub(super) words: Words<'r>,
-}
-
-impl SampledRegisters<'_> {
-    /// The register that has the number `bit` in perf's ABI.
-    pub(super) fn get(self, bit: u8) -> Option<u64> {
-        let flag = 1 << bit;
-        if self.mask & flag == 0 {
-            return None;
-        }
-
-        // The values are packed in order, so a register's slot is the number of bits below its own.
-        let slot = (self.mask & (flag - 1)).count_ones();
-        self.words.get(slot as usize)
-    }
 }

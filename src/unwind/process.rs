@@ -37,7 +37,7 @@ pub(super) struct Mappings {
 
 /// Identifies the content of an address space, so that look-ups in it can be cached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Version(u64);
+pub(super) struct Version(pub(super) u64);
 
 impl Mappings {
     /// The file that is mapped at an address, and the address's offset in it.

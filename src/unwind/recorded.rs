@@ -13,14 +13,14 @@
 use super::End;
 use super::cache::{Cache, Chain, Link};
 use super::located::Certainty;
-use super::pending::{Pending, SampledRegisters};
+use super::pending::Pending;
 use super::process::Mappings;
 use super::unwinder::Unwinder;
 use crate::arch::{ChainHead, ChainRepair, Facts, FrameState, ReturnAddress};
 use crate::base::address::RuntimeAddress;
 use crate::base::frame_address::FrameAddress;
 use crate::formats::cfi::Saved;
-use crate::formats::perfdata::{Context, RawSample};
+use crate::formats::perfdata::{Context, RawSample, SampledRegisters};
 use crate::lang::c_runtime;
 
 /// What to do with the user's part of a recorded chain.

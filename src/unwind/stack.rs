@@ -3,14 +3,13 @@
 use super::End;
 use super::cache::{Cache, Chain};
 use super::located::{Certainty, Located};
-use super::pending::{Pending, SampledRegisters};
+use super::pending::Pending;
 use super::precise::Lateness;
+use super::thread::SampledThread;
 use super::unwinder::Unwinder;
-use crate::arch::{Facts, Width};
 use crate::base::address::RuntimeAddress;
-use crate::base::bytes::word_at;
 use crate::base::frame_address::FrameAddress;
-use crate::formats::cfi::{Memory, Registers, Walker};
+use crate::formats::cfi::{Snapshot, Walker};
 use crate::formats::perfdata::RawSample;
 
 /// The least that a frame takes of the stack, if it takes any: a 32-bit return address.
@@ -19,57 +18,35 @@ const MIN_FRAME_SIZE: usize = 4;
 /// An allowance for frames that take none of the copy, such as leaves and signal trampolines.
 const SPARE_FRAMES: usize = 16;
 
-/// The copy of a stack, which starts at the stack pointer.
-struct StackCopy<'r> {
-    start: RuntimeAddress,
-    bytes: &'r [u8],
-    width: Width,
-}
-
-impl Memory for StackCopy<'_> {
-    #[inline]
-    fn word(&self, address: RuntimeAddress) -> Option<u64> {
-        let offset = usize::try_from(address.since(self.start)).ok()?;
-        word_at(self.bytes, offset, self.width)
-    }
-}
-
 impl Unwinder<'_, '_> {
-    /// Appends the user's frames, and says why they end. `facts` are the thread's, which may be
-    /// a 32-bit one under a 64-bit kernel.
+    /// Appends the user's frames, and says why they end.
     pub(super) fn walk_stack<'u>(
         &'u self,
         cache: &mut Cache<'u>,
         pending: &Pending<'_>,
-        facts: &'static Facts,
-        sampled: SampledRegisters<'_>,
+        thread: &SampledThread<'_>,
         sample: &RawSample<'_>,
         chain: &mut Chain<'u>,
     ) -> End {
-        let bytes = sample.stack;
-        let mut registers = by_dwarf_number(facts, sampled);
-        let stack = StackCopy {
-            start: RuntimeAddress(registers.get(facts.stack_pointer).unwrap_or(0)),
-            bytes,
-            width: facts.width,
-        };
+        let facts = thread.facts;
+        let start = thread.stack_pointer;
 
-        let pc = registers.get(facts.program_counter).map(RuntimeAddress);
         let mut lateness = Lateness::None;
         if sample.is_precise
             && facts.has_late_precise_registers
             && let Some(address) = sample.address
-            && pc == Some(address)
+            && thread.register(facts.program_counter) == Some(address.0)
         {
-            let top = stack.word(stack.start).map(RuntimeAddress);
+            let top = thread.word(start).map(RuntimeAddress);
             lateness = self.lateness(&pending.user, address, top);
         }
+
+        let mut stack_pointer = thread.register(facts.stack_pointer).map(RuntimeAddress);
         if lateness == Lateness::Called {
-            let before_call = stack.start.plus(facts.width.bytes().into());
-            registers.set(facts.stack_pointer, Some(before_call.0));
+            stack_pointer = Some(start.plus(facts.width.bytes().into()));
         }
 
-        let Some(mut walker) = Walker::new(facts, registers, &stack) else {
+        let Some(mut walker) = Walker::new(facts, thread, stack_pointer) else {
             return End::NotRecorded;
         };
 
@@ -77,7 +54,7 @@ impl Unwinder<'_, '_> {
         // A guess that leads nowhere only shows that the unwind table was needed.
         let mut if_unmapped = End::Unmapped;
 
-        for _ in 0..bytes.len() / MIN_FRAME_SIZE + SPARE_FRAMES {
+        for _ in 0..thread.stack_size() / MIN_FRAME_SIZE + SPARE_FRAMES {
             if self.is_uretprobe_trampoline(&pending.user, walker.place) {
                 let Some(caller) = replaced_address(pending, walker.stack_pointer()) else {
                     return End::Uretprobe;
@@ -108,7 +85,7 @@ impl Unwinder<'_, '_> {
 
             match step {
                 Ok(next) => certainty = next,
-                Err(End::StackExhausted) if walker.has_left_stack(stack.start) => {
+                Err(End::StackExhausted) if walker.has_left_stack(start) => {
                     return End::OtherStack;
                 }
                 Err(end) => return end,
@@ -118,19 +95,6 @@ impl Unwinder<'_, '_> {
         // There are more frames than the copy could hold, so a damaged table leads in a circle.
         End::BadUnwindInfo
     }
-}
-
-/// Renumbers a sample's registers from perf's numbers to DWARF's.
-fn by_dwarf_number(facts: &Facts, sampled: SampledRegisters<'_>) -> Registers {
-    let mut registers = Registers::default();
-    for info in facts.registers {
-        let value = sampled.get(info.perf_bit);
-        registers.set(
-            info.register,
-            value.map(|value| facts.width.truncate(value)),
-        );
-    }
-    registers
 }
 
 /// The return address that a uretprobe replaced, in the call whose caller has this stack pointer.
@@ -149,7 +113,7 @@ fn replaced_address(
 
 /// Steps by the CFI rule. If there is none, or it is wrong, this falls back on conventions.
 fn step_to_caller(
-    walker: &mut Walker<'_, StackCopy<'_>>,
+    walker: &mut Walker<'_, SampledThread<'_>>,
     located: &Located<'_>,
 ) -> Result<Certainty, End> {
     let step = match &located.rule {

@@ -71,6 +71,7 @@ impl Unwinder<'_, '_> {
             && let file = self.files.get(file)
             && let Some(map) = &file.perf_map
         {
+            cache.has_met_running_jit = true;
             return Link::Uncached(Box::new(Located::generated(file, map, address)));
         }
 

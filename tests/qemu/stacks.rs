@@ -15,15 +15,21 @@ fn hidden_frames_get_their_names(kernel: Kernel) {
     let flags = ["-static", "-fno-omit-frame-pointer"];
     let program = kernel.arch.gcc(&scratch, "stacks.c", "stacks", &flags);
 
+    let repeats = kernel
+        .arch
+        .gcc(&scratch, "repeats.c", "repeats", &["-static"]);
+
     let mut files = Initramfs::new(kernel.arch);
     files.add_probeaddr();
     files.copy(&program, "/stacks");
+    files.copy(&repeats, "/repeats");
     let guest = &mut Guest::boot(kernel, files);
 
     a_jit_in_a_pid_namespace(guest);
     a_program_on_a_private_mount(guest);
     a_kprobes_own_frame(guest);
     two_kretprobes_on_one_return(guest, kernel.arch);
+    stacks_that_differ_only_deep_down(guest);
 }
 
 /// The functions of each hit that came through `called_back`, from there outwards.
@@ -98,4 +104,27 @@ fn two_kretprobes_on_one_return(guest: &mut Guest, arch: Arch) {
         assert!(callers.len() == 2 && callers[0] == callers[1], "{shown:?}");
         assert!(!shown.stdout.contains("trampoline"), "{shown:?}");
     }
+}
+
+/// The expected counts and depths are those of the program's source.
+fn stacks_that_differ_only_deep_down(guest: &mut Guest) {
+    let script = "probeaddr --trace syscalls:sys_enter_getppid --count-by stack --format json \
+                  -- /repeats";
+    let rows = guest.sh(script).ok().json();
+
+    let describe = |row: &Value| {
+        let frames = row["key"]["stack"].as_array().unwrap().iter();
+        let names: Vec<_> = frames
+            .filter_map(|frame| frame["symbol"].as_str())
+            .collect();
+        let depth = names.iter().filter(|&&name| name == "descend").count();
+        let outer = names.iter().find(|name| name.starts_with("from_")).unwrap();
+
+        assert_eq!(row["end"], "complete", "{row}");
+        format!("{} {outer} {depth}", row["count"])
+    };
+    let found: Vec<_> = rows.iter().map(describe).collect();
+
+    let expected = ["200 from_left 20", "100 from_right 20", "1 from_left 100"];
+    assert_eq!(found, expected, "{rows:?}");
 }

@@ -18,7 +18,7 @@ pub use end::End;
 use frames::{FoundRule, FrameTable};
 pub(crate) use orc::OrcTable;
 pub(crate) use rule::{Cfa, RuleSource, Saved, UnwindRule};
-pub(crate) use walk::{Memory, Registers, Walker};
+pub(crate) use walk::{Snapshot, Walker};
 
 use crate::arch::Arch;
 use crate::base::address::LinkAddress;

@@ -1,7 +1,10 @@
 //! Steps from a frame to its caller.
 //!
-//! The walker holds one frame's registers, and reads memory through a trait, so it works on any
-//! copy of a stack. The caller looks up the rule for each step.
+//! The walker knows where one frame's registers are. It reads the thread through a trait, so it
+//! works on any copy of a stack. The caller looks up the rule for each step.
+//!
+//! A register is read only when a rule needs it. Most never are, so the walk does not depend on
+//! the locals that they hold.
 
 use super::expression::evaluate;
 use super::{Cfa, End, Saved, UnwindRule};
@@ -9,49 +12,54 @@ use crate::arch::{Facts, Register, ReturnAddress};
 use crate::base::address::RuntimeAddress;
 use crate::base::frame_address::FrameAddress;
 
-/// The known registers of one frame, by DWARF number.
-#[derive(Clone)]
-pub(crate) struct Registers {
-    values: [u64; Self::COUNT],
-    known: [bool; Self::COUNT],
+/// Where the value is that a register has in one frame.
+#[derive(Clone, Copy)]
+enum Held {
+    /// In the same register of the innermost frame.
+    Unchanged,
+    /// In the slot of the stack to which a callee has saved it.
+    InSlot(RuntimeAddress),
+    Known(u64),
+    Unknown,
 }
 
-impl Default for Registers {
-    fn default() -> Self {
-        Self {
-            values: [0; Self::COUNT],
-            known: [false; Self::COUNT],
-        }
-    }
-}
+/// The registers of one frame, by DWARF number.
+struct Registers([Held; Self::COUNT]);
 
 impl Registers {
     /// Enough for every DWARF number that we use. The highest are those of ppc64le.
     const COUNT: usize = 68;
 
     #[inline]
-    pub(crate) fn get(&self, register: Register) -> Option<u64> {
-        let index = usize::from(register.0);
-        if *self.known.get(index)? {
-            Some(self.values[index])
-        } else {
-            None
+    fn get(&self, register: Register, thread: &impl Snapshot) -> Option<u64> {
+        match *self.0.get(usize::from(register.0))? {
+            Held::Unchanged => thread.register(register),
+            Held::InSlot(address) => thread.word(address),
+            Held::Known(value) => Some(value),
+            Held::Unknown => None,
         }
     }
 
-    /// Sets a register, or with `None` marks it unknown. A number that we do not use is ignored.
+    /// Sets a register, or with `None` marks it unknown.
     #[inline]
-    pub(crate) fn set(&mut self, register: Register, value: Option<u64>) {
-        let index = usize::from(register.0);
-        if index < Self::COUNT {
-            self.values[index] = value.unwrap_or(0);
-            self.known[index] = value.is_some();
+    fn set(&mut self, register: Register, value: Option<u64>) {
+        self.place(register, value.map_or(Held::Unknown, Held::Known));
+    }
+
+    /// A number that we do not use is ignored.
+    #[inline]
+    fn place(&mut self, register: Register, held: Held) {
+        if let Some(entry) = self.0.get_mut(usize::from(register.0)) {
+            *entry = held;
         }
     }
 }
 
-/// The memory of the thread whose stack is walked.
-pub(crate) trait Memory {
+/// What was recorded of the thread whose stack is walked.
+pub(crate) trait Snapshot {
+    /// Reads a register of the innermost frame, unless it was not recorded.
+    fn register(&self, register: Register) -> Option<u64>;
+
     /// Reads one word, unless it lies outside what was recorded.
     fn word(&self, address: RuntimeAddress) -> Option<u64>;
 }
@@ -64,10 +72,10 @@ pub(crate) struct Step {
 }
 
 /// A stack walk in progress.
-pub(crate) struct Walker<'m, M> {
+pub(crate) struct Walker<'t, T> {
     facts: &'static Facts,
     registers: Registers,
-    memory: &'m M,
+    thread: &'t T,
     /// Where the current frame is in its code.
     pub(crate) place: FrameAddress,
     /// How many steps in a row have not moved up the stack.
@@ -76,16 +84,24 @@ pub(crate) struct Walker<'m, M> {
     has_lost_stack_pointer: bool,
 }
 
-impl<'m, M: Memory> Walker<'m, M> {
-    /// Starts at the innermost frame. Returns `None` if the registers lack the program counter.
-    pub(crate) fn new(facts: &'static Facts, registers: Registers, memory: &'m M) -> Option<Self> {
-        let ip = RuntimeAddress(registers.get(facts.program_counter)?);
+impl<'t, T: Snapshot> Walker<'t, T> {
+    /// Starts at the innermost frame, which has this stack pointer. Returns `None` if the thread's
+    /// registers lack the program counter.
+    pub(crate) fn new(
+        facts: &'static Facts,
+        thread: &'t T,
+        stack_pointer: Option<RuntimeAddress>,
+    ) -> Option<Self> {
+        let ip = RuntimeAddress(thread.register(facts.program_counter)?);
         let place = FrameAddress::Interrupted(ip);
+
+        let mut registers = Registers([Held::Unchanged; Registers::COUNT]);
+        registers.set(facts.stack_pointer, stack_pointer.map(|address| address.0));
 
         Some(Self {
             facts,
             registers,
-            memory,
+            thread,
             place,
             stalls: 0,
             has_lost_stack_pointer: false,
@@ -94,7 +110,7 @@ impl<'m, M: Memory> Walker<'m, M> {
 
     pub(crate) fn stack_pointer(&self) -> Option<RuntimeAddress> {
         self.registers
-            .get(self.facts.stack_pointer)
+            .get(self.facts.stack_pointer, self.thread)
             .map(RuntimeAddress)
     }
 
@@ -109,14 +125,19 @@ impl<'m, M: Memory> Walker<'m, M> {
 
     /// Reads a register. One is unknown if its saved value lay beyond the copy of the stack.
     fn register(&self, register: Register) -> Result<u64, End> {
-        self.registers.get(register).ok_or(End::StackExhausted)
+        self.registers
+            .get(register, self.thread)
+            .ok_or(End::StackExhausted)
+    }
+
+    #[inline]
+    fn address(&self, base: u64, offset: i64) -> RuntimeAddress {
+        RuntimeAddress(self.facts.width.truncate(base.wrapping_add_signed(offset)))
     }
 
     #[inline]
     fn load(&self, base: u64, offset: i64) -> Result<u64, End> {
-        let address = self.facts.width.truncate(base.wrapping_add_signed(offset));
-        let word = self.memory.word(RuntimeAddress(address));
-
+        let word = self.thread.word(self.address(base, offset));
         word.ok_or(End::StackExhausted)
     }
 
@@ -145,7 +166,10 @@ impl<'m, M: Memory> Walker<'m, M> {
     fn value(&self, saved: Saved<'_>, cfa: u64) -> Result<u64, End> {
         match saved {
             Saved::Undefined => Err(End::Complete),
-            Saved::In(register) => self.registers.get(register).ok_or(End::BadUnwindInfo),
+            Saved::In(register) => self
+                .registers
+                .get(register, self.thread)
+                .ok_or(End::BadUnwindInfo),
             Saved::AtCfa(offset) => self.load(cfa, offset),
             Saved::IsCfa(offset) => Ok(cfa.wrapping_add_signed(offset)),
             Saved::At(register, offset) => self.load(self.register(register)?, offset),
@@ -218,7 +242,8 @@ impl<'m, M: Memory> Walker<'m, M> {
             // Compilers leave a rule in force after the pop, when the register is already right.
             let was_popped = pops_registers && cfa.wrapping_add_signed(offset) < stack_pointer;
             if !was_popped {
-                self.registers.set(register, self.load(cfa, offset).ok());
+                let slot = self.address(cfa, offset);
+                self.registers.place(register, Held::InSlot(slot));
             }
         }
     }
@@ -244,7 +269,7 @@ impl<'m, M: Memory> Walker<'m, M> {
         let word = self.facts.width.bytes();
         let stack_pointer = self.register(self.facts.stack_pointer)?;
 
-        let record = self.registers.get(self.facts.frame_pointer);
+        let record = self.registers.get(self.facts.frame_pointer, self.thread);
         let record = record
             .filter(|&record| record >= stack_pointer && record.is_multiple_of(word.into()))
             .ok_or(End::NoUnwindInfo)?;
@@ -330,7 +355,11 @@ mod tests {
 
     struct Words(&'static [u64]);
 
-    impl Memory for Words {
+    impl Snapshot for Words {
+        fn register(&self, _: Register) -> Option<u64> {
+            Some(0x100)
+        }
+
         fn word(&self, address: RuntimeAddress) -> Option<u64> {
             self.0.get(address.0 as usize / 8).copied()
         }
@@ -339,11 +368,9 @@ mod tests {
     #[test]
     fn a_walk_follows_rules_until_the_stack_copy_ends() {
         let facts = crate::arch::by_name("x86_64").unwrap().facts();
-        let mut registers = Registers::default();
-        registers.set(facts.stack_pointer, Some(0));
-        registers.set(facts.program_counter, Some(0x100));
+        let thread = Words(&[7, 0x200, 0x300]);
 
-        let mut walker = Walker::new(facts, registers, &Words(&[7, 0x200, 0x300])).unwrap();
+        let mut walker = Walker::new(facts, &thread, Some(RuntimeAddress(0))).unwrap();
         let mut step = |pushed| {
             walker
                 .step(&UnwindRule::after_pushing(facts, pushed))

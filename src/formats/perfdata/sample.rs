@@ -11,7 +11,7 @@ use super::cursor::{Cursor, WORD_SIZE, Words};
 use super::record::{self, HEADER_SIZE};
 use crate::arch::Width;
 use crate::base::address::RuntimeAddress;
-use crate::base::bytes::{u64_at, word_at};
+use crate::base::bytes::word_at;
 
 // `PERF_RECORD_MISC_*`: the mode of the CPU when a sample was taken.
 const CPUMODE_MASK: u16 = 7;
@@ -97,6 +97,8 @@ pub(crate) struct RawSample<'r> {
     pub(crate) registers: Option<(Words<'r>, bool)>,
     /// The copy of the user's stack, from the stack pointer up.
     pub(crate) stack: &'r [u8],
+    /// All the room for that copy. The kernel fills it only up to the top of the stack.
+    stack_field: Option<&'r [u8]>,
     /// The user's registers, whether or not there is a stack.
     pub(crate) user_registers: Words<'r>,
     /// The registers of the interrupted code, which may be the kernel's.
@@ -131,7 +133,7 @@ impl<'r> RawSample<'r> {
             sample.read_user_registers(&mut cursor, attribute)?;
         }
         if attribute.has(field::STACK_USER) {
-            sample.stack = read_user_stack(&mut cursor)?;
+            sample.read_user_stack(&mut cursor)?;
         }
 
         // These registers only add one caller to a chain, so a sample is still good without them.
@@ -159,6 +161,7 @@ impl<'r> RawSample<'r> {
             lbr_stack: None,
             registers: None,
             stack: &[],
+            stack_field: None,
             user_registers: Words::default(),
             interrupt_registers: Words::default(),
         }
@@ -220,6 +223,19 @@ impl<'r> RawSample<'r> {
         Some(())
     }
 
+    fn read_user_stack(&mut self, cursor: &mut Cursor<'r>) -> Option<()> {
+        let size = cursor.u64()?;
+        if size == 0 {
+            return Some(());
+        }
+
+        let field = cursor.bytes(size)?;
+        let used = cursor.u64()?;
+        self.stack_field = Some(field);
+        self.stack = &field[..used.min(size) as usize];
+        Some(())
+    }
+
     /// The cookie of the later record that holds the user's part of this call chain.
     ///
     /// Such a chain ends with `PERF_CONTEXT_USER_DEFERRED` and the cookie.
@@ -241,49 +257,38 @@ impl<'r> RawSample<'r> {
     }
 
     /// As [`Self::parse`], for a record that may be of another type.
-    fn parse_if_sample(record: &'r [u8], attribute: &Attribute) -> Option<Self> {
+    pub(super) fn parse_if_sample(record: &'r [u8], attribute: &Attribute) -> Option<Self> {
         if record::kind(record) != record::SAMPLE {
             return None;
         }
         Self::parse(record, attribute)
     }
 
-    /// If a record is a tracepoint's sample: its time, and where the trace event's record is in it.
-    pub(crate) fn event_in(record: &'r [u8], attribute: &Attribute) -> Option<(u64, Range<usize>)> {
-        let sample = Self::parse_if_sample(record, attribute)?;
-        let start = offset_in(record, sample.event)?;
-        Some((sample.time, start..start + sample.event.len()))
+    /// Where the trace event's record is in `record`, which this sample was parsed from.
+    pub(super) fn event_in(&self, record: &[u8]) -> Option<Range<usize>> {
+        let start = offset_in(record, self.event)?;
+        Some(start..start + self.event.len())
     }
 
-    /// Copies a record. A sample loses the part of its stack that the kernel did not fill, which
-    /// saves memory while it waits to be unwound. The size in its header is not updated.
-    pub(crate) fn without_unused_stack(record: &'r [u8], attribute: &Attribute) -> Vec<u8> {
-        if let Some(sample) = Self::parse_if_sample(record, attribute)
-            && !sample.stack.is_empty()
-            && let Some(shorter) = with_only_used_stack(record, sample.stack)
-        {
-            return shorter;
-        }
-        record.into()
+    /// Copies `record`, which this sample was parsed from, but leaves its stack empty.
+    pub(super) fn without_stack(&self, record: &[u8]) -> Option<Vec<u8>> {
+        const NO_SIZE: [u8; WORD_SIZE] = [0; WORD_SIZE];
+
+        // The field is `size, data[size], dyn_size`, or else only a size of zero.
+        let Some(field) = self.stack_field else {
+            return Some(record.into());
+        };
+        let data_start = offset_in(record, field)?;
+        let before = record.get(..data_start.checked_sub(WORD_SIZE)?)?;
+        let after = record.get(data_start + field.len() + WORD_SIZE..)?;
+
+        Some([before, &NO_SIZE, after].concat())
     }
 }
 
 /// The offset in a record of a slice that was taken from it.
 fn offset_in(record: &[u8], part: &[u8]) -> Option<usize> {
     part.as_ptr().addr().checked_sub(record.as_ptr().addr())
-}
-
-/// Rebuilds a sample whose stack field, `size, data[size], dyn_size`, holds only the used bytes.
-fn with_only_used_stack(record: &[u8], used: &[u8]) -> Option<Vec<u8>> {
-    let data_start = offset_in(record, used)?;
-    let field_start = data_start.checked_sub(WORD_SIZE)?;
-    let old_size = u64_at(record, field_start)? as usize;
-    let field_end = data_start + old_size + WORD_SIZE;
-
-    let before = &record[..field_start];
-    let after = record.get(field_end..)?;
-    let size = (used.len() as u64).to_le_bytes();
-    Some([before, &size, used, &size, after].concat())
 }
 
 /// Passes over those of some one-word fields that the sample has.
@@ -316,18 +321,6 @@ fn skip_simd_registers(cursor: &mut Cursor<'_>) -> Option<()> {
     cursor.words(vector_count.checked_mul(words_per_vector)?)?;
     cursor.words(predicate_count.checked_mul(words_per_predicate)?)?;
     Some(())
-}
-
-/// Reads `PERF_SAMPLE_STACK_USER`, and returns the part of the copy that the kernel could fill.
-fn read_user_stack<'r>(cursor: &mut Cursor<'r>) -> Option<&'r [u8]> {
-    let size = cursor.u64()?;
-    if size == 0 {
-        return Some(&[]);
-    }
-
-    let copy = cursor.bytes(size)?;
-    let used = cursor.u64()?;
-    Some(&copy[..used.min(size) as usize])
 }
 
 /// Reads `PERF_SAMPLE_REGS_INTR`, after the fields that lie between the user's stack and it.

@@ -344,5 +344,5 @@ fn stack_of(records: Vec<FrameRecord<'_>>, end: &str) -> Option<Stack> {
 
     // A later release may know more reasons, but none of them is a complete chain.
     let end = End::named(end).unwrap_or(End::Truncated);
-    Some(Stack { frames, end })
+    Some(Stack::new(frames, end))
 }

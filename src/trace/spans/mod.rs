@@ -31,11 +31,11 @@ use open::OpenSpans;
 use rustc_hash::FxHashMap;
 use shape::Shape;
 
-use super::frames::Stack;
 use crate::base::error::Result;
 use crate::event::{EventName, Field, Mechanism};
 use crate::probe::plan::Outcome;
 use crate::tracefs::Hit;
+use crate::unwind::hit_stack::Stack;
 
 /// What became of the spans of a trace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

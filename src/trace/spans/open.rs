@@ -6,9 +6,9 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::identity::{Identity, Part};
-use crate::trace::frames::Stack;
 use crate::tracefs::{Hit, Value};
 use crate::unwind::Frame;
+use crate::unwind::hit_stack::Stack;
 
 /// Past this many bytes, the oldest spans are forgotten.
 pub(super) const MAX_SIZE: usize = 128 << 20;

@@ -261,6 +261,7 @@ fn past_the_bound_the_oldest_spans_are_counted_and_the_rest_keep_their_stacks() 
     const OPENED: u64 = 1000;
 
     let stack_of = |serial: u64| Stack {
+        serial: None,
         frames: vec![Frame {
             address: LinkAddress(serial % 3),
             dso: None,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::column::Firing;
 use crate::base::address::RuntimeAddress;
+use crate::formats::perfdata::HeldSample;
 use crate::tracefs::pending::{Beginning, Pending};
 
 /// The nodes of a B-tree may be only half full, so an entry can take this many times its size.
@@ -31,7 +32,7 @@ pub(super) struct Call {
     /// The entry's record.
     pub(super) bytes: Box<[u8]>,
     /// perf's sample of the stack, if stacks are wanted.
-    pub(super) sample: Option<Arc<Vec<u8>>>,
+    pub(super) sample: Option<Arc<HeldSample>>,
     /// The return address that the return probe replaces.
     pub(super) caller: Option<RuntimeAddress>,
 }
@@ -54,7 +55,7 @@ impl Beginning for Call {
     }
 
     fn size(&self) -> usize {
-        let sample = self.sample.as_ref().map_or(0, |sample| sample.len());
+        let sample = self.sample.as_ref().map_or(0, |sample| sample.size());
         TREE_OVERHEAD * size_of::<(CallId, Self)>() + self.bytes.len() + sample
     }
 }

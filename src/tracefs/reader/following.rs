@@ -10,6 +10,7 @@ use super::column::Firing;
 use super::pairing::Ended;
 use super::{Item, Reader};
 use crate::base::address::RuntimeAddress;
+use crate::formats::perfdata::HeldSample;
 
 impl Reader {
     /// Notes that from this time on, every probe of the trace is enabled.
@@ -24,7 +25,7 @@ impl Reader {
         is_entry_event: bool,
         firing: Firing<'_>,
         thread: u32,
-        sample: Option<&Arc<Vec<u8>>>,
+        sample: Option<&Arc<HeldSample>>,
     ) -> Ended {
         if self.is_unwanted(index, thread) {
             return Ended::Nothing;

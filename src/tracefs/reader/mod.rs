@@ -56,6 +56,7 @@ use super::stream::{Content, Record};
 use crate::base::address::RuntimeAddress;
 use crate::base::frame_address::FrameAddress;
 use crate::event::EventName;
+use crate::formats::perfdata::HeldSample;
 
 /// The name of the thread that starts a command. The command has it too, until its exec.
 pub(super) const STARTER_NAME: &str = "probeaddr:start";
@@ -77,7 +78,7 @@ pub(crate) enum Item<'i> {
 pub(crate) struct Sighting<'i> {
     pub(crate) hit: &'i mut Hit,
     /// perf's sample of the stack. For a return, it was taken at the entry.
-    pub(crate) sample: Option<&'i [u8]>,
+    pub(crate) sample: Option<&'i HeldSample>,
     /// The fields that point to a program's code, by their index in the hit.
     pub(crate) user_code: &'i [(usize, FrameAddress)],
     /// In a trace with marks, the call that it ends.
@@ -166,7 +167,7 @@ impl Reader {
     ) -> ControlFlow<()> {
         let (span, sample) = match &record.content {
             Content::Event(span) | Content::UnscopedEvent(span) => (span, None),
-            Content::Sample(span) => (span, Some(&record.bytes)),
+            Content::Sample(sample) => (&sample.event, Some(sample)),
             Content::Change => return each(Item::Change(&record.bytes)),
             Content::ThreadEvent(span) => {
                 let time = Duration::from_nanos(record.time);
@@ -248,7 +249,7 @@ impl Reader {
         index: usize,
         firing: Firing<'_>,
         thread: u32,
-        sample: Option<&Arc<Vec<u8>>>,
+        sample: Option<&Arc<HeldSample>>,
     ) {
         let is_counted = !self.is_unwanted(index, thread);
         let Some(entry) = &self.layouts[index].entry else {
@@ -292,7 +293,7 @@ impl Reader {
         index: usize,
         own: Firing<'_>,
         thread: u32,
-        sample: Option<&Arc<Vec<u8>>>,
+        sample: Option<&Arc<HeldSample>>,
         each: &mut impl FnMut(Item<'_>) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
         // A return ends its call even if the hit is then dropped.
@@ -315,7 +316,7 @@ impl Reader {
         index: usize,
         own: Firing<'_>,
         thread: u32,
-        sample: Option<&Arc<Vec<u8>>>,
+        sample: Option<&Arc<HeldSample>>,
         call: Option<Call>,
         each: &mut impl FnMut(Item<'_>) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
@@ -366,7 +367,7 @@ impl Reader {
         let sample = sample.or_else(|| call.as_ref()?.sample.as_ref());
         each(Item::Hit(Sighting {
             hit: &mut layout.hit,
-            sample: sample.map(|bytes| bytes.as_slice()),
+            sample: sample.map(Arc::as_ref),
             user_code: &self.user_code,
             root_call,
             calls: &self.calls,

@@ -237,7 +237,8 @@ impl Audit {
     /// Takes note of a record, whatever the reader then makes of it.
     pub(super) fn see(&mut self, record: &Record) {
         let span = match &record.content {
-            Content::Event(span) | Content::Sample(span) if !self.is_unscoped => span,
+            Content::Event(span) if !self.is_unscoped => span,
+            Content::Sample(sample) if !self.is_unscoped => &sample.event,
             Content::UnscopedEvent(span) if self.is_unscoped => span,
             _ => return,
         };

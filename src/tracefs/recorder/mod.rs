@@ -119,6 +119,12 @@ impl Recorder {
         self.reader.layouts().iter().any(|layout| !layout.is_kernel)
     }
 
+    /// Whether some hits will have stacks that begin in the kernel.
+    pub(crate) fn samples_in_kernel(&self) -> bool {
+        let mut layouts = self.reader.layouts().iter();
+        !self.sampled.is_empty() && layouts.any(|layout| layout.is_kernel)
+    }
+
     fn samplers(&self) -> Option<&Samplers> {
         self.stream.samplers()
     }

@@ -3,7 +3,6 @@
 //! perf gives us what ftrace does not record: copies of user stacks, and what processes map.
 
 use std::borrow::Cow;
-use std::collections::VecDeque;
 use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, Read};
@@ -14,9 +13,10 @@ use memmap2::{MmapOptions, MmapRaw};
 use rustix::io::Errno;
 
 use crate::Remedy;
+use crate::arch::Facts;
 use crate::base::bytes::u16_at;
 use crate::base::error::Error;
-use crate::formats::perfdata::AttributeBytes;
+use crate::formats::perfdata::{Attribute, AttributeBytes, Bases, HeldSample};
 
 const PERF_FLAG_FD_CLOEXEC: libc::c_ulong = 8;
 /// What perf_event_open() takes for "every process", "every CPU" and "no group".
@@ -134,13 +134,30 @@ impl Event {
     }
 }
 
+/// A record that has been copied out of a ring buffer.
+#[derive(Debug)]
+pub(super) enum Taken {
+    Sample(HeldSample),
+    Other(Vec<u8>),
+}
+
+impl Taken {
+    fn added_size(&self) -> usize {
+        match self {
+            Self::Sample(sample) => sample.added_size,
+            Self::Other(record) => record.len(),
+        }
+    }
+}
+
 /// One CPU's ring buffer, and the records that have been copied out of it.
 #[derive(Debug)]
 pub(super) struct Buffer {
     /// A page that has `perf_event_mmap_page`, and then the data.
     mapping: MmapRaw,
     data_size: usize,
-    backlog: VecDeque<Vec<u8>>,
+    bases: Bases,
+    backlog: Vec<Taken>,
     /// The bytes of the records in the backlog.
     backlog_size: usize,
 }
@@ -155,7 +172,8 @@ impl Buffer {
         Ok(Self {
             mapping,
             data_size,
-            backlog: VecDeque::new(),
+            bases: Bases::default(),
+            backlog: Vec::new(),
             backlog_size: 0,
         })
     }
@@ -195,29 +213,37 @@ impl Buffer {
     pub(super) fn empty_into_backlog(
         &mut self,
         limit: usize,
-        copy: impl Fn(&[u8]) -> Vec<u8>,
+        attribute: &Attribute,
+        facts: &Facts,
     ) -> bool {
         let head = self.counter(DATA_HEAD).load(Ordering::Acquire);
         let mut tail = self.counter(DATA_TAIL).load(Ordering::Relaxed);
+        let mut bases = std::mem::take(&mut self.bases);
 
         while tail < head && self.backlog_size < limit {
             // Even a damaged header must move the tail on.
             let stated = u16_at(&self.bytes(tail, HEADER_SIZE), SIZE_OFFSET).unwrap_or(0);
             let size = usize::from(stated).max(HEADER_SIZE);
 
-            let record = copy(&self.bytes(tail, size));
-            self.backlog_size += record.len();
-            self.backlog.push_back(record);
+            let record = self.bytes(tail, size);
+            let taken = match bases.hold(&record, attribute, facts) {
+                Some(sample) => Taken::Sample(sample),
+                None => Taken::Other(record.into_owned()),
+            };
+            self.backlog_size += taken.added_size();
+            self.backlog.push(taken);
 
             tail += size as u64;
             self.counter(DATA_TAIL).store(tail, Ordering::Release);
         }
+
+        self.bases = bases;
         tail >= head
     }
 
-    pub(super) fn take_backlog(&mut self) -> Vec<Vec<u8>> {
+    pub(super) fn take_backlog(&mut self) -> Vec<Taken> {
         self.backlog_size = 0;
-        self.backlog.drain(..).collect()
+        std::mem::take(&mut self.backlog)
     }
 }
 

@@ -5,10 +5,11 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::sync::Arc;
 
+use super::perf::Taken;
 use super::record::{BufferKind, Content, Record};
 use super::samplers::Samplers;
 use crate::arch::Width;
-use crate::formats::perfdata::{Change, RawSample};
+use crate::formats::perfdata::Change;
 use crate::formats::ring_buffer::Records;
 
 /// The most records that wait in memory, for all queues together.
@@ -168,12 +169,16 @@ impl Queue {
 
         let attribute = &samplers.attribute;
         let mut samples = 0;
-        for bytes in batch.records.into_iter().map(Arc::new) {
-            if let Some((time, span)) = RawSample::event_in(&bytes, attribute) {
-                self.push(time, &bytes, Content::Sample(span));
-                samples += 1;
-                continue;
-            }
+        for taken in batch.records {
+            let bytes = match taken {
+                Taken::Other(bytes) => Arc::new(bytes),
+                Taken::Sample(sample) => {
+                    let bytes = sample.record.clone();
+                    self.push(sample.time, &bytes, Content::Sample(Arc::new(sample)));
+                    samples += 1;
+                    continue;
+                }
+            };
 
             let time = attribute.time_in_trailer(&bytes).unwrap_or(self.newest);
             match Change::parse(&bytes) {

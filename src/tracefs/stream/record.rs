@@ -3,12 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::formats::perfdata::HeldSample;
+
 /// A record from one of ftrace's or perf's buffers.
 #[derive(Debug)]
 pub(crate) struct Record {
     /// Nanoseconds, by the monotonic clock.
     pub(crate) time: u64,
-    /// The whole sub-buffer of ftrace's that has the record, or the whole record of perf's.
+    /// The whole sub-buffer of ftrace's that has the record, or the record of perf's.
     pub(crate) bytes: Arc<Vec<u8>>,
     pub(crate) content: Content,
 }
@@ -21,7 +23,7 @@ pub(crate) enum Content {
     /// The same, in the buffer that has no pid filter.
     UnscopedEvent(Range<usize>),
     /// A traced event that perf has sampled, with its stack.
-    Sample(Range<usize>),
+    Sample(Arc<HeldSample>),
     /// An event that tells of a new or renamed thread.
     ThreadEvent(Range<usize>),
     /// Any other record of perf's, such as a fork or a new mapping.

@@ -10,9 +10,9 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::events::{Events, Subject, Wanted};
-use super::perf::Buffer;
+use super::perf::{Buffer, Taken};
 use crate::arch::Facts;
-use crate::formats::perfdata::{Attribute, AttributeBytes, RawSample, Sampled};
+use crate::formats::perfdata::{Attribute, AttributeBytes, Sampled};
 use crate::tracefs::cpus::{Cpus, Online};
 use crate::tracefs::procfs;
 
@@ -25,7 +25,7 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The records that were waiting in one buffer.
 pub(super) struct Batch {
-    pub(super) records: Vec<Vec<u8>>,
+    pub(super) records: Vec<Taken>,
     /// Whether they are all that the buffer had.
     pub(super) is_all: bool,
 }
@@ -46,6 +46,7 @@ pub(crate) struct Samplers {
 /// What the reader and the thread both use.
 #[derive(Debug)]
 struct Shared {
+    facts: &'static Facts,
     attribute: Arc<Attribute>,
     events: Mutex<Events>,
     /// Each buffer, with its CPU. The list only grows, so an index stays valid.
@@ -91,6 +92,7 @@ impl Samplers {
         let attribute = Arc::new(attribute.parse().ok_or(io::ErrorKind::InvalidInput)?);
         let events = Events::open(facts, wanted, &counted, subject, online)?;
         let shared = Arc::new(Shared {
+            facts,
             attribute: attribute.clone(),
             events: Mutex::new(events),
             buffers: boxcar::Vec::new(),
@@ -195,9 +197,7 @@ impl Shared {
     /// Copies records out of a buffer, up to its share of memory. Returns true if none is left.
     fn fill_backlog(&self, buffer: &mut Buffer) -> bool {
         let share = MAX_BACKLOG / self.buffers.count();
-        buffer.empty_into_backlog(share, |record| {
-            RawSample::without_unused_stack(record, &self.attribute)
-        })
+        buffer.empty_into_backlog(share, &self.attribute, self.facts)
     }
 }
 
