@@ -41,6 +41,7 @@ Specs:
 
   POINT says where the probe goes:
     func  glob*  func@file.c    the entry of a function, and its inlined copies
+    Class::method  pkg.Func     the same, in C++, Rust or Go
     func+0x10                   an offset from the symbol, as objdump prints it
     func%return                 a return probe
     func%exit                   a probe on each instruction that leaves it
@@ -50,7 +51,8 @@ Specs:
     %sdt_PROVIDER:NAME          an SDT marker
     GROUP:EVENT                 with --trace, a tracepoint; its fields are the ARGs
 
-  ARG is [NAME=]VALUE[:TYPE], and says what each hit shows:
+  ARG is [NAME=]VALUE[:TYPE], and says what each hit shows. Without a NAME, one that is no
+  variable may be named by its position, as in arg2=:
     count  file->f_flags  p[2]  a variable, with its type from DWARF or BTF
     current->pid                a member of the running task
     $params  $vars              every parameter, or every variable
@@ -60,7 +62,7 @@ Specs:
     $arg1  $arg2                an argument without debug info; bpftrace's arg0 is $arg1
     %di  +8(%sp)  @sym          the kernel's own fetch arguments
 
-  TYPE says how to show it. A std::string or a Rust String needs none:
+  TYPE says how to show it. Without debug info the default is hex. A std::string needs none:
     :u32  :s64  :x8             a number: unsigned, signed or in hex
     :string  :ustring           a string; from the kernel, one in user space
     :ip                         with --trace, an IPv4 or IPv6 address, like ntop()
@@ -80,7 +82,7 @@ Examples:
   Print a kprobe for another machine's kernel:
     probeaddr 'vfs_read count' vmlinux
   Look for a tracepoint, its fields, and a struct's members:
-    probeaddr -F 'sched:*'
+    probeaddr -F 'sched:*' '*:*state*'
     probeaddr -V sched:sched_switch 'struct task_struct'
   See the connections to a port, what is run, and what is written:
     probeaddr --trace 'sock:inet_sock_set_state daddr:ip newstate if dport == 6379'
@@ -89,11 +91,13 @@ Examples:
   Count system calls by name:
     probeaddr --trace 'raw_syscalls:sys_enter id' --count-by id --duration 5
   See the calls of a function in a stripped program, by its address:
-    probeaddr --trace '0x1139%return $arg1:s32 $retval:s32 $latency' ./app -- ./app
+    probeaddr --trace '0x1139%return n=$arg1:s32 ret=$retval:s32 $latency' ./app -- ./app
   See which opens fail:
-    probeaddr --trace 'do_sys_openat2%return filename:ustring $retval if $retval < 0'
+    probeaddr --trace 'do_sys_openat2%return filename:ustring ret=$retval if $retval < 0'
   See how long reads take:
     probeaddr --trace 'vfs_read%return t=$latency' --histogram t --duration 5
+  See which line makes a system call fail:
+    probeaddr --trace 'sys_mount if $retval < 0' --tree --steps --depth 6 -- ./app
   See which functions take the most time in all:
     probeaddr --trace 'vfs_*%return $latency' --sum latency --top 10
   See who allocates in a program:
