@@ -1,6 +1,8 @@
 //! The table of plain facts that describes an architecture: its names, its registers, its calling
 //! convention and its address space. Each architecture fills it in, in its own `facts.rs`.
 
+use std::ffi::c_long;
+
 use crate::arch::{FrameLayout, KernelTraits};
 
 /// A register, by its DWARF number.
@@ -114,7 +116,7 @@ pub struct Facts {
     /// Other names: Debian's, and those of `uname -m`.
     pub aliases: &'static [&'static str],
     /// The name of the system call that has a number.
-    pub system_call: fn(usize) -> Option<&'static str>,
+    pub system_call: fn(c_long) -> Option<&'static str>,
     /// The number with which a system call returns if it has started a 64-bit program, where a
     /// 32-bit program gets another. See set_personality_64bit().
     pub exec_of_64_bits: Option<u16>,

@@ -1,9 +1,6 @@
 //! The registers, the frame layout and the address space of aarch64.
 
-use std::ops::RangeInclusive;
-
 use object::elf;
-use syscalls::aarch64::Sysno;
 
 use super::convention::CONVENTION;
 use crate::arch::facts::{GotBase, RegisterPrefixes, registers};
@@ -64,22 +61,10 @@ const REGISTERS: &[RegisterInfo] = &[
     register(32, "pc", &["pc"]),
 ];
 
-/// The crate's table has the `*_time64` calls, which only 32-bit kernels have.
-const TIME64_CALLS: RangeInclusive<usize> = 403..=423;
-
-/// The name that asm/unistd.h has for a system call.
-fn system_call(number: usize) -> Option<&'static str> {
-    match Sysno::new(number)? {
-        Sysno::fstatat => Some("newfstatat"),
-        _ if TIME64_CALLS.contains(&number) => None,
-        call => Some(call.name()),
-    }
-}
-
 pub(super) static FACTS: Facts = Facts {
     name: "aarch64",
     aliases: &["arm64"],
-    system_call,
+    system_call: syscall_numbers::aarch64::sys_call_name,
     exec_of_64_bits: None,
     multiarch: "aarch64-linux-gnu",
     elf_machine: elf::EM_AARCH64.0,

@@ -60,7 +60,7 @@ const OTHER_TRACEFS_REGISTERS: &[&str] = &[
 pub(super) static FACTS: Facts = Facts {
     name: "ppc64le",
     aliases: &["ppc64el", "powerpc64le"],
-    system_call: |number| Some(syscalls::powerpc64::Sysno::new(number)?.name()),
+    system_call: syscall_numbers::powerpc64::sys_call_name,
     exec_of_64_bits: None,
     multiarch: "powerpc64le-linux-gnu",
     elf_machine: elf::EM_PPC64.0,

@@ -20,8 +20,8 @@ const FRAME: FrameLayout = FrameLayout {
 pub(super) static X86_64: Facts = Facts {
     name: "x86_64",
     aliases: &["x86-64", "amd64"],
-    system_call: |number| Some(syscalls::x86_64::Sysno::new(number)?.name()),
-    exec_of_64_bits: Some(syscalls::x86_64::Sysno::execve as u16),
+    system_call: syscall_numbers::x86_64::sys_call_name,
+    exec_of_64_bits: Some(syscall_numbers::x86_64::SYS_execve as u16),
     multiarch: "x86_64-linux-gnu",
     elf_machine: elf::EM_X86_64.0,
     width: Width::Bits64,
@@ -93,7 +93,7 @@ pub(super) static X86_64: Facts = Facts {
 pub(super) static I386: Facts = Facts {
     name: "i386",
     aliases: &["i486", "i586", "i686", "x86"],
-    system_call: |number| Some(syscalls::x86::Sysno::new(number)?.name()),
+    system_call: syscall_numbers::x86::sys_call_name,
     exec_of_64_bits: None,
     multiarch: "i386-linux-gnu",
     elf_machine: elf::EM_386.0,

@@ -14,6 +14,8 @@ mod parser;
 #[cfg(test)]
 mod tests;
 
+use std::ffi::c_long;
+
 use rustc_hash::FxHashMap;
 
 use expression::Text;
@@ -26,7 +28,7 @@ use crate::arch::Facts;
 use crate::base::text::is_identifier;
 
 /// No architecture that we know has a system call with so high a number.
-const MAX_SYSTEM_CALLS: usize = 1024;
+const MAX_SYSTEM_CALLS: c_long = 1024;
 
 /// The names of one field's numbers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -148,10 +150,9 @@ impl Labels {
     /// The system calls of an architecture, for a field of so many bits. `need_native_caller` says
     /// that the event also records the calls of 32-bit programs, whose numbers mean other calls.
     pub(crate) fn of_system_calls(facts: &Facts, bits: u8, need_native_caller: bool) -> Self {
-        let entry = |number: usize| {
-            // The table has Rust's spelling of `break`.
-            let name = (facts.system_call)(number)?.trim_start_matches("r#");
-            Some((number as i128, name.into()))
+        let entry = |number: c_long| {
+            let name = (facts.system_call)(number)?;
+            Some((number.into(), name.into()))
         };
 
         Self {
