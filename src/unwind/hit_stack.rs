@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::{End, Frame};
 
 /// The call chain of a hit.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 #[non_exhaustive]
 pub struct Stack {
     /// Its frames, the innermost first.
@@ -50,6 +50,13 @@ impl Stack {
     }
 }
 
+impl Clone for Stack {
+    /// The copy's frames can be changed, so it does not keep the serial.
+    fn clone(&self) -> Self {
+        Self::new(self.frames.clone(), self.end)
+    }
+}
+
 impl PartialEq for Stack {
     fn eq(&self, other: &Self) -> bool {
         self.frames == other.frames && self.end == other.end
@@ -62,5 +69,19 @@ impl Hash for Stack {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.frames.hash(state);
         self.end.hash(state);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_is_equal_and_has_no_serial() {
+        let stack = Stack::new(Vec::new(), End::Complete).with_serial();
+        let copy = stack.clone();
+
+        assert_eq!(copy, stack);
+        assert!(stack.serial.is_some() && copy.serial.is_none());
     }
 }

@@ -250,3 +250,29 @@ fn a_question_that_an_event_cannot_answer_is_refused() {
     assert!(refusal(&sum_by("fd", ""), &[&read, &open]).starts_with("open has no field `fd`"));
     assert_eq!(refusal(&sum_by("path", ""), &[&open]), "path is no number");
 }
+
+#[test]
+fn a_row_found_by_a_repeated_stack_is_named_only_if_every_hit_is() {
+    let repeated = stack(&["e"]).with_serial();
+    let named = |name: &str| Hit {
+        names: vec![name.into()],
+        ..hit("e", &[("id", Value::Number(45))])
+    };
+
+    for last in ["brk", ""] {
+        // The second hit makes the shortcut, and the third takes it.
+        let hits = ["brk", "brk", last].map(named);
+        let mut events = events_of(&[&hits[0]]);
+        events.fields.get_mut(&hits[0].event).unwrap()[0].labels = Some(vec![(45, "brk".into())]);
+        let mut summary = Summary::new(&by("id,stack"), &events, Style::Text).unwrap();
+
+        let text = text_of(|out| {
+            for hit in &hits {
+                summary.add(out, hit, Some(&repeated))?;
+            }
+            summary.finish(out)
+        });
+        assert!(text.contains("id=45"), "{text}");
+        assert_eq!(text.contains("(brk)"), !last.is_empty(), "{text}");
+    }
+}
