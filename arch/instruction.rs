@@ -137,6 +137,8 @@ pub enum Hazard {
     /// It writes a non-volatile register. A kernel that does not reload every register after an
     /// interrupt emulates it, and then drops the result.
     ResultIsLost,
+    /// It computes the stack pointer. An optimized kprobe emulates it, and then drops the result.
+    StackPointerIsLost,
     /// It is the 10-byte NOP, whose segment prefix only a kernel with
     /// [`UprobeNop10`](crate::arch::Feature) accepts.
     Nop10,
@@ -172,6 +174,7 @@ impl Hazard {
             Self::BranchThroughMemory => "branches through a pointer in memory",
             Self::RefusedOpcode => "has an opcode that the kernel refuses",
             Self::ResultIsLost => "changes a non-volatile register",
+            Self::StackPointerIsLost => "computes the stack pointer",
             Self::Mistaken => "would be run as another instruction with the same opcode byte",
         }
     }

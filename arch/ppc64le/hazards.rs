@@ -3,7 +3,8 @@
 //! The kernel itself refuses a few instructions, for both kinds of probe. Uprobes have a second
 //! problem. emulate_step() runs most of the instructions that a uprobe displaces. Without
 //! `CONFIG_INTERRUPT_SANITIZE_REGISTERS`, which came with Linux 6.2, the kernel then returns to the
-//! program without reloading r14 to r31. A result in one of those registers is lost.
+//! program without reloading r14 to r31. A result in one of those registers is lost. An optimized
+//! kprobe loses a result in r1 in much the same way.
 
 use super::insn::Insn;
 use super::opcodes::{op, suffix, x, xl};
@@ -11,6 +12,7 @@ use crate::arch::Hazard;
 
 /// r14 to r31 are the non-volatile registers.
 const FIRST_NON_VOLATILE: u32 = 14;
+const STACK_POINTER: u32 = 1;
 
 /// The reason why the kernel refuses to probe an instruction. Mirrors can_single_step() in
 /// asm/probes.h, which kprobes and uprobes share.
@@ -24,6 +26,25 @@ pub(super) fn hazard(insn: Insn) -> Option<Hazard> {
         | (op::X_FORM, x::MTMSR | x::MTMSRD) => Hazard::Privileged,
         _ => return None,
     })
+}
+
+/// Whether an instruction sets r1 other than by a load or a store, as `addi r1,r1,32` does.
+///
+/// can_optimize() takes such an instruction, since analyse_instr() can emulate it. But the detour
+/// in optprobes_head.S ends by restoring the old r1, so the function returns on the wrong frame.
+pub(super) fn computes_stack_pointer(insn: Insn) -> bool {
+    let target = match (insn.primary(), insn.extended()) {
+        (op::LD | op::STD | op::LWZ | op::STWU, _) => return false,
+        (op::X_FORM, x::LDX | x::STDUX | x::STWUX) => return false,
+        // `or r1,r1,r1` only lowers the thread's priority.
+        (op::X_FORM, x::OR) if insn.rs() == insn.ra() && insn.rb() == insn.ra() => return false,
+        _ => match written_registers(insn) {
+            Written::Rt => insn.rt(),
+            Written::Ra => insn.ra(),
+            Written::Neither | Written::Both => return false,
+        },
+    };
+    target == STACK_POINTER
 }
 
 /// Whether an instruction without a prefix writes a non-volatile register.
@@ -138,6 +159,29 @@ fn is_xo_form_arithmetic(insn: Insn) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_computed_stack_pointer_is_lost() {
+        const ADDI_R1_R1_32: u32 = 0x3821_0020;
+        const MR_R1_R11: u32 = 0x7d61_5b78;
+        const ADDI_R3_R1_32: u32 = 0x3861_0020;
+        const STDU_R1: u32 = 0xf821_ffe1;
+        const LD_R1: u32 = 0xe821_0000;
+        const HMT_LOW: u32 = 0x7c21_0b78;
+
+        let words = [
+            ADDI_R1_R1_32,
+            MR_R1_R11,
+            ADDI_R3_R1_32,
+            STDU_R1,
+            LD_R1,
+            HMT_LOW,
+        ];
+        assert_eq!(
+            words.map(|word| computes_stack_pointer(Insn(word))),
+            [true, true, false, false, false, false]
+        );
+    }
 
     #[test]
     fn traps_system_calls_and_lost_results_are_known() {

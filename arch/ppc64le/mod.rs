@@ -107,7 +107,9 @@ impl Arch for Ppc64le {
     }
 
     fn keeps_result(&self, code: &[u8]) -> bool {
-        insn::insn_at(code, 0).is_some_and(hazards::changes_only_non_volatile)
+        insn::insn_at(code, 0).is_some_and(|insn| {
+            hazards::changes_only_non_volatile(insn) || hazards::computes_stack_pointer(insn)
+        })
     }
 
     fn reads_before_writing(&self, code: &[u8], register: Register) -> bool {

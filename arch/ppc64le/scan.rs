@@ -6,7 +6,9 @@
 
 use std::ops::Range;
 
-use super::hazards::{changes_non_volatile, hazard, prefixed_changes_non_volatile};
+use super::hazards::{
+    changes_non_volatile, computes_stack_pointer, hazard, prefixed_changes_non_volatile,
+};
 use super::insn::{BCTR, Insn, MTCTR, insns};
 use super::opcodes::{op, x};
 use crate::arch::marking::{AtomicRole, mark_atomic_sequences, mark_padding};
@@ -109,8 +111,11 @@ fn decode(insn: Insn, next_word: Option<u32>, offset: usize) -> Instruction {
     instruction.flow = insn.flow(offset as i32);
     instruction.work = work(insn);
 
-    instruction.kprobe_hazard = hazard(insn);
-    instruction.uprobe_hazard = match instruction.kprobe_hazard {
+    instruction.kprobe_hazard = match hazard(insn) {
+        None if computes_stack_pointer(insn) => Some(Hazard::StackPointerIsLost),
+        shared => shared,
+    };
+    instruction.uprobe_hazard = match hazard(insn) {
         None if changes_non_volatile(insn) => Some(Hazard::ResultIsLost),
         shared => shared,
     };

@@ -150,6 +150,7 @@ fn harm(record: &Value) -> Option<&'static str> {
         "\"not-code\"",
         "\"atomic-sequence\"",
         "\"outside-function\"",
+        "computes the stack pointer",
         "is in a cold part",
         "has saved its return address",
         "is not entered by a call",

@@ -85,7 +85,9 @@ fn weigh_hazard(subject: &Subject<'_, '_>, instruction: &Instruction, hazard: Ha
 /// What would happen to a probe on an instruction whose hazard every kernel has.
 fn outcome_on_any_kernel(mechanism: Mechanism, hazard: Hazard) -> &'static str {
     match (mechanism, hazard) {
-        (Mechanism::Kprobe, Hazard::Mistaken) => "a kprobe on it would harm the kernel",
+        (Mechanism::Kprobe, Hazard::Mistaken | Hazard::StackPointerIsLost) => {
+            "a kprobe on it would harm the kernel"
+        }
         (Mechanism::Kprobe, _) => "the kernel cannot put a kprobe on it",
         (Mechanism::Uprobe, Hazard::Mistaken | Hazard::DisturbsStepping | Hazard::SystemCall) => {
             "a uprobe on it would fail or harm the program"

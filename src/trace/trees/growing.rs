@@ -203,12 +203,16 @@ impl Growing {
                 return;
             }
 
-            // After an exception, the same call may return in a caller that is further up.
+            // After an exception, the same call may return in a caller that is further up. The
+            // kernel has no exceptions, and on ppc64le its mark may come after the frame is popped.
             let outer = self.frames[..index]
                 .iter()
                 .rfind(|each| each.call.is_some());
             let has_returned = mark.returns == frame.call
-                && outer.is_none_or(|outer| record.position < outer.base);
+                && outer.is_none_or(|outer| {
+                    record.position < outer.base
+                        || (plan.is_kernel() && record.position == outer.base)
+                });
 
             self.end_from(index, record.time, has_returned.then_some(record.result));
             if has_returned {
