@@ -157,6 +157,12 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
     /// What the instruction that starts `code` does to the general registers.
     fn data_flow(&self, code: &[u8]) -> DataFlow;
 
+    /// If a load or an addition forms an address from the TOC pointer, its distance from that.
+    /// `base_setter` is the instruction that set its base register.
+    fn toc_distance(&self, _code: &[u8], _base_setter: Option<&[u8]>) -> Option<i64> {
+        None
+    }
+
     /// If `symbol` names a thunk that stands for an indirect branch, as a retpoline does, where the
     /// thunk finds its target.
     fn thunk_operand(&self, _symbol: &str) -> Option<PointerOperand> {
@@ -193,6 +199,11 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
 
     /// What the instruction that starts `code` does with a number, if it is not a call.
     fn transfer(&self, code: &[u8]) -> Option<Transfer>;
+
+    /// The constant that two instructions load together, half by half, as `lis` and `ori` do.
+    fn constant_in_halves(&self, _first: &[u8], _second: &[u8]) -> Option<Transfer> {
+        None
+    }
 
     /// Which condition register the first instruction of some code uses. A machine that has only
     /// one gives [`Transfer::Compare`] instead.

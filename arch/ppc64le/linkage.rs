@@ -68,6 +68,21 @@ pub(super) fn through_toc(code: &[u8]) -> Vec<Reference> {
     references
 }
 
+/// The offset from the TOC pointer that an `ld` or an `addi` uses, by itself or after an `addis`.
+pub(super) fn toc_distance(code: &[u8], base_setter: Option<&[u8]>) -> Option<i64> {
+    let low = insn_at(code, 0)?;
+    if !matches!(low.primary(), op::ADDI | op::LD) {
+        return None;
+    }
+    if low.ra() == TOC_POINTER {
+        return Some(low.d());
+    }
+
+    let high = insn_at(base_setter?, 0)?;
+    let is_high_half = high.primary() == op::ADDIS && high.ra() == TOC_POINTER;
+    is_high_half.then(|| (high.d() << u16::BITS) + low.d())
+}
+
 /// Finds the PLT call stub that contains `offset`, working back from the `bctr` that ends it.
 ///
 /// ```text

@@ -154,6 +154,14 @@ impl Arch for Ppc64le {
         transfer::transfer(code)
     }
 
+    fn constant_in_halves(&self, first: &[u8], second: &[u8]) -> Option<Transfer> {
+        transfer::constant_in_halves(first, second)
+    }
+
+    fn toc_distance(&self, code: &[u8], base_setter: Option<&[u8]>) -> Option<i64> {
+        linkage::toc_distance(code, base_setter)
+    }
+
     fn relocation(&self, r_type: u32) -> Option<Relocation> {
         linkage::relocation(r_type)
     }

@@ -44,6 +44,21 @@ pub(super) fn transfer(code: &[u8]) -> Option<Transfer> {
     }
 }
 
+/// Without optimisation, clang loads even a small negative number with `lis` and `ori`.
+pub(super) fn constant_in_halves(first: &[u8], second: &[u8]) -> Option<Transfer> {
+    let high = insn_at(first, 0)?;
+    let low = insn_at(second, 0)?;
+
+    let is_lis = high.primary() == op::ADDIS && high.ra() == 0;
+    let completes_it = low.primary() == op::ORI && low.rs() == high.rt();
+    if !is_lis || !completes_it {
+        return None;
+    }
+
+    let value = (high.d() as i32) << u16::BITS | i32::from(low.d() as u16);
+    Some(Transfer::Constant(Holder::register(low.ra(), R3), value))
+}
+
 pub(super) fn condition_use(code: &[u8]) -> Option<ConditionUse> {
     let insn = insn_at(code, 0)?;
     let ra = Holder::register(insn.ra(), R3);
@@ -98,6 +113,20 @@ mod tests {
             [MR_DOT_R29_R3, CMPWI_CR4_R31_0, BEQ_CR4]
                 .map(|word| condition_use(&word.to_le_bytes()).unwrap()),
             [write(0, 29), write(4, 31), ConditionUse::Read { field: 4 }]
+        );
+    }
+
+    #[test]
+    fn an_error_may_be_loaded_in_halves() {
+        const LIS_R3_MINUS_1: u32 = 0x3c60_ffff;
+        const ORI_R3_R3_65522: u32 = 0x6063_fff2;
+        const ORI_R3_R4_65522: u32 = 0x6083_fff2;
+        let high = LIS_R3_MINUS_1.to_le_bytes();
+
+        assert_eq!(
+            [ORI_R3_R3_65522, ORI_R3_R4_65522]
+                .map(|low| constant_in_halves(&high, &low.to_le_bytes())),
+            [Some(Transfer::Constant(Holder::Result, -14)), None]
         );
     }
 

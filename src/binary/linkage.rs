@@ -26,10 +26,7 @@ impl<'a> Binary<'a> {
             return Vec::new();
         };
 
-        // This is the value of the TOC pointer on ppc64le, and of the GOT pointer on i386.
-        let base = self.facts().got_base;
-        let got = elf.section(base.section).or_else(|| elf.section(".got"));
-        let got_pointer = got.map(|got| got.address.plus(base.offset));
+        let got_pointer = self.got_pointer();
 
         let resolve = |reference| match reference {
             Reference::FromCode(distance) => Some(range.start.shifted(distance)),
@@ -50,6 +47,15 @@ impl<'a> Binary<'a> {
             .into_iter()
             .filter_map(resolve)
             .collect()
+    }
+
+    /// The value of the TOC pointer on ppc64le, and of the GOT pointer on i386.
+    pub(crate) fn got_pointer(&self) -> Option<LinkAddress> {
+        let elf = self.elf.as_ref()?;
+        let base = self.facts().got_base;
+
+        let got = elf.section(base.section).or_else(|| elf.section(".got"))?;
+        Some(got.address.plus(base.offset))
     }
 
     /// The dynamic relocation that fills the word at an address.

@@ -282,7 +282,19 @@ impl<'d, 'a> Describer<'d, 'a> {
     }
 
     fn transfer_at(&self, node: usize) -> Option<Transfer> {
-        self.binary.arch.transfer(self.code_of(node)?)
+        let code = self.code_of(node)?;
+        self.constant_completed_at(node, code)
+            .or_else(|| self.binary.arch.transfer(code))
+    }
+
+    /// The constant whose second half a node loads, if only the first half leads to that node.
+    fn constant_completed_at(&self, node: usize, code: &[u8]) -> Option<Transfer> {
+        let before = node.checked_sub(1)?;
+        let first = self.code_of(before)?;
+        let constant = self.binary.arch.constant_in_halves(first, code)?;
+
+        let mut ways_in = self.chart.graph.predecessors(node).into_iter();
+        ways_in.all(|way| way == before).then_some(constant)
     }
 
     fn offset_id(&mut self, node: usize) -> Option<LineId> {

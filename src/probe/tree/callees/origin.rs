@@ -94,7 +94,24 @@ impl Caller<'_, '_> {
                 return Root::Static(address);
             }
 
-            (node, register) = match arch.data_flow(self.code(setter)).moved {
+            let moved = arch.data_flow(self.code(setter)).moved;
+            match (moved, &offsets[..]) {
+                (Some(Move::Load { base, .. }), _) => {
+                    if let Some(address) = self.address_from_toc(setter, base) {
+                        return Root::Static(address);
+                    }
+                }
+                // The variable's address is formed first, or that of a section anchor near it.
+                (Some(Move::Add { to, .. }), &[offset]) => {
+                    if let Some(address) = self.address_from_toc(setter, to) {
+                        offsets.clear();
+                        return Root::Static(address.shifted(offset));
+                    }
+                }
+                _ => {}
+            }
+
+            (node, register) = match moved {
                 Some(Move::Copy { from }) => (setter, from),
                 Some(Move::Add { to, addend }) if !offsets.is_empty() => {
                     let last = offsets.len() - 1;
@@ -112,6 +129,21 @@ impl Caller<'_, '_> {
         }
 
         Root::Unknown
+    }
+
+    /// The address that a node forms from `base`, if that comes from ppc64le's TOC pointer.
+    fn address_from_toc(&self, node: usize, base: Register) -> Option<LinkAddress> {
+        // A module's offsets are filled in only when it is loaded.
+        if self.binary.module().is_some() {
+            return None;
+        }
+
+        let arch = self.binary.arch;
+        let sets_base = |node| arch.data_flow(self.code(node)).writes(base);
+        let setter = self.nearest_before(node, sets_base);
+
+        let distance = arch.toc_distance(self.code(node), setter.map(|it| self.code(it)))?;
+        Some(self.binary.got_pointer()?.shifted(distance))
     }
 
     fn is_hook(&self, node: usize) -> bool {
