@@ -121,7 +121,7 @@ mod tests {
     #[test]
     fn system_calls_have_the_kernels_names() {
         assert_eq!(
-            [79, 80, 403, 423, 424].map(system_call),
+            [79, 80, 403, 423, 424].map(FACTS.system_call),
             [
                 Some("newfstatat"),
                 Some("fstat"),
