@@ -152,7 +152,9 @@ fn marked_lines(kernel: Kernel, symbols: &[Symbol], tree: &str) -> Vec<Line> {
 
 fn lines_at(kernel: Kernel, address: u64) -> Vec<Line> {
     let address = format!("{address:#x}");
-    let frames = run("llvm-symbolizer", &["-e", &kernel.vmlinux(), &address]).ok();
+    // By default the outermost name is from the symbol table, where on ppc64le it may be `_end`.
+    let arguments = ["--functions=short", "-e", &kernel.vmlinux(), &address];
+    let frames = run("llvm-symbolizer", &arguments).ok();
 
     let frame = Regex::new(r"(\S+)\n(\S+?):(\d+)").unwrap();
     let lines = frame.captures_iter(&frames.stdout).map(|it| Line {
