@@ -60,6 +60,12 @@ pub const UPROBE_BUFFER_FIX: Fix = Fix {
     ],
 };
 
+/// Commit abf08854d224, which makes x86's emulated `call` push on the CET shadow stack too.
+pub const EMULATED_CALL_FIX: Fix = Fix {
+    mainline: KernelVersion(7, 2),
+    stable: &[],
+};
+
 impl Fix {
     /// Whether a kernel is known to have the fix.
     ///

@@ -31,7 +31,9 @@ pub use calls::{DataFlow, Move, PointerOperand};
 pub use disassemble::Disassembler;
 pub use entry::{EntryWindow, LocalEntry, SiteSearch};
 pub use facts::{CallingConvention, Facts, Register, RegisterInfo, Width};
-pub use features::{Feature, FeatureRule, Fix, KernelVersion, Sign, UPROBE_BUFFER_FIX};
+pub use features::{
+    EMULATED_CALL_FIX, Feature, FeatureRule, Fix, KernelVersion, Sign, UPROBE_BUFFER_FIX,
+};
 pub use frame::{
     BackChain, ChainHead, ChainRepair, FrameLayout, FrameState, LinkState, PartialFrame,
     PrologueAhead, ReturnAddress,

@@ -20,7 +20,7 @@ use replaced::ProbedFiles;
 pub use spans::SpanTotals;
 use spans::{End, Spans};
 pub use trees::TreeTotals;
-use trees::Trees;
+use trees::{Trees, shadow_stacks};
 
 use crate::base::error::{Error, Result};
 use crate::binary::Target;
@@ -150,6 +150,8 @@ impl<'a> Tracer<'a> {
             summed_by: settings.summed_by.as_deref(),
             outlasts_command: settings.outlasts_command,
         };
+        shadow_stacks::check_processes(&request.marks)?;
+
         let probed_files = ProbedFiles::of(&request.definitions);
         let recorder = Recorder::open(tracefs, &request, is_cancelled)?;
 
@@ -208,6 +210,10 @@ impl<'a> Tracer<'a> {
 
     /// Runs a command, and traces only it and its children, from its exec on.
     pub fn spawn(&mut self, command: &mut Command) -> Result<Child> {
+        if let Some(trees) = &self.trees {
+            shadow_stacks::check_command(&trees.plans(), command)?;
+        }
+
         let child = self.recorder.spawn(command);
         self.note_scoped();
         self.note_sample_layout();

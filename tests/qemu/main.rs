@@ -60,6 +60,7 @@ mod replay;
 mod returns;
 mod safety;
 mod scopes;
+mod shadow_stacks;
 mod sharing;
 mod stacks;
 mod strings;

@@ -7,10 +7,12 @@
 //! - `growing` follows the marks of one call, and `targets` finds where each call goes.
 //! - `calls` makes the result.
 //! - `cost` estimates what a mark costs, and notices a trace that is too hot.
+//! - `shadow_stacks` refuses a trace whose marks would kill a process.
 
 mod calls;
 mod cost;
 mod growing;
+pub(super) mod shadow_stacks;
 mod targets;
 #[cfg(test)]
 mod tests;
