@@ -8,7 +8,7 @@ use crate::base::address::LinkAddress;
 use crate::base::limits::FUNCTION_SIZE;
 use crate::debuginfo::dwarf::{DieRef, FunctionFacts};
 use crate::formats::symbols::{Symbol, SymbolKind};
-use crate::lang::Piece;
+use crate::lang::{Compiler, Piece};
 
 /// A stretch of code that is decoded from its start: a function, or a cold part of one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -119,6 +119,15 @@ impl<'a> Binary<'a> {
         self.dwarf()
             .ok()?
             .function_facts(function, address, is_local)
+    }
+
+    /// The compiler of the function that is entered at an address, if DWARF says or suggests that it
+    /// has optimised the function. Go optimises by default, but its DWARF does not say so.
+    pub(crate) fn optimiser_at(&self, entry: LinkAddress) -> Option<Compiler> {
+        let described = *self.dwarf().ok()?.functions_at(entry).first()?;
+        let facts = self.function_facts(described, entry)?;
+
+        (facts.is_optimised || facts.may_be_optimised).then_some(facts.compiler)
     }
 
     /// The bytes of a function, unless the file lacks them or they pass the limit on its size.

@@ -11,6 +11,7 @@ use crate::Remedy;
 use crate::base::finding::{Code, Finding};
 use crate::binary::Target;
 use crate::event::{Destination, MarkPlan};
+use crate::probe::resolve::Site;
 use crate::probe::spec::{Access, Argument, Operand, Point, Position, ProbeSpec, Root, Trigger};
 use crate::probe::tree::{TreeOptions, TreePlanner};
 
@@ -94,10 +95,31 @@ pub(super) fn plan_marks<'d, 'a: 'd>(
             planner.add_root(site, &definition.event, options.unchecked)
         };
 
-        if let Err(refusal) = added {
-            draft.definition = None;
-            draft.site.findings.push(refusal);
+        match added {
+            // Steps say for themselves that they are inexact.
+            Ok(()) if tree.steps => {}
+            Ok(()) => draft.site.findings.extend(optimised_root(&draft.site)),
+            Err(refusal) => {
+                draft.definition = None;
+                draft.site.findings.push(refusal);
+            }
         }
     }
     Arc::new(planner.finish())
+}
+
+/// Warns that a tree shows the calls of the machine code, if those may not be the source's.
+fn optimised_root(site: &Site<'_>) -> Option<Finding> {
+    let function = site.holder()?;
+    let entry = function.range.start;
+    if site.binary.optimiser_at(entry).is_none() && !site.binary.is_go_code(entry) {
+        return None;
+    }
+
+    let message = format!(
+        "{} is optimised, so its tree lacks the calls that were inlined, and a function that was \
+         folded into another has that one's name",
+        function.name()
+    );
+    Some(Finding::warning(Code::Inexact, message))
 }

@@ -338,19 +338,10 @@ impl<'d, 'a> Describer<'d, 'a> {
 
 /// The rule for the function that is entered at an address, and that has lines.
 fn rule_at(binary: &Binary<'_>, entry: LinkAddress) -> Rule {
-    let described = binary
-        .dwarf()
-        .ok()
-        .and_then(|dwarf| dwarf.functions_at(entry).first().copied());
-    let Some(facts) = described.and_then(|function| binary.function_facts(function, entry)) else {
-        return Rule::Instructions;
-    };
-
-    // Go optimises by default, and its debug info does not say whether it has.
-    match facts.compiler {
-        Compiler::Gcc if facts.is_optimised => Rule::Markers,
-        _ if facts.is_optimised || facts.may_be_optimised => Rule::Effects,
-        _ if binary.is_go_code(entry) => Rule::Effects,
-        _ => Rule::Instructions,
+    match binary.optimiser_at(entry) {
+        Some(Compiler::Gcc) => Rule::Markers,
+        Some(_) => Rule::Effects,
+        None if binary.is_go_code(entry) => Rule::Effects,
+        None => Rule::Instructions,
     }
 }

@@ -74,6 +74,14 @@ fn each_call_has_a_mark_on_it_and_one_after_it() {
 }
 
 #[test]
+fn the_tree_of_optimised_code_is_inexact() {
+    let outcome = planned("x86_64", "main", 1, None);
+    let findings = &outcome.probes[0].findings;
+
+    assert!(findings.iter().any(|each| each.code == Code::Inexact));
+}
+
+#[test]
 fn a_root_is_seen_at_its_local_entry() {
     let outcome = planned("ppc64le", "work", 1, None);
     assert_eq!(outcome.probes[0].offset, Some(8));

@@ -231,6 +231,13 @@ fn trees_and_steps_equal_the_twins(kernel: Kernel) {
         choices::check(&mut guest, path);
     }
 
+    // Without steps, it is the root that says whether a tree may differ from the source.
+    for (build, path) in &failing {
+        let traced = guest.sh(&format!("probeaddr --trace --tree main {path} -- true"));
+        let is_inexact = traced.ok().stderr.contains("inexact");
+        assert_eq!(is_inexact, build.ends_with("-O2"), "{build}");
+    }
+
     let mut tallies = BTreeMap::<&str, [Tally; 2]>::new();
     for (logged, program, builds) in &programs {
         for (build, path) in builds {

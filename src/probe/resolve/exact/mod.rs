@@ -120,12 +120,7 @@ impl Body {
             .iter()
             .flat_map(|part| dwarf.rows_in(&part.range, file));
 
-        let entry = parts.first()?.range.start;
-        let described = dwarf.functions_at(entry).first().copied();
-        let optimiser = match described.and_then(|die| binary.function_facts(die, entry)) {
-            Some(facts) if facts.is_optimised || facts.may_be_optimised => Some(facts.compiler),
-            _ => None,
-        };
+        let optimiser = binary.optimiser_at(parts.first()?.range.start);
 
         let mut body = Self::from_graph(binary.graph(&parts), rows, optimiser);
         match optimiser {
