@@ -46,6 +46,8 @@ pub(crate) struct Mark {
     pub(crate) is_entry: bool,
     /// The call that returns here.
     pub(crate) returns: Option<CallId>,
+    /// Whether that return is seen only after the epilogue has popped the function's frame.
+    pub(crate) is_past_frame: bool,
     /// The call that is made here.
     pub(crate) calls: Option<CallId>,
     /// The test of a conditional branch here, if the mark is to tell whether it is taken.

@@ -41,7 +41,10 @@ fn link_below(caller: &Call) -> Option<Link<'_>> {
         Some(ErrorSource::Callee(index)) => (index, false),
         None => {
             let index = caller.calls.iter().rposition(has_same_error)?;
-            (index, index + 1 < caller.calls.len())
+            (
+                index,
+                index + 1 < caller.calls.len() || may_hide_calls(caller),
+            )
         }
     };
 

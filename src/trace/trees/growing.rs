@@ -57,7 +57,7 @@ pub(super) struct Node {
     pub(super) probe_hits: u64,
     /// Whether some of its calls or marks were left out for lack of room.
     pub(super) is_cut: bool,
-    /// Whether any mark of its own function has fired in it.
+    /// Whether a mark of its own function has fired where the call went, and not under a wrapper.
     pub(super) has_run: bool,
 }
 
@@ -153,7 +153,7 @@ impl Growing {
             && !is_on_other_stack
         {
             self.latest = (mark.function, record.position);
-            self.nodes[node].has_run = true;
+            self.nodes[node].has_run |= frame.is_just_entered(plan, record);
             self.pass(plan, node, record);
             if let (Some(call), Some(callee)) = (mark.calls, callee) {
                 self.begin_call(plan, node, call, callee, record);
@@ -302,8 +302,20 @@ fn has_own_frame(plan: &MarkPlan, mark: &Mark) -> bool {
     let return_address = plan.arch.0.facts().frame.return_address;
 
     matches!(return_address, ReturnAddress::Stack)
-        || mark.returns.is_some()
+        || (mark.returns.is_some() && !mark.is_past_frame)
         || plan.call_at(mark).is_some_and(|call| !call.is_tail)
+}
+
+impl Frame {
+    /// Whether the stack holds no more than the return address of this call. A preloaded wrapper
+    /// that calls on to the real function has a frame of its own in between.
+    fn is_just_entered(&self, plan: &MarkPlan, record: &MarkRecord) -> bool {
+        // The stack pointer at a tail call is not kept, so a wrapper behind one is not seen.
+        let is_tail_call = self.call.is_none();
+        let word = plan.arch.0.facts().width.bytes() as i64;
+
+        is_tail_call || self.base.saturating_sub(record.position) <= word
+    }
 }
 
 impl Callee {

@@ -89,6 +89,7 @@ fn add_mark(plan: &mut MarkPlan, function: FunctionId) -> &mut Mark {
         function,
         is_entry: false,
         returns: None,
+        is_past_frame: false,
         calls: None,
         condition: None,
         goroutine: None,

@@ -2,13 +2,21 @@
 
 use super::body::Body;
 use super::{Marking, Reached};
-use crate::arch::Flow;
+use crate::arch::{Flow, Hazard};
 use crate::base::address::LinkAddress;
 use crate::event::{FunctionId, MarkedCall, MarkedCallee};
 use crate::probe::tree::callees::{After, CallSite, CallTarget, Callee};
 
 /// The most instructions that are tried for one call's return.
 const MAX_RETURN_TRIES: usize = 8;
+
+/// A place at which a call is seen to return.
+#[derive(Clone, Copy)]
+pub(super) struct ReturnPlace {
+    pub(super) address: LinkAddress,
+    /// Whether the way there from the call pops the caller's frame.
+    is_past_frame: bool,
+}
 
 impl<'a> Marking<'_, 'a> {
     /// The places at which a call is seen to return, with its result.
@@ -19,25 +27,33 @@ impl<'a> Marking<'_, 'a> {
         &mut self,
         body: &Body<'a>,
         site: &CallSite<'a>,
-    ) -> Result<Vec<LinkAddress>, String> {
-        let After::Returns(first) = site.after else {
+    ) -> Result<Vec<ReturnPlace>, String> {
+        let After::Returns(address) = site.after else {
             return Ok(Vec::new());
         };
-        let Err(refusal) = self.check(body, first) else {
+        let first = ReturnPlace {
+            address,
+            is_past_frame: false,
+        };
+        let Err(refusal) = self.check(body, address) else {
             return Ok(vec![first]);
         };
 
         let mut places = Vec::new();
         let mut waiting = vec![first];
         for _ in 0..MAX_RETURN_TRIES {
-            let Some(address) = waiting.pop() else {
+            let Some(place) = waiting.pop() else {
                 return Ok(places);
             };
 
-            if self.check(body, address).is_ok() {
-                places.push(address);
-            } else if let Some(next) = body.past_harmless(address) {
-                waiting.extend(next);
+            if self.check(body, place.address).is_ok() {
+                places.push(place);
+            } else if let Some(next) = body.past_harmless(place.address) {
+                let is_past_frame = place.is_past_frame || pops_frame(body, place.address);
+                waiting.extend(next.into_iter().map(|address| ReturnPlace {
+                    address,
+                    is_past_frame,
+                }));
             } else {
                 break;
             }
@@ -56,14 +72,16 @@ impl<'a> Marking<'_, 'a> {
 
         let mut existing = places
             .iter()
-            .filter_map(|&at| self.mark_ids.get(&body.spot(at)));
+            .filter_map(|place| self.mark_ids.get(&body.spot(place.address)));
         if existing.any(|&mark| self.plan.marks[mark].returns.is_some()) {
             return Err("one probe cannot tell it from the return of another call".into());
         }
 
-        for address in places {
-            if let Some(mark) = self.mark(caller, address) {
-                self.plan.marks[mark].returns = Some(self.plan.calls.len());
+        for place in places {
+            if let Some(mark) = self.mark(caller, place.address) {
+                let mark = &mut self.plan.marks[mark];
+                mark.returns = Some(self.plan.calls.len());
+                mark.is_past_frame |= place.is_past_frame;
             }
         }
         Ok(())
@@ -158,6 +176,12 @@ impl<'a> Marking<'_, 'a> {
         }
         function
     }
+}
+
+/// Whether a refused instruction is the `addi r1,r1,N` of a ppc64le epilogue, or its like.
+fn pops_frame(body: &Body<'_>, address: LinkAddress) -> bool {
+    body.instruction_at(address)
+        .is_some_and(|(each, _)| each.kprobe_hazard == Some(Hazard::StackPointerIsLost))
 }
 
 fn is_conditional<'a>(body: &Body<'a>, site: &CallSite<'a>) -> bool {

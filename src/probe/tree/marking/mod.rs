@@ -120,10 +120,15 @@ impl<'t, 'a> Marking<'t, 'a> {
                 _ = self.sites_of(id);
             }
 
-            // Without a witness, nothing shows that the leaf which was read is the one that runs.
-            let is_in_doubt = self.known[id].is_imported && !self.is_hot(id);
+            let is_imported = self.known[id].is_imported;
+            let is_in_doubt = is_imported && !self.is_hot(id);
             let function = &mut self.plan.functions[id];
-            if is_in_doubt && function.closed.is_some() {
+
+            // A root may have been opened before another was found to import it.
+            function.has_witness |= is_imported && !function.root_of.is_empty();
+
+            // Without a witness, nothing shows that the leaf which was read is the one that runs.
+            if is_in_doubt && function.closed.is_some() && !function.has_witness {
                 function.is_leaf = false;
             }
         }
@@ -286,13 +291,14 @@ impl<'t, 'a> Marking<'t, 'a> {
         let witness = self.witness(id);
         let mut addresses = BTreeSet::from_iter(witness);
         for site in sites.iter() {
+            let returns = self.return_places(&body, site).unwrap_or_default();
             addresses.extend(&site.seen_at);
-            addresses.extend(self.return_places(&body, site).unwrap_or_default());
+            addresses.extend(returns.iter().map(|place| place.address));
         }
         self.check_room(&body, addresses, limit)?;
 
-        if let Some(address) = witness {
-            self.plan.functions[id].has_witness = self.mark(id, address).is_some();
+        if self.known[id].is_imported {
+            self.mark_witness(id, witness);
         }
 
         self.plan.functions[id].closed = None;
@@ -314,6 +320,20 @@ impl<'t, 'a> Marking<'t, 'a> {
             return None;
         }
         Some(self.check_entry(id).ok()?.address)
+    }
+
+    /// Marks the entry of an imported function, or else notes that another copy may be the one that
+    /// runs.
+    fn mark_witness(&mut self, id: FunctionId, entry: Option<LinkAddress>) {
+        let has_witness = entry.is_some_and(|address| self.mark(id, address).is_some());
+        let function = &mut self.plan.functions[id];
+
+        function.has_witness = has_witness;
+        if !has_witness {
+            let doubt = "its entry takes no probe, so another file's copy may be the one that runs";
+            function.refusals.push(doubt.into());
+            function.is_leaf = false;
+        }
     }
 
     /// Gives a function the marks that its steps need. It treats `limit` as [`Self::open`] does.
@@ -340,6 +360,10 @@ impl<'t, 'a> Marking<'t, 'a> {
         for address in addresses {
             self.mark(id, address);
         }
+        if self.known[id].is_imported {
+            self.mark_witness(id, steps.map.entry_mark);
+        }
+
         self.plan.functions[id].steps = Some(Ok(steps.map));
         Ok(())
     }
@@ -351,11 +375,12 @@ impl<'t, 'a> Marking<'t, 'a> {
     ) -> Result<(Body<'a>, StepPlan), String> {
         let (body, _) = self.openable(id)?;
 
-        // A call that has no marks may come back into the function. Only its entry shows that.
+        // A call that has no marks may come back into the function. Only its entry shows that, or
+        // that the loader has chosen this copy of an import.
         let function = &self.plan.functions[id];
         let hides_calls = function.closed.is_some() || !function.refusals.is_empty();
         let mut entry = None;
-        if is_root || (hides_calls && !function.is_leaf) {
+        if is_root || self.known[id].is_imported || (hides_calls && !function.is_leaf) {
             let checked = self.check_entry(id);
             entry = Some(
                 checked
@@ -467,6 +492,7 @@ impl<'t, 'a> Marking<'t, 'a> {
             function,
             is_entry: false,
             returns: None,
+            is_past_frame: false,
             calls: None,
             condition: None,
             goroutine: body.goroutine().ok()?,

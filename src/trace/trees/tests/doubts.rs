@@ -23,10 +23,32 @@ fn an_import_that_passes_no_mark_is_another_files() {
     scene.fire(witness, 16, 0);
     scene.fire(ab.back, 8, 1);
     scene.call(ab, 8, 2);
+
+    // A preloaded wrapper calls on to the real function.
+    scene.fire(ab.call, 8, 0);
+    scene.fire(witness, 32, 0);
+    scene.fire(ab.back, 8, 3);
     let a = scene.end(0, 0);
 
     assert_eq!(outline(&a.calls[0]), "b=1");
     assert!(outline(&a.calls[1]).contains("not the one in /lib/libb.so"));
+    assert!(outline(&a.calls[2]).contains("not the one in /lib/libb.so"));
+}
+
+#[test]
+fn a_mark_past_the_frame_does_not_end_the_inner_call_of_a_recursion() {
+    let mut plan = plan("ppc64le", Mechanism::Kprobe, 3);
+    let (ab, bb) = (add_call(&mut plan, A, B), add_call(&mut plan, B, B));
+    plan.marks[bb.back].is_past_frame = true;
+
+    let mut scene = Scene::new(plan);
+    scene.fire(ab.call, 32, 0);
+    scene.fire(bb.call, 64, 0);
+    // The inner call has branched round its own call, to the same epilogue.
+    scene.fire(bb.back, 64, 99);
+    scene.fire(bb.back, 32, 1);
+    scene.fire(ab.back, 32, 2);
+    assert_eq!(outline(&scene.end(0, 0)), "a=0(b=2(b=1))");
 }
 
 #[test]
