@@ -317,3 +317,11 @@ fn a_name_that_two_things_share_is_never_merged_in_silence() {
     let with_sign = scratch.write("signed", "ffffffff81000000 T startup_64\n");
     probeaddr(&["--arch=ppc64le", "startup_64", &with_sign]).fails(2, &["drop --arch"]);
 }
+
+#[test]
+fn a_definition_refuses_a_form_that_only_a_trace_can_show() {
+    for argument in ["job->id:be32", "job->id:ip", "job:bytes[n]"] {
+        let run = probeaddr(&[&format!("work {argument}"), X86]);
+        run.fails(1, &["a definition cannot give", "--trace"]);
+    }
+}

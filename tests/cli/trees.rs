@@ -208,6 +208,14 @@ fn a_failure_that_may_have_been_handled_is_not_blamed_outright() {
 }
 
 #[test]
+fn an_unseen_call_may_have_come_after_the_one_that_failed() {
+    let root = call("f", 0, 9, &[failing(call("lookup", 0, 1, &[]))]);
+    let cut = unseen(root, "too-long");
+
+    assert_eq!(cause_of(cut), "lookup() the error starts here, it seems");
+}
+
+#[test]
 fn the_error_may_be_that_of_a_callee_whose_result_is_unknown() {
     let cause = |callee| cause_of(call("f", 0, 9, &[with(call("op", 0, 1, &[]), callee)]));
 

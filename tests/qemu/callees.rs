@@ -37,6 +37,9 @@ fn pointers_show_their_real_targets(kernel: Kernel) {
     assert_eq!(release["retval"], Value::Null, "it is void");
     call_named(&release, "put_filesystem");
 
+    let hot = guest.sh("probeaddr --trace --tree -k /vmlinuz kfree -- true");
+    hot.fails(1, &["kfree is called from 2000 places or more"]);
+
     calls_in_an_interrupt_are_left_out(guest);
 }
 

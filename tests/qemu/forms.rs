@@ -231,6 +231,8 @@ fn in_a_program(guest: &mut Guest) {
         "dial peer->port:be16 peer->v4:ip peer->v6:ip raw=peer->port",
         r#"near=dial peer->port:be16 if peer->v4:ip == "10.0.0.0/8" && peer->v6:ip == "fe80::1""#,
         r#"far=dial peer->v4:ip if v4 == "192.0.2.1" && peer->port:be16 == 80"#,
+        "swapped=twice number:be64",
+        "host=dial peer->v4.s_addr:be32 if peer != NULL",
         "put data:bytes[size]",
         r#"odd=put size if data:bytes[2] == "6100""#,
         "run words:strings",
@@ -252,6 +254,9 @@ fn in_a_program(guest: &mut Guest) {
     assert_eq!(parts(&hits, "dial", "names")[0], json!({ "raw": "6379" }));
     assert_eq!(args("near"), json!([{ "port": 6379 }]));
     assert_eq!(args("far"), json!([{ "v4": "192.0.2.1" }]));
+
+    assert_eq!(args("swapped"), json!([{ "number": 21_u64.swap_bytes() }]));
+    assert_eq!(args("host")[0], json!({ "s_addr": 0x0a01_0203 }));
 
     let data = ["6100ff", &"7a".repeat(256), "", fault].map(|data| json!({ "data": data }));
     assert_eq!(args("put"), json!(data));

@@ -25,13 +25,38 @@ fn trees_show_the_calls_that_were_made(kernel: Kernel) {
 
     calls_in_c(guest);
     threads(guest);
+    attached(guest);
     exceptions(guest);
     goroutines(guest);
     if arch == Arch::X86_64 {
-        let run = trace(guest, "trees::handle /rust -- /rust");
-        let tree = "trees::handle=14(trees::middle=6(trees::leaf=3) trees::leaf=8)";
-        assert_eq!(outlines(&run, "trees::"), [tree]);
+        calls_in_rust(guest);
     }
+}
+
+fn calls_in_rust(guest: &mut Guest) {
+    let run = trace(guest, "--steps trees::handle /rust -- /rust");
+    let tree = "trees::handle=14(trees::middle=6(trees::leaf=3) trees::leaf=8)";
+    assert_eq!(outlines(&run, "trees::"), [tree]);
+
+    let handle = &run.json()[0]["call"];
+    let middle = calls_of(handle).next().unwrap();
+    assert_eq!(lines_among(handle, "trees.rs", &[7, 12, 17]), [17]);
+    assert_eq!(lines_among(middle, "trees.rs", &[7, 12, 17]), [12]);
+}
+
+/// The steps of a call that are among some lines of a file, without repeats in a row.
+fn lines_among(call: &Value, file: &str, wanted: &[u32]) -> Vec<u32> {
+    let mut lines = Vec::new();
+    for step in call["steps"].as_array().unwrap() {
+        let (path, line) = step.as_str().unwrap().rsplit_once(':').unwrap();
+        let line = line.parse().unwrap();
+        if path.ends_with(file) && wanted.contains(&line) {
+            lines.push(line);
+        }
+    }
+
+    lines.dedup();
+    lines
 }
 
 /// The host's rustc has a standard library for x86-64 only.
@@ -128,8 +153,35 @@ fn threads(guest: &mut Guest) {
     }
 }
 
+/// Another process passes the marks first, and gives no hit.
+fn attached(guest: &mut Guest) {
+    let script = "
+        mkfifo /go
+        (read line </go; exec /c calls) &
+        probeaddr --trace --tree --steps --depth 2 --max-hits 1 --format json handle /c \
+            --attach $! 2>/said &
+        tracer=$!
+        until grep -qs tracing /said || ! kill -0 $tracer; do usleep 20000; done
+        /c threads
+        echo >/go
+        wait $tracer";
+    let run = guest.sh(script).ok();
+
+    assert_eq!(outlines(&run, ""), [handle_in_c(5)]);
+    let statements = [25, 26, 27, 28, 29];
+    let lines = lines_among(&run.json()[0]["call"], "trees.c", &statements);
+    assert_eq!(lines, statements);
+}
+
 fn exceptions(guest: &mut Guest) {
-    let run = trace(guest, "--depth 2 shop::serve /cpp -- /cpp");
+    let run = trace(guest, "--steps --depth 2 shop::serve /cpp -- /cpp");
+
+    // Only the second call runs the handler.
+    let hits = run.json();
+    let lines = |hit: &Value| lines_among(&hit["call"], "trees.cpp", &[14, 16, 18]);
+    assert_eq!(lines(&hits[0]), [14, 18]);
+    assert_eq!(lines(&hits[1]), [14, 16, 18]);
+
     assert_eq!(
         outlines(&run, "shop::"),
         [
@@ -140,8 +192,12 @@ fn exceptions(guest: &mut Guest) {
 }
 
 fn goroutines(guest: &mut Guest) {
-    let run = trace(guest, "main.handle /g -- /g").says(&["8 hits, 0 lost"]);
+    let run = trace(guest, "--steps main.handle /g -- /g").says(&["8 hits, 0 lost"]);
     assert!(!run.stdout.contains("morestack"));
+
+    for hit in run.json() {
+        assert_eq!(lines_among(&hit["call"], "trees.go", &[21, 23]), [21, 23]);
+    }
 
     let mut trees = outlines(&run, "main.");
     let mut expected: Vec<_> = (1..=8)

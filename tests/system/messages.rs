@@ -108,3 +108,11 @@ fn a_spec_without_a_file_is_pointed_to_the_traced_program() {
         assert!(!said.contains("has it"), "{said}");
     }
 }
+
+#[test]
+#[ignore = "needs the kernels; tests/run gets them"]
+fn a_struct_that_does_not_fit_says_what_is_left_out() {
+    let run = probeaddr(&["wake_up_new_task *p", &X86_64_7_3.boot_image()]);
+
+    run.ok().says(&["and the members after it are left out"]);
+}
