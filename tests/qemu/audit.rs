@@ -21,9 +21,7 @@ const EACH_AUDIT: [&str; 2] = ["", "--no-kernel-sums"];
 /// The kernel's limits on a string lie among these sizes.
 const STRING_SIZES: [usize; 8] = [0, 7, 1000, 2030, 4030, 4090, 4096, 5000];
 
-matrix!(every_hit_is_accounted_for:
-    ppc64le_6_1 PPC64LE_6_1, ppc64le_7_2 PPC64LE_7_2,
-    x86_64_5_10 X86_64_5_10, x86_64_7_3 X86_64_7_3);
+matrix!(every_hit_is_accounted_for, on the newest and in a full run the oldest);
 fn every_hit_is_accounted_for(kernel: Kernel) {
     let scratch = Scratch::new();
     let flags = ["-pthread"];

@@ -13,6 +13,9 @@ macro_rules! matrix {
             x86_64_clang X86_64_CLANG, x86_64_clang_fineibt X86_64_CLANG_FINEIBT, x86_64_fp X86_64_FP,
             ppc64le_pcrel PPC64LE_PCREL, aarch64_nokallsymsall AARCH64_NOKALLSYMSALL);
     };
+    ($test:ident, on every kernel in CI too) => {
+        matrix!($test);
+    };
     ($test:ident on $($name:ident $kernel:ident),*) => {
         mod $test {
             $(

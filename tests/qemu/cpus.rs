@@ -36,7 +36,7 @@ cpu 0; cpu 1; work_once_sampled back
 kill -STOP $TRACERS; cpu 0; cpu 1; work missed; kill -CONT $TRACERS; work_once_sampled resumed
 "#;
 
-matrix!(every_hit_is_shown_or_lost: ppc64le_7_2 PPC64LE_7_2, x86_64_5_10 X86_64_5_10);
+matrix!(every_hit_is_shown_or_lost: ppc64le_7_2 PPC64LE_7_2; in a full run: x86_64_5_10 X86_64_5_10);
 fn every_hit_is_shown_or_lost(kernel: Kernel) {
     let scratch = Scratch::new();
     let workload = kernel.arch.gcc(&scratch, "questions.c", "q", &["-static"]);

@@ -5,7 +5,8 @@ use crate::initramfs::Initramfs;
 use crate::support::Scratch;
 use crate::support::toolchain::{Arch, Kernel};
 
-matrix!(the_example_counts_the_right_hits: ppc64le_7_2 PPC64LE_7_2, x86_64_7_3 X86_64_7_3, aarch64_6_12 AARCH64_6_12);
+matrix!(the_example_counts_the_right_hits: ppc64le_7_2 PPC64LE_7_2, x86_64_7_3 X86_64_7_3;
+    in a full run: aarch64_6_12 AARCH64_6_12);
 fn the_example_counts_the_right_hits(kernel: Kernel) {
     let (scratch, mut files) = (Scratch::new(), Initramfs::new(kernel.arch));
     let (sample, (library, client)) = (

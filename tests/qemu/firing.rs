@@ -5,7 +5,7 @@ use crate::initramfs::Initramfs;
 use crate::support::toolchain::{Arch, Build, Kernel};
 use crate::support::{Scratch, codes, hex, oracle, probeaddr, record};
 
-matrix!(kernel_probes_fire);
+matrix!(kernel_probes_fire, on every kernel in CI too);
 fn kernel_probes_fire(kernel: Kernel) {
     let (scratch, vmlinux) = (Scratch::new(), kernel.vmlinux());
     let (library, client) = kernel.arch.library_and_client(&scratch);

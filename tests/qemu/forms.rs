@@ -47,8 +47,8 @@ fn build_with_libcxx(scratch: &Scratch, version: u8, is_alternate: bool) -> Stri
     program
 }
 
-matrix!(values_have_the_forms_that_people_write: x86_64_5_10 X86_64_5_10, x86_64_7_3 X86_64_7_3,
-    ppc64le_7_2 PPC64LE_7_2);
+matrix!(values_have_the_forms_that_people_write: ppc64le_7_2 PPC64LE_7_2, x86_64_7_3 X86_64_7_3;
+    in a full run: x86_64_5_10 X86_64_5_10);
 fn values_have_the_forms_that_people_write(kernel: Kernel) {
     let scratch = Scratch::new();
     let flags = ["-static", "-std=c++17", "-w"];

@@ -19,7 +19,7 @@ fn nested(depth: usize) -> String {
     format!("{}$stack{}", "+0(".repeat(depth), ")".repeat(depth))
 }
 
-matrix!(features_and_limits_are_those_of_the_booted_kernel);
+matrix!(features_and_limits_are_those_of_the_booted_kernel, on every kernel in CI too);
 fn features_and_limits_are_those_of_the_booted_kernel(kernel: Kernel) {
     let scratch = Scratch::new();
     let image = scratch.copy(&kernel.boot_image(), "boot-image");

@@ -138,7 +138,7 @@ fn assert_at_entries(
 }
 
 matrix!(short_functions_are_probed_from_symbols_alone:
-    ppc64le_6_12 PPC64LE_6_12, ppc64le_7_2 PPC64LE_7_2, x86_64_7_3 X86_64_7_3);
+    ppc64le_7_2 PPC64LE_7_2; in a full run: ppc64le_6_12 PPC64LE_6_12, x86_64_7_3 X86_64_7_3);
 fn short_functions_are_probed_from_symbols_alone(kernel: Kernel) {
     let specs = short_specs(kernel, 120);
     let texts: Vec<_> = specs.iter().map(|(spec, _)| spec.as_str()).collect();

@@ -1,34 +1,11 @@
 //! The matrix: probes in Debian's kernels, under QEMU. `tests/run` fetches what it needs.
 
-/// Makes one test of a function for each kernel, or for those that are named.
-macro_rules! matrix {
-    ($test:ident) => {
-        matrix!($test, where the tool runs: i386_6_1 I386_6_1);
-    };
-    // oldest_kernels.rs has the other two rows.
-    ($test:ident, on the newest and in a full run the oldest) => {
-        matrix!($test: ppc64le_7_2 PPC64LE_7_2, x86_64_7_3 X86_64_7_3);
-    };
-    ($test:ident, where the tool is oldest or newest) => {
-        matrix!($test: ppc64le_6_1 PPC64LE_6_1, ppc64le_7_2 PPC64LE_7_2, x86_64_5_10 X86_64_5_10, x86_64_7_3 X86_64_7_3,
-            aarch64_6_12 AARCH64_6_12);
-    };
-    ($test:ident, where the tool runs $(: $name:ident $kernel:ident)?) => {
-        matrix!($test:
-            ppc64le_6_1 PPC64LE_6_1, ppc64le_6_12 PPC64LE_6_12, ppc64le_7_2 PPC64LE_7_2,
-            x86_64_5_10 X86_64_5_10, x86_64_6_1 X86_64_6_1, x86_64_6_12 X86_64_6_12, x86_64_7_3 X86_64_7_3,
-            aarch64_6_12 AARCH64_6_12 $(, $name $kernel)?);
-    };
-    ($test:ident: $($name:ident $kernel:ident),*) => {
-        mod $test {
-            $(
-                #[test]
-                #[ignore = "needs QEMU and the kernels; tests/run gets them"]
-                fn $name() {
-                    super::$test(crate::support::toolchain::$kernel);
-                }
-            )*
-        }
+#[macro_use]
+mod matrix;
+
+macro_rules! pick_rows {
+    ($test:ident, $in_ci:tt, $in_a_full_run:tt) => {
+        tests_of_rows!($test, $in_ci);
     };
 }
 

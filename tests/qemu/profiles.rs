@@ -19,7 +19,7 @@ fn shares(report: &str, column: usize) -> BTreeMap<String, String> {
         .collect()
 }
 
-matrix!(each_mode_agrees_with_its_perf: x86_64_6_1 X86_64_6_1, x86_64_7_3 X86_64_7_3);
+matrix!(each_mode_agrees_with_its_perf: x86_64_6_1 X86_64_6_1; in a full run: x86_64_7_3 X86_64_7_3);
 fn each_mode_agrees_with_its_perf(kernel: Kernel) {
     let (root, mut files, is_newest) = (
         Scratch::new(),

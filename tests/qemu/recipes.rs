@@ -16,7 +16,7 @@ const SHORT_WAITS: u64 = 20;
 const SHORT_WAIT_NANOSECONDS: u64 = 1_000_000;
 const LONG_WAIT_NANOSECONDS: u64 = 280_000_000;
 
-matrix!(spans_and_recipes_give_known_answers, on the newest and in a full run the oldest);
+matrix!(spans_and_recipes_give_known_answers, on ppc64le and in a full run the oldest and newest);
 
 fn spans_and_recipes_give_known_answers(kernel: Kernel) {
     let mut guest = boot(kernel);

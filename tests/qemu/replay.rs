@@ -53,7 +53,7 @@ const SCRIPTS: [(&str, &[&str]); 6] = [
     ("typo", &["sched:sched_switch prev_pit"]),
 ];
 
-matrix!(a_replay_gives_the_live_answers, on the newest and in a full run the oldest);
+matrix!(a_replay_gives_the_live_answers, on ppc64le and in a full run the oldest and newest);
 fn a_replay_gives_the_live_answers(kernel: Kernel) {
     let scratch = Scratch::new();
     let workload = kernel.arch.gcc(&scratch, "questions.c", "q", &["-static"]);

@@ -28,7 +28,7 @@ const SETUP: &str = "ifconfig lo up && mount -t tmpfs none /tmp && mkdir -p /tmp
 const CAUSE_MARK: &str = "<== the error starts here";
 const BRANCH_MARK: &str = "<== last branch";
 
-matrix!(the_line_that_chose_an_error_is_found, on the newest and in a full run the oldest);
+matrix!(the_line_that_chose_an_error_is_found, on ppc64le and in a full run the oldest and newest);
 fn the_line_that_chose_an_error_is_found(kernel: Kernel) {
     let scratch = Scratch::new();
     let flags = ["-static"];
