@@ -83,6 +83,16 @@ pub(crate) struct StepLine {
     pub(crate) text: Option<String>,
 }
 
+impl StepMap {
+    /// Whether a mark is at a side entry where the function has its frame, as at a landing pad.
+    pub(crate) fn is_landing_pad(&self, mark: LinkAddress) -> bool {
+        let stretch = self.marks.get(&mark).map(|&index| &self.stretches[index]);
+        let may_lack_frame = self.frameless.contains(&mark) || self.unknown_frames.contains(&mark);
+
+        stretch.is_some_and(|stretch| stretch.is_side_entry) && !may_lack_frame
+    }
+}
+
 impl Stretch {
     /// The lines that it runs, in order.
     pub(crate) fn lines(&self) -> impl Iterator<Item = LineId> {

@@ -180,7 +180,7 @@ fn exceptions(guest: &mut Guest) {
     let hits = run.json();
     let lines = |hit: &Value| lines_among(&hit["call"], "trees.cpp", &[14, 16, 18]);
     assert_eq!(lines(&hits[0]), [14, 18]);
-    assert_eq!(lines(&hits[1]), [14, 16, 18]);
+    assert_eq!(lines(&hits[1]), [14, 16, 18], "{}", hits[1]);
 
     assert_eq!(
         outlines(&run, "shop::"),

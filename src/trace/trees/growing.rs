@@ -297,13 +297,16 @@ impl Growing {
 /// Whether a mark's stack pointer is surely below that of the call that led to its function.
 ///
 /// Where the return address is in a register, a function starts and ends with its caller's stack
-/// pointer. But it must have made a frame before it calls anything.
+/// pointer. But it must have made a frame before it calls anything, and it still has that frame when
+/// an exception brings it to a landing pad.
 fn has_own_frame(plan: &MarkPlan, mark: &Mark) -> bool {
     let return_address = plan.arch.0.facts().frame.return_address;
+    let steps = &plan.functions[mark.function].steps;
 
     matches!(return_address, ReturnAddress::Stack)
         || (mark.returns.is_some() && !mark.is_past_frame)
         || plan.call_at(mark).is_some_and(|call| !call.is_tail)
+        || matches!(steps, Some(Ok(map)) if map.is_landing_pad(mark.address))
 }
 
 impl Frame {
