@@ -319,11 +319,16 @@ fn a_stripped_go_program_is_read_through_its_own_table() {
             probeaddr(&["main.work%return", program]).fails(1, &["main.work%exit", "[go-return]"]);
         }
 
-        // Outside a trace, %exit has no $latency, so it is no advice for this spec.
+        // Outside a trace, %exit has no $latency, so it is no advice for this spec. But on i386 no
+        // register has the goroutine, so a trace cannot pair its calls either.
+        let (advice, dead_end) = match arch {
+            Arch::I386 => ("use main.work%exit", "--trace"),
+            _ => ("use --trace", "%exit"),
+        };
         for format in ["--format=tracefs", "--format=sh"] {
             let refused = probeaddr(&[format, "main.work%return $latency", &whole])
-                .fails(1, &["use --trace [go-return]"]);
-            assert!(!refused.stderr.contains("%exit"), "{}", refused.stderr);
+                .fails(1, &[advice, "[go-return]"]);
+            assert!(!refused.stderr.contains(dead_end), "{}", refused.stderr);
         }
     }
     listed_names_are_specs(&scratch.path("stripped"), "*");
