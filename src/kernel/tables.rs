@@ -13,6 +13,7 @@ use crate::arch::{
 };
 use crate::base::address::LinkAddress;
 use crate::base::table::Table;
+use crate::base::threads::side_by_side;
 use crate::formats::elf::Elf;
 use crate::formats::symbols::SymbolTable;
 
@@ -176,8 +177,10 @@ impl KernelTables {
         symbols: &SymbolTable<'a>,
     ) -> Self {
         let finder = Finder::new(elf, symbols);
-        let mut ftrace_sites = finder.pointers(&FTRACE_SITES, is_nop_or_call);
-        let mut patched = patch_tables(facts, &finder);
+        let (mut patched, mut ftrace_sites) = side_by_side(
+            || patch_tables(facts, &finder),
+            || finder.pointers(&FTRACE_SITES, is_nop_or_call),
+        );
 
         if let Some(entry) = facts.kernel.patchable_entry {
             let ranges = match &mut ftrace_sites {

@@ -32,8 +32,9 @@ pub(super) fn keys_of_kallsyms(
     addresses: &[LinkAddress],
     is_in_code: impl Fn(LinkAddress) -> bool,
 ) -> Keys<'static> {
+    let lines = Vec::from_iter(names.split('\n'));
     let variables = KernelData::find(|wanted| {
-        let mut lines = names.split('\n').zip(addresses);
+        let mut lines = lines.iter().zip(addresses);
         Some(*lines.find(|(line, _)| line.get(1..) == Some(wanted))?.1)
     });
     let is_variable = |address| variables.as_ref().is_some_and(|all| all.contains(address));
@@ -43,7 +44,7 @@ pub(super) fn keys_of_kallsyms(
     let mut linker = Vec::new();
     let mut next_line = 0;
 
-    for (line, &address) in names.split('\n').zip(addresses) {
+    for (line, &address) in lines.iter().zip(addresses) {
         let name_offset = next_line + 1;
         next_line += line.len() as u32 + 1;
         let Some((letter, name)) = line.split_at_checked(1) else {
