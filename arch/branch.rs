@@ -21,4 +21,12 @@ impl BranchCondition {
     pub fn is_taken(&self, register: u64) -> bool {
         self.values.contains(&(register & self.mask)) != self.is_negated
     }
+
+    /// The test that holds when the branch is not taken.
+    pub fn negated(self) -> Self {
+        Self {
+            is_negated: !self.is_negated,
+            ..self
+        }
+    }
 }

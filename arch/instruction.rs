@@ -139,6 +139,9 @@ pub enum Hazard {
     ResultIsLost,
     /// It computes the stack pointer. An optimized kprobe emulates it, and then drops the result.
     StackPointerIsLost,
+    /// Its result depends on its own address. An optimized kprobe that skips its handler emulates
+    /// it without that address.
+    OwnAddressIsLost,
     /// It is the 10-byte NOP, whose segment prefix only a kernel with
     /// [`UprobeNop10`](crate::arch::Feature) accepts.
     Nop10,
@@ -175,6 +178,7 @@ impl Hazard {
             Self::RefusedOpcode => "has an opcode that the kernel refuses",
             Self::ResultIsLost => "changes a non-volatile register",
             Self::StackPointerIsLost => "computes the stack pointer",
+            Self::OwnAddressIsLost => "puts an address relative to itself in a register",
             Self::Mistaken => "would be run as another instruction with the same opcode byte",
         }
     }

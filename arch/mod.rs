@@ -182,6 +182,12 @@ pub trait Arch: Send + Sync + std::fmt::Debug {
         false
     }
 
+    /// How far the instruction at the start of `code` lowers the stack pointer, if it makes a frame.
+    /// It need only be known where a call takes no probe.
+    fn size_of_frame_made_by(&self, _code: &[u8]) -> Option<i64> {
+        None
+    }
+
     /// Whether `code` certainly uses the value that `register` has at its start.
     ///
     /// The search takes conditional branches as not taken, and ends at any other branch.

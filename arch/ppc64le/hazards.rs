@@ -4,7 +4,7 @@
 //! problem. emulate_step() runs most of the instructions that a uprobe displaces. Without
 //! `CONFIG_INTERRUPT_SANITIZE_REGISTERS`, which came with Linux 6.2, the kernel then returns to the
 //! program without reloading r14 to r31. A result in one of those registers is lost. An optimized
-//! kprobe loses a result in r1 in much the same way.
+//! kprobe loses a result in r1 in much the same way, and may not know the instruction's address.
 
 use super::insn::Insn;
 use super::opcodes::{op, suffix, x, xl};
@@ -13,6 +13,10 @@ use crate::arch::Hazard;
 /// r14 to r31 are the non-volatile registers.
 const FIRST_NON_VOLATILE: u32 = 14;
 const STACK_POINTER: u32 = 1;
+/// The bit of a prefix that makes an instruction's displacement relative to its own address.
+const PC_RELATIVE: u32 = 1 << 20;
+/// The bits of a DS-form instruction's low half that are no part of its displacement.
+const DS_FORM_OPCODE_BITS: i64 = 3;
 
 /// The reason why the kernel refuses to probe an instruction. Mirrors can_single_step() in
 /// asm/probes.h, which kprobes and uprobes share.
@@ -45,6 +49,29 @@ pub(super) fn computes_stack_pointer(insn: Insn) -> bool {
         },
     };
     target == STACK_POINTER
+}
+
+/// The size of the frame that a `stdu r1,-N(r1)` makes.
+pub(super) fn size_of_frame(insn: Insn) -> Option<i64> {
+    let is_stdu = insn.primary() == op::STD && insn.is_ds_form_update();
+    let makes_frame = is_stdu && insn.ra() == STACK_POINTER;
+
+    makes_frame.then(|| -(insn.d() & !DS_FORM_OPCODE_BITS))
+}
+
+/// Whether an instruction that can_optimize() takes computes a register from its own address. Those
+/// are `bl` and `addpcis`. A branch through CTR or LR counts as conditional, and is not optimized.
+///
+/// optimized_callback() sets `regs->nip` only if it runs the handler. It does not for a missed hit,
+/// or between the disabling of a kprobe and its unoptimizing. emulate_step() then takes whatever
+/// was on the stack for the address, so a `bl` returns to there.
+pub(super) fn uses_own_address(insn: Insn) -> bool {
+    (insn.primary() == op::B && insn.links()) || insn.is_addpcis()
+}
+
+/// The same for a prefixed instruction, of which it is true only of `pla`.
+pub(super) fn prefixed_uses_own_address(prefix: Insn, second_word: Insn) -> bool {
+    second_word.primary() == suffix::PADDI && prefix.0 & PC_RELATIVE != 0
 }
 
 /// Whether an instruction without a prefix writes a non-volatile register.
@@ -181,6 +208,37 @@ mod tests {
             words.map(|word| computes_stack_pointer(Insn(word))),
             [true, true, false, false, false, false]
         );
+    }
+
+    #[test]
+    fn only_an_emulated_use_of_the_address_is_lost() {
+        const BL: u32 = 0x4800_0101;
+        const LNIA_R3: u32 = 0x4c60_0004;
+        const B: u32 = 0x4800_0100;
+        const BCTRL: u32 = 0x4e80_0421;
+        const BCL_20_31: u32 = 0x429f_0005;
+        assert_eq!(
+            [BL, LNIA_R3, B, BCTRL, BCL_20_31].map(|word| uses_own_address(Insn(word))),
+            [true, true, false, false, false]
+        );
+
+        const PLA_R3: [u32; 2] = [0x0610_0000, 0x3860_0010];
+        const PLI_R3: [u32; 2] = [0x0600_0000, 0x3860_0010];
+        const PLD_R3: [u32; 2] = [0x0410_0000, 0xe460_0010];
+        assert_eq!(
+            [PLA_R3, PLI_R3, PLD_R3]
+                .map(|[prefix, second]| prefixed_uses_own_address(Insn(prefix), Insn(second))),
+            [true, false, false]
+        );
+    }
+
+    #[test]
+    fn stdu_gives_the_size_of_a_frame() {
+        const STDU_R1_MINUS_32: u32 = 0xf821_ffe1;
+        const STD_R0_16_R1: u32 = 0xf801_0010;
+
+        assert_eq!(size_of_frame(Insn(STDU_R1_MINUS_32)), Some(32));
+        assert_eq!(size_of_frame(Insn(STD_R0_16_R1)), None);
     }
 
     #[test]

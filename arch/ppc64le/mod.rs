@@ -112,6 +112,10 @@ impl Arch for Ppc64le {
         })
     }
 
+    fn size_of_frame_made_by(&self, code: &[u8]) -> Option<i64> {
+        hazards::size_of_frame(insn::insn_at(code, 0)?)
+    }
+
     fn reads_before_writing(&self, code: &[u8], register: Register) -> bool {
         convention::reads_before_writing(code, register)
     }

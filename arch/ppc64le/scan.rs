@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use super::hazards::{
     changes_non_volatile, computes_stack_pointer, hazard, prefixed_changes_non_volatile,
+    prefixed_uses_own_address, uses_own_address,
 };
 use super::insn::{BCTR, Insn, MTCTR, insns};
 use super::opcodes::{op, x};
@@ -102,7 +103,7 @@ fn decode(insn: Insn, next_word: Option<u32>, offset: usize) -> Instruction {
 
     match (insn.primary(), next_word) {
         (op::ILLEGAL, _) | (op::PREFIX, None) => return one_word(Content::Data),
-        (op::PREFIX, Some(suffix)) => return decode_prefixed(Insn(suffix), offset),
+        (op::PREFIX, Some(suffix)) => return decode_prefixed(insn, Insn(suffix), offset),
         _ if NOPS.contains(&insn.0) => return one_word(Content::Nop),
         _ => {}
     }
@@ -113,6 +114,7 @@ fn decode(insn: Insn, next_word: Option<u32>, offset: usize) -> Instruction {
 
     instruction.kprobe_hazard = match hazard(insn) {
         None if computes_stack_pointer(insn) => Some(Hazard::StackPointerIsLost),
+        None if uses_own_address(insn) => Some(Hazard::OwnAddressIsLost),
         shared => shared,
     };
     instruction.uprobe_hazard = match hazard(insn) {
@@ -129,10 +131,13 @@ fn decode(insn: Insn, next_word: Option<u32>, offset: usize) -> Instruction {
     instruction
 }
 
-/// Decodes a prefixed instruction from its second word. None of them branches.
-fn decode_prefixed(suffix: Insn, offset: usize) -> Instruction {
+/// Decodes a prefixed instruction. None of them branches.
+fn decode_prefixed(prefix: Insn, suffix: Insn, offset: usize) -> Instruction {
     let mut instruction = Instruction::new(offset, 2 * WORD_SIZE, Content::Code);
 
+    if prefixed_uses_own_address(prefix, suffix) {
+        instruction.kprobe_hazard = Some(Hazard::OwnAddressIsLost);
+    }
     if prefixed_changes_non_volatile(suffix) {
         instruction.uprobe_hazard = Some(Hazard::ResultIsLost);
     }

@@ -50,8 +50,10 @@ pub(crate) struct Mark {
     pub(crate) is_past_frame: bool,
     /// The call that is made here.
     pub(crate) calls: Option<CallId>,
-    /// The test of a conditional branch here, if the mark is to tell whether it is taken.
+    /// The test of a conditional branch here, if that call is made only when it holds.
     pub(crate) condition: Option<BranchCondition>,
+    /// How far the instruction here lowers the stack pointer before that call.
+    pub(crate) frame_size: i64,
     /// In Go, the register that has the goroutine's `g`.
     pub(crate) goroutine: Option<Register>,
 }
@@ -109,8 +111,6 @@ pub(crate) struct MarkedCall {
     pub(crate) callee: MarkedCallee,
     /// Whether the callee returns in its caller's place.
     pub(crate) is_tail: bool,
-    /// Whether it is made only if its mark's condition holds.
-    pub(crate) is_conditional: bool,
     /// Its line of source, or else its offset.
     pub(crate) called_at: String,
     /// Why the place to which it returns has no mark, if that is refused.

@@ -151,11 +151,41 @@ fn harm(record: &Value) -> Option<&'static str> {
         "\"atomic-sequence\"",
         "\"outside-function\"",
         "computes the stack pointer",
+        "an address relative to itself",
         "is in a cold part",
         "has saved its return address",
         "is not entered by a call",
     ];
     harms.into_iter().find(|harm| findings.contains(harm))
+}
+
+matrix!(optimized_kprobes_harm_nothing_as_they_are_disabled: ppc64le_7_2 PPC64LE_7_2;
+    in a full run: ppc64le_6_1 PPC64LE_6_1, ppc64le_6_12 PPC64LE_6_12);
+fn optimized_kprobes_harm_nothing_as_they_are_disabled(kernel: Kernel) {
+    // The shell calls it at once after each write, before the kernel has unoptimized the probes.
+    const FUNCTION: &str = "do_sys_openat2";
+    const SWITCHING: &str = "
+        for round in 1 2 3; do
+            echo 0 >$T/events/probe/enable
+            for open in 1 2 3; do : </dev/null; done
+            echo 1 >$T/events/probe/enable
+            usleep 300000
+        done
+        echo alive";
+
+    let vmlinux = kernel.vmlinux();
+    let size = oracle::symbol(&vmlinux, FUNCTION).size;
+    let specs = Vec::from_iter((0..size).map(|offset| format!("all={FUNCTION}+{offset}")));
+    let lines: Vec<String> = records(&vmlinux, &[], &specs)
+        .iter()
+        .filter_map(|record| record["definition"].as_str().map(String::from))
+        .collect();
+
+    let mut guest = Guest::boot(kernel, Initramfs::new(kernel.arch));
+    let trace = guest.traced(&lines, SWITCHING);
+    assert_eq!(trace.run.stdout, "alive\n", "{:?}", trace.run);
+    assert!(trace.kprobes.contains("[OPTIMIZED]"), "{}", trace.kprobes);
+    assert!(trace.hits.len() > lines.len());
 }
 
 matrix!(a_probe_on_every_instruction_harms_nothing);

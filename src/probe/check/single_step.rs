@@ -10,6 +10,8 @@ use crate::base::finding::{Code, Finding};
 use crate::event::Mechanism;
 use crate::kernel::Patch;
 
+const PPC64_PROFILER: &str = "_mcount";
+
 pub(super) fn check_single_step(subject: &Subject<'_, '_>) -> Option<Verdict> {
     let Some(instruction) = subject.instruction() else {
         return subject.without_instruction();
@@ -40,6 +42,7 @@ fn weigh_hazard(subject: &Subject<'_, '_>, instruction: &Instruction, hazard: Ha
 
     match hazard {
         Hazard::BranchThroughMemory if is_paravirt_call(subject, instruction) => Verdict::Passed,
+        Hazard::OwnAddressIsLost if is_ftrace_site(subject, instruction) => Verdict::Passed,
         Hazard::AfterLoadAcquire if has(Feature::AcquireIsExclusive) == Some(false) => {
             Verdict::Passed
         }
@@ -88,12 +91,31 @@ fn outcome_on_any_kernel(mechanism: Mechanism, hazard: Hazard) -> &'static str {
         (Mechanism::Kprobe, Hazard::Mistaken | Hazard::StackPointerIsLost) => {
             "a kprobe on it would harm the kernel"
         }
+        (Mechanism::Kprobe, Hazard::OwnAddressIsLost) => {
+            "an optimized kprobe on it can crash the kernel as it is disabled"
+        }
         (Mechanism::Kprobe, _) => "the kernel cannot put a kprobe on it",
         (Mechanism::Uprobe, Hazard::Mistaken | Hazard::DisturbsStepping | Hazard::SystemCall) => {
             "a uprobe on it would fail or harm the program"
         }
         (Mechanism::Uprobe, _) => "a uprobe on it would never fire",
     }
+}
+
+/// Whether a call is the one that ftrace patches. A kprobe there is ftrace's, and is never optimized.
+fn is_ftrace_site(subject: &Subject<'_, '_>, instruction: &Instruction) -> bool {
+    let (binary, address) = (subject.binary, subject.address);
+    let tables = binary.kernel_tables();
+    if tables.ftrace_site_in(&(address..address.plus(1))).is_some() {
+        return true;
+    }
+
+    // The table may be unreadable, but the kernel leaves no call of the profiler in place.
+    instruction.refers_to.is_some_and(|offset| {
+        let target = address.shifted(i64::from(offset) - i64::from(instruction.offset));
+        let mut callees = binary.symbols().at(target);
+        callees.any(|callee| callee.name == PPC64_PROFILER)
+    })
 }
 
 fn is_in_one_page(subject: &Subject<'_, '_>, instruction: &Instruction) -> bool {

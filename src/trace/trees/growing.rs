@@ -273,7 +273,9 @@ impl Growing {
             node,
             function: callee.planned(),
             call: Some(call),
-            base: record.position,
+            base: record
+                .position
+                .saturating_sub(plan.marks[record.mark].frame_size),
             hits_at_start: self.hits - 1,
         };
         if plan.calls[call].is_tail {
@@ -305,7 +307,7 @@ fn has_own_frame(plan: &MarkPlan, mark: &Mark) -> bool {
 
     matches!(return_address, ReturnAddress::Stack)
         || (mark.returns.is_some() && !mark.is_past_frame)
-        || plan.call_at(mark).is_some_and(|call| !call.is_tail)
+        || (mark.frame_size == 0 && plan.call_at(mark).is_some_and(|call| !call.is_tail))
         || matches!(steps, Some(Ok(map)) if map.is_landing_pad(mark.address))
 }
 

@@ -54,7 +54,9 @@ impl Targets {
     ) -> Option<Callee> {
         let mark = &plan.marks[record.mark];
         let call = plan.call_at(mark)?;
-        if call.is_conditional && !mark.condition.as_ref()?.is_taken(record.tested) {
+        if let Some(condition) = &mark.condition
+            && !condition.is_taken(record.tested)
+        {
             return None;
         }
         if let Some(callee) = Callee::known_in_advance(&call.callee) {

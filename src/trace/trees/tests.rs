@@ -92,6 +92,7 @@ fn add_mark(plan: &mut MarkPlan, function: FunctionId) -> &mut Mark {
         is_past_frame: false,
         calls: None,
         condition: None,
+        frame_size: 0,
         goroutine: None,
     });
     plan.marks.last_mut().unwrap()
@@ -102,7 +103,6 @@ fn add_site(plan: &mut MarkPlan, caller: FunctionId, callee: MarkedCallee, is_ta
     plan.calls.push(MarkedCall {
         callee,
         is_tail,
-        is_conditional: false,
         called_at: String::new(),
         unseen_return: None,
     });

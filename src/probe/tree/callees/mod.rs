@@ -5,6 +5,7 @@
 //! return thunk, is left out.
 //!
 //! - `sites` finds the calls. `static_calls` and `imports` say where some of them lead.
+//! - `starts` says where to see a call that takes no probe itself.
 //! - `results` gives the types of results.
 //! - `candidates` guesses the targets of a pointer. `origin` finds the loads that fetched it,
 //!   `pointer_types` turns those into a type, and `index` finds the functions of that type.
@@ -16,6 +17,7 @@ mod origin;
 mod pointer_types;
 mod results;
 mod sites;
+mod starts;
 mod static_calls;
 #[cfg(test)]
 mod tests;
@@ -51,13 +53,31 @@ pub(crate) struct CallSite<'a> {
     pub(crate) address: LinkAddress,
     /// Where to see the call begin. That is `address`, unless it takes no probe and other
     /// instructions can stand in for it. Then exactly one of those runs just before each call.
-    pub(crate) seen_at: Vec<LinkAddress>,
+    pub(crate) seen_at: Vec<CallStart>,
     pub(crate) after: After,
-    /// For a conditional call or tail call, when it is taken.
-    pub(crate) condition: Option<BranchCondition>,
     /// Whether it may be a jump within the function, and no probe can tell.
     pub(crate) may_stay_inside: bool,
     pub(crate) target: CallTarget<'a>,
+}
+
+/// An instruction at which a probe sees that a call is being made.
+#[derive(Clone)]
+pub(crate) struct CallStart {
+    pub(crate) address: LinkAddress,
+    /// For a conditional branch, when it leads to the callee.
+    pub(crate) condition: Option<BranchCondition>,
+    /// How far it lowers the stack pointer before the call.
+    pub(crate) frame_size: i64,
+}
+
+impl CallStart {
+    fn at(address: LinkAddress) -> Self {
+        Self {
+            address,
+            condition: None,
+            frame_size: 0,
+        }
+    }
 }
 
 /// What follows a call.

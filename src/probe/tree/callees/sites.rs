@@ -1,8 +1,10 @@
 //! Finds the calls and the tail calls among a function's instructions.
 
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{After, CallSite, CallTarget, Callees, FoundCalls, static_calls};
+use super::{After, CallSite, CallStart, CallTarget, Callees, FoundCalls, static_calls};
 use crate::arch::{Flow, Hazard, PointerOperand};
 use crate::base::address::LinkAddress;
 use crate::binary::{Binary, FlowGraph, Function, Role};
@@ -38,6 +40,8 @@ pub(super) struct Caller<'c, 'a> {
     runs_on: bool,
     /// In a module, each place that the loader fills in, with the symbol that it imports.
     imports: Vec<(LinkAddress, &'a str)>,
+    /// The nodes that control can reach by an edge that no instruction spells out.
+    pub(super) hidden_targets: OnceCell<BTreeSet<usize>>,
 }
 
 /// Where a branch leads, as far as its instruction shows.
@@ -72,6 +76,7 @@ impl<'c, 'a> Caller<'c, 'a> {
             exits: ways.exits,
             uncertain: ways.uncertain,
             runs_on: ways.runs_on,
+            hidden_targets: OnceCell::new(),
         })
     }
 
@@ -105,7 +110,7 @@ impl<'c, 'a> Caller<'c, 'a> {
     }
 
     /// Whether an instruction pushes, pops or makes a frame. A call undoes what it does itself.
-    fn moves_stack(&self, address: LinkAddress) -> bool {
+    pub(super) fn moves_stack(&self, address: LinkAddress) -> bool {
         self.graph.index_at(address).is_some_and(|node| {
             let data_flow = self.binary.arch.data_flow(self.code(node));
             self.graph.instruction(node).flow == Flow::Next
@@ -160,11 +165,20 @@ impl<'c, 'a> Caller<'c, 'a> {
             None
         };
 
+        let seen_at = if self.loses_return_address(node) {
+            self.starts_before(node).unwrap_or_default()
+        } else {
+            let start_at = |address| CallStart {
+                condition: condition.clone(),
+                ..CallStart::at(address)
+            };
+            seen_at.into_iter().map(start_at).collect()
+        };
+
         Some(CallSite {
             address,
             seen_at,
             after: self.after(node),
-            condition,
             may_stay_inside,
             target,
         })

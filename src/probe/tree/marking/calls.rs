@@ -5,7 +5,7 @@ use super::{Marking, Reached};
 use crate::arch::{Flow, Hazard};
 use crate::base::address::LinkAddress;
 use crate::event::{FunctionId, MarkedCall, MarkedCallee};
-use crate::probe::tree::callees::{After, CallSite, CallTarget, Callee};
+use crate::probe::tree::callees::{After, CallSite, CallStart, CallTarget, Callee};
 
 /// The most instructions that are tried for one call's return.
 const MAX_RETURN_TRIES: usize = 8;
@@ -100,11 +100,12 @@ impl<'a> Marking<'_, 'a> {
         if site.may_stay_inside {
             return Err("a probe cannot tell it from a jump within the function".into());
         }
-        if site.condition.is_none() && is_conditional(body, site) {
+        if site.seen_at.iter().any(|start| start.condition.is_none()) && is_conditional(body, site)
+        {
             return Err("a probe cannot tell whether it branches".into());
         }
 
-        for &address in &site.seen_at {
+        for &CallStart { address, .. } in &site.seen_at {
             let checked = self.check(body, address);
             checked.map_err(|refusal| refusal.cause().to_string())?;
 
@@ -115,11 +116,12 @@ impl<'a> Marking<'_, 'a> {
         }
 
         let call = self.plan.calls.len();
-        for &address in &site.seen_at {
-            if let Some(mark) = self.mark(caller, address) {
+        for start in &site.seen_at {
+            if let Some(mark) = self.mark(caller, start.address) {
                 let mark = &mut self.plan.marks[mark];
                 mark.calls = Some(call);
-                mark.condition = site.condition.clone().or(mark.condition.take());
+                mark.condition = start.condition.clone();
+                mark.frame_size = start.frame_size;
             }
         }
 
@@ -128,7 +130,6 @@ impl<'a> Marking<'_, 'a> {
         self.plan.calls.push(MarkedCall {
             callee,
             is_tail: site.after == After::Tail,
-            is_conditional: site.condition.is_some(),
             called_at: body.source_of(site.address),
             unseen_return,
         });

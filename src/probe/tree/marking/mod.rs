@@ -292,7 +292,7 @@ impl<'t, 'a> Marking<'t, 'a> {
         let mut addresses = BTreeSet::from_iter(witness);
         for site in sites.iter() {
             let returns = self.return_places(&body, site).unwrap_or_default();
-            addresses.extend(&site.seen_at);
+            addresses.extend(site.seen_at.iter().map(|start| start.address));
             addresses.extend(returns.iter().map(|place| place.address));
         }
         self.check_room(&body, addresses, limit)?;
@@ -495,6 +495,7 @@ impl<'t, 'a> Marking<'t, 'a> {
             is_past_frame: false,
             calls: None,
             condition: None,
+            frame_size: 0,
             goroutine: body.goroutine().ok()?,
         };
 

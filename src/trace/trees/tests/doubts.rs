@@ -52,6 +52,22 @@ fn a_mark_past_the_frame_does_not_end_the_inner_call_of_a_recursion() {
 }
 
 #[test]
+fn a_call_that_is_seen_before_its_frame_is_made_still_returns() {
+    let mut plan = plan("ppc64le", Mechanism::Kprobe, 3);
+    let (ab, bb) = (add_call(&mut plan, A, B), add_call(&mut plan, B, B));
+    plan.marks[bb.call].frame_size = 32;
+
+    let mut scene = Scene::new(plan);
+    scene.fire(ab.call, 32, 0);
+    scene.fire(bb.call, 32, 0);
+    scene.fire(bb.call, 64, 0);
+    scene.fire(bb.back, 96, 1);
+    scene.fire(bb.back, 64, 2);
+    scene.fire(ab.back, 32, 3);
+    assert_eq!(outline(&scene.end(0, 0)), "a=0(b=3(b=2(b=1)))");
+}
+
+#[test]
 fn a_jump_that_stays_inside_is_no_tail_call() {
     let mut plan = program(3);
     let jump = add_site(&mut plan, A, pointer(), true);
