@@ -178,7 +178,7 @@ impl Hazard {
             Self::RefusedOpcode => "has an opcode that the kernel refuses",
             Self::ResultIsLost => "changes a non-volatile register",
             Self::StackPointerIsLost => "computes the stack pointer",
-            Self::OwnAddressIsLost => "puts an address relative to itself in a register",
+            Self::OwnAddressIsLost => "reads its own address, as a bl does",
             Self::Mistaken => "would be run as another instruction with the same opcode byte",
         }
     }

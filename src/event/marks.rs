@@ -2,7 +2,8 @@
 //!
 //! A mark is an ordinary probe. All the marks of a plan share one event, and each records its own
 //! number. A call is seen in its caller, by a mark on the call instruction and another on the
-//! instruction after it. So a callee needs no probe unless its own calls are wanted.
+//! instruction after it, or on those that stand in for them. So a callee needs no probe unless its
+//! own calls are wanted.
 
 use std::ops::Range;
 use std::path::PathBuf;

@@ -151,7 +151,7 @@ fn harm(record: &Value) -> Option<&'static str> {
         "\"atomic-sequence\"",
         "\"outside-function\"",
         "computes the stack pointer",
-        "an address relative to itself",
+        "reads its own address",
         "is in a cold part",
         "has saved its return address",
         "is not entered by a call",
@@ -164,6 +164,8 @@ matrix!(optimized_kprobes_harm_nothing_as_they_are_disabled: ppc64le_7_2 PPC64LE
 fn optimized_kprobes_harm_nothing_as_they_are_disabled(kernel: Kernel) {
     // The shell calls it at once after each write, before the kernel has unoptimized the probes.
     const FUNCTION: &str = "do_sys_openat2";
+    // To disable a probe on the ftrace site waits so long that the others are unoptimized by then.
+    const PAST_FTRACE_SITE: u64 = 0x20;
     const SWITCHING: &str = "
         for round in 1 2 3; do
             echo 0 >$T/events/probe/enable
@@ -175,7 +177,7 @@ fn optimized_kprobes_harm_nothing_as_they_are_disabled(kernel: Kernel) {
 
     let vmlinux = kernel.vmlinux();
     let size = oracle::symbol(&vmlinux, FUNCTION).size;
-    let specs = Vec::from_iter((0..size).map(|offset| format!("all={FUNCTION}+{offset}")));
+    let specs = Vec::from_iter((PAST_FTRACE_SITE..size).map(|at| format!("all={FUNCTION}+{at}")));
     let lines: Vec<String> = records(&vmlinux, &[], &specs)
         .iter()
         .filter_map(|record| record["definition"].as_str().map(String::from))

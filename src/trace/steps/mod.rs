@@ -90,6 +90,11 @@ pub(super) fn add_steps(
                 }
             }
         }
+
+        // A call that is in the gap must not be taken for the next one.
+        if visit.precedes_gap {
+            next_callee = None;
+        }
     }
 
     let doubts = path
