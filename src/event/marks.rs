@@ -53,10 +53,22 @@ pub(crate) struct Mark {
     pub(crate) calls: Option<CallId>,
     /// The test of a conditional branch here, if that call is made only when it holds.
     pub(crate) condition: Option<BranchCondition>,
+    /// The direct call that the branch leads to when that test fails.
+    pub(crate) calls_otherwise: Option<CallId>,
     /// How far the instruction here lowers the stack pointer before that call.
     pub(crate) frame_size: i64,
     /// In Go, the register that has the goroutine's `g`.
     pub(crate) goroutine: Option<Register>,
+}
+
+impl Mark {
+    /// The call that is made, given the value of the register that `condition` tests.
+    pub(crate) fn call_made(&self, tested: u64) -> Option<CallId> {
+        match &self.condition {
+            Some(condition) if !condition.is_taken(tested) => self.calls_otherwise,
+            _ => self.calls,
+        }
+    }
 }
 
 /// A function that a tree may show.

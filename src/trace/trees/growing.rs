@@ -155,7 +155,7 @@ impl Growing {
             self.latest = (mark.function, record.position);
             self.nodes[node].has_run |= frame.is_just_entered(plan, record);
             self.pass(plan, node, record);
-            if let (Some(call), Some(callee)) = (mark.calls, callee) {
+            if let (Some(call), Some(callee)) = (mark.call_made(record.tested), callee) {
                 self.begin_call(plan, node, call, callee, record);
             }
         }

@@ -53,12 +53,7 @@ impl Targets {
         name: impl FnOnce(RuntimeAddress) -> Option<Named>,
     ) -> Option<Callee> {
         let mark = &plan.marks[record.mark];
-        let call = plan.call_at(mark)?;
-        if let Some(condition) = &mark.condition
-            && !condition.is_taken(record.tested)
-        {
-            return None;
-        }
+        let call = &plan.calls[mark.call_made(record.tested)?];
         if let Some(callee) = Callee::known_in_advance(&call.callee) {
             return Some(callee);
         }

@@ -92,6 +92,7 @@ fn add_mark(plan: &mut MarkPlan, function: FunctionId) -> &mut Mark {
         is_past_frame: false,
         calls: None,
         condition: None,
+        calls_otherwise: None,
         frame_size: 0,
         goroutine: None,
     });

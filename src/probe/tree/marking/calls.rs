@@ -2,9 +2,9 @@
 
 use super::body::Body;
 use super::{Marking, Reached};
-use crate::arch::{Flow, Hazard};
+use crate::arch::{BranchCondition, Flow, Hazard};
 use crate::base::address::LinkAddress;
-use crate::event::{FunctionId, MarkedCall, MarkedCallee};
+use crate::event::{FunctionId, Mark, MarkedCall, MarkedCallee};
 use crate::probe::tree::callees::{After, CallSite, CallStart, CallTarget, Callee};
 
 /// The most instructions that are tried for one call's return.
@@ -105,20 +105,26 @@ impl<'a> Marking<'_, 'a> {
             return Err("a probe cannot tell whether it branches".into());
         }
 
-        for &CallStart { address, .. } in &site.seen_at {
-            let checked = self.check(body, address);
+        for start in &site.seen_at {
+            let checked = self.check(body, start.address);
             checked.map_err(|refusal| refusal.cause().to_string())?;
 
-            let existing = self.mark_ids.get(&body.spot(address));
-            if existing.is_some_and(|&mark| self.plan.marks[mark].calls.is_some()) {
+            let existing = self.mark_ids.get(&body.spot(start.address));
+            if existing.is_some_and(|&mark| !has_room_for(&self.plan.marks[mark], start)) {
                 return Err("one probe cannot tell it from the call before it".into());
             }
         }
 
         let call = self.plan.calls.len();
         for start in &site.seen_at {
-            if let Some(mark) = self.mark(caller, start.address) {
-                let mark = &mut self.plan.marks[mark];
+            let Some(mark) = self.mark(caller, start.address) else {
+                continue;
+            };
+
+            let mark = &mut self.plan.marks[mark];
+            if mark.calls.is_some() {
+                mark.calls_otherwise = Some(call);
+            } else {
                 mark.calls = Some(call);
                 mark.condition = start.condition.clone();
                 mark.frame_size = start.frame_size;
@@ -177,6 +183,14 @@ impl<'a> Marking<'_, 'a> {
         }
         function
     }
+}
+
+/// Whether a mark can show one more call. One on a branch can show a call for each of its ways.
+fn has_room_for(mark: &Mark, start: &CallStart) -> bool {
+    let other_way = mark.condition.clone().map(BranchCondition::negated);
+    let is_other_way = other_way.is_some() && other_way == start.condition;
+
+    mark.calls.is_none() || (is_other_way && mark.calls_otherwise.is_none())
 }
 
 /// Whether a refused instruction is the `addi r1,r1,N` of a ppc64le epilogue, or its like.

@@ -495,6 +495,7 @@ impl<'t, 'a> Marking<'t, 'a> {
             is_past_frame: false,
             calls: None,
             condition: None,
+            calls_otherwise: None,
             frame_size: 0,
             goroutine: body.goroutine().ok()?,
         };

@@ -68,6 +68,24 @@ fn a_call_that_is_seen_before_its_frame_is_made_still_returns() {
 }
 
 #[test]
+fn one_branch_shows_a_call_for_each_of_its_ways() {
+    const BNE: u32 = 0x4082_0038;
+    const CR0_EQUAL: u64 = 0x2000_0000;
+
+    let mut plan = plan("ppc64le", Mechanism::Kprobe, 3);
+    let (ab, ac) = (add_call(&mut plan, A, B), add_call(&mut plan, A, C));
+    plan.marks[ab.call].condition = plan.arch.0.branch_condition(&BNE.to_le_bytes());
+    plan.marks[ab.call].calls_otherwise = plan.marks[ac.call].calls;
+
+    let mut scene = Scene::new(plan);
+    scene.call(ab, 32, 1);
+    scene.record.tested = CR0_EQUAL;
+    scene.fire(ab.call, 32, 0);
+    scene.fire(ac.back, 32, 2);
+    assert_eq!(outline(&scene.end(0, 0)), "a=0(b=1 c=2)");
+}
+
+#[test]
 fn a_jump_that_stays_inside_is_no_tail_call() {
     let mut plan = program(3);
     let jump = add_site(&mut plan, A, pointer(), true);
