@@ -53,7 +53,7 @@ fn a_mark_past_the_frame_does_not_end_the_inner_call_of_a_recursion() {
 
 #[test]
 fn a_call_that_is_seen_before_its_frame_is_made_still_returns() {
-    let mut plan = plan("ppc64le", Mechanism::Kprobe, 3);
+    let mut plan = plan("ppc64le", Mechanism::Kprobe, 4);
     let (ab, bb) = (add_call(&mut plan, A, B), add_call(&mut plan, B, B));
     plan.marks[bb.call].frame_size = 32;
 
