@@ -21,6 +21,9 @@ const ROUNDS: usize = 3;
 const WORKLOAD: &str = "cat /proc/uptime >>/times; /errors mount";
 const ENODEV: i64 = 19;
 
+/// bpftrace refuses a kretprobe on the functions of spinlocks.
+const PEER_REFUSES: &str = "spin_";
+
 pub fn run() {
     let kernel = X86_64_6_12;
     let scratch = Scratch::new();
@@ -108,8 +111,10 @@ fn time_to_attach(guest: &mut Guest, functions: &[String]) -> f64 {
     time
 }
 
-/// The functions that bpftrace can probe, which are those that ftrace lists.
-fn traceable(guest: &mut Guest, functions: BTreeSet<String>) -> Vec<String> {
+/// The functions that bpftrace can probe, which are among those that ftrace lists.
+fn traceable(guest: &mut Guest, mut functions: BTreeSet<String>) -> Vec<String> {
+    functions.retain(|name| !name.contains(PEER_REFUSES));
+
     let names = Vec::from_iter(functions).join("\n");
     let script = format!("grep -xF '{names}' $T/available_filter_functions | sort | uniq -u");
 
